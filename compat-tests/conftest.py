@@ -1,0 +1,62 @@
+"""Every test runs against Klamm, or with `--broker kafka` against Apache Kafka."""
+
+import itertools
+import re
+
+import pytest
+
+from harness.broker import Broker
+
+_serial_numbers = itertools.count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for value in getattr(item, "funcargs", {}).values():
+            if isinstance(value, Broker):
+                report.sections.append((str(value.log), value.log_tail(20)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def broker_kind(pytestconfig):
+    return pytestconfig.getoption("broker")
+
+
+@pytest.fixture(scope="session")
+def broker(broker_kind, tmp_path_factory):
+    """The broker that tests share. To stop one or change its settings, use `start_broker`."""
+    with Broker(broker_kind, tmp_path_factory.mktemp("broker")) as shared:
+        yield shared
+        assert "panicked at" not in shared.log.read_text(errors="replace"), shared.log
+
+
+@pytest.fixture
+def start_broker(broker_kind, tmp_path):
+    """Starts a broker of the test's own: `start_broker({"num.partitions": 3})`."""
+    started = []
+
+    def start(settings=None, *, kind=broker_kind, **options):
+        started.append(Broker(kind, tmp_path / f"broker-{len(started)}", settings, **options))
+        return started[-1].start()
+
+    yield start
+    for own in started:
+        own.kill()
+    for own in started:
+        assert "panicked at" not in own.log.read_text(errors="replace"), own.log
+
+
+@pytest.fixture
+def wire(broker):
+    """A raw connection to the shared broker."""
+    with broker.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def name(request):
+    """A name for a topic or group that no other test uses."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', request.node.name)[5:80]}-{next(_serial_numbers)}"

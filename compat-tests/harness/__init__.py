@@ -1,0 +1,1 @@
+"""Starts brokers and clients for the compatibility tests and the benchmarks."""

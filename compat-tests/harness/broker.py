@@ -1,0 +1,198 @@
+"""Runs Klamm or Apache Kafka from the same properties file. Needs only the standard library."""
+
+import os
+import random
+import socket
+import subprocess
+import urllib.request
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from . import peers
+from .waiting import wait_for
+from .wire import Connection
+
+Kind = Literal["klamm", "kafka"]
+HOST = "127.0.0.1"
+KAFKA_CLUSTER_ID = "a2xhbW0tY29tcGF0LXRlcw"
+
+_ports_given: set[int] = set()
+
+
+def free_port() -> int:
+    """A port below the ephemeral range, so that no client takes it while a broker restarts."""
+    while True:
+        port = random.SystemRandom().randrange(20_000, 32_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
+
+
+def http_get(url: str) -> str:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, timeout=30) as response:
+        text: str = response.read().decode()
+        return text
+
+
+class Broker:
+    """One node. `settings` may be changed between starts; a value of None leaves the key out."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        folder: Path,
+        settings: Mapping[str, object] | None = None,
+        *,
+        jvm_options: Sequence[str] = peers.QUICK_JVM,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.folder = folder
+        self.jvm_options = jvm_options
+        self.environment = dict(environment or {})
+        self.port, self.controller_port, self.http_port = free_port(), free_port(), free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.data = folder / "data"
+        self.log = folder / "broker.log"
+        self.properties = folder / "server.properties"
+        self.settings = self._single_node_settings() | dict(settings or {})
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def _single_node_settings(self) -> dict[str, object]:
+        controller = f"{HOST}:{self.controller_port}"
+        return {
+            "node.id": 1,
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": self.data,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 3,
+            "group.initial.rebalance.delay.ms": 0,
+            "klamm.http.listener": f"{HOST}:{self.http_port}",
+        }
+
+    @property
+    def pid(self) -> int:
+        assert self.process, "the broker is not running"
+        return self.process.pid
+
+    def start(self) -> Self:
+        self.launch()
+        self.wait_until_serving()
+        return self
+
+    def launch(self) -> None:
+        """Starts the process without waiting, as the nodes of a cluster need."""
+        assert self.process is None, "the broker is already running"
+        self.prepare()
+        if self.kind == "klamm":
+            command = [str(peers.klamm_binary()), "serve", str(self.properties)]
+        else:
+            command = peers.java(
+                "kafka.Kafka", self.properties, jvm_options=self.jvm_options, log_level="info"
+            )
+        # Klamm reads KAFKA_* variables as settings; a developer's own must not leak in.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=inherited | self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def prepare(self) -> None:
+        """Writes the properties file and, for Kafka, formats a new data directory."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lines = [f"{key}={value}\n" for key, value in self.settings.items() if value is not None]
+        self.properties.write_text("".join(lines))
+        if self.kind == "kafka" and not (self.data / "meta.properties").exists():
+            arguments = ["format", "-t", KAFKA_CLUSTER_ID, "-c", self.properties]
+            command = peers.java("kafka.tools.StorageTool", *arguments)
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode:
+                raise RuntimeError(f"Kafka refused its settings:\n{result.stdout}{result.stderr}")
+
+    def wait_until_serving(self, interval: float = 0.02) -> None:
+        wait_for(f"{self.kind} to serve (see {self.log})", self._serves, 120, interval)
+
+    def _serves(self) -> bool:
+        assert self.process
+        if (status := self.process.poll()) is not None:
+            self.process = None
+            raise RuntimeError(f"{self.kind} exited with status {status}:\n{self.log_tail()}")
+        try:
+            with self.connect() as connection:
+                return bool(connection.call("Metadata", 1, topics=[]).brokers)
+        except OSError:
+            return False
+
+    def stop(self) -> int:
+        """Sends SIGTERM, and returns the exit status."""
+        assert self.process, "the broker is not running"
+        self.process.terminate()
+        try:
+            return self.process.wait(60)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Sends SIGKILL, if the broker is running."""
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def restart(self, *, kill: bool = False) -> None:
+        if kill:
+            self.kill()
+        else:
+            self.stop()
+        self.start()
+
+    def connect(self) -> Connection:
+        return Connection(HOST, self.port)
+
+    def http(self, path: str) -> str:
+        return http_get(f"http://{HOST}:{self.http_port}{path}")
+
+    def log_tail(self, lines: int = 40) -> str:
+        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
+
+    def __enter__(self) -> Self:
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+
+def kafka_cluster(folder: Path, size: int) -> list[Broker]:
+    """Apache Kafka brokers, not yet started, of which the first is also the controller."""
+    first = Broker("kafka", folder / "1")
+    nodes = [first]
+    for node_id in range(2, size + 1):
+        node = Broker("kafka", folder / str(node_id))
+        node.settings |= {
+            "node.id": node_id,
+            "process.roles": "broker",
+            "listeners": f"PLAINTEXT://{node.address}",
+            "controller.quorum.voters": first.settings["controller.quorum.voters"],
+        }
+        nodes.append(node)
+    return nodes

@@ -1,0 +1,127 @@
+"""The everyday requests with which tests set a scene and check its outcome."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .batches import Record, build_batch, parse_batches
+from .codec import Message
+from .waiting import wait_for
+from .wire import Connection
+
+EARLIEST, LATEST = -2, -1
+COORDINATOR_NOT_READY = (14, 15, 16)
+
+
+def succeeded(reply: Message) -> Message:
+    assert reply.error_code == 0, reply
+    return reply
+
+
+def create_topic(
+    wire: Connection, name: str, partitions: int = 1, configs: Mapping[str, object] | None = None
+) -> None:
+    """Creates a topic on a single node, and waits until its partitions are served."""
+    topic = {
+        "name": name,
+        "num_partitions": partitions,
+        "replication_factor": 1,
+        "configs": [{"name": key, "value": str(value)} for key, value in (configs or {}).items()],
+    }
+    succeeded(wire.call("CreateTopics", 5, topics=[topic], timeout_ms=30_000).topics[0])
+    wait_until_led(wire, name, partitions)
+
+
+def wait_until_led(wire: Connection, topic: str, partitions: int = 1) -> None:
+    def is_led() -> bool:
+        return not any(p.error_code for p in list_offsets(wire, topic, range(partitions), LATEST))
+
+    wait_for(f"{topic} to have leaders", is_led)
+
+
+def describe_topic(wire: Connection, name: str) -> Message:
+    reply = wire.call("Metadata", 12, topics=[{"name": name}], allow_auto_topic_creation=False)
+    topic: Message = reply.topics[0]
+    return topic
+
+
+def produce_raw(
+    wire: Connection, topic: str, records: bytes | None, partition: int = 0, version: int = 9
+) -> Message:
+    """Sends bytes with acks=all, and returns the partition's result, error or not."""
+    data: dict[str, Any] = {
+        "name": topic,
+        "partition_data": [{"index": partition, "records": records}],
+    }
+    if version >= 13:
+        data["topic_id"] = describe_topic(wire, topic).topic_id
+    reply = wire.call("Produce", version, acks=-1, timeout_ms=30_000, topic_data=[data])
+    result: Message = reply.responses[0].partition_responses[0]
+    return result
+
+
+def produce(
+    wire: Connection, topic: str, records: Sequence[Record | bytes], partition: int = 0
+) -> int:
+    """Appends one batch, and returns its base offset."""
+    return int(succeeded(produce_raw(wire, topic, build_batch(records), partition)).base_offset)
+
+
+def fetch(wire: Connection, topic: str, offset: int = 0, partition: int = 0) -> Message:
+    """One fetch that does not wait; returns the partition's result, error or not."""
+    ask = {"partition": partition, "fetch_offset": offset, "partition_max_bytes": 8 << 20}
+    reply = wire.call("Fetch", 12, topics=[{"topic": topic, "partitions": [ask]}])
+    result: Message = succeeded(reply).responses[0].partitions[0]
+    return result
+
+
+def read_batches(wire: Connection, topic: str, partition: int = 0) -> list[Message]:
+    """Every batch in a partition."""
+    offset = succeeded(list_offsets(wire, topic, [partition], EARLIEST)[0]).offset
+    batches: list[Message] = []
+    while more := parse_batches(succeeded(fetch(wire, topic, offset, partition)).records):
+        batches += more
+        offset = more[-1].base_offset + more[-1].last_offset_delta + 1
+    return batches
+
+
+def read_records(wire: Connection, topic: str, partition: int = 0) -> list[Record]:
+    return [record for batch in read_batches(wire, topic, partition) for record in batch.records]
+
+
+def list_offsets(
+    wire: Connection, topic: str, partitions: Sequence[int], timestamp: int
+) -> list[Message]:
+    asks = [{"partition_index": index, "timestamp": timestamp} for index in partitions]
+    reply = wire.call("ListOffsets", 7, replica_id=-1, topics=[{"name": topic, "partitions": asks}])
+    return sorted(reply.topics[0].partitions, key=lambda result: result.partition_index)
+
+
+def wait_for_coordinator(wire: Connection, group: str) -> None:
+    def is_ready() -> bool:
+        if wire.call("FindCoordinator", 3, key=group).error_code:
+            return False
+        reply = wire.call("OffsetFetch", 7, group_id=group, topics=None)
+        return reply.error_code not in COORDINATOR_NOT_READY
+
+    wait_for(f"the coordinator of {group}", is_ready)
+
+
+def commit_offsets(wire: Connection, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+    """Commits as a consumer outside any generation does."""
+    wait_for_coordinator(wire, group)
+    partitions = [{"partition_index": p, "committed_offset": o} for p, o in offsets.items()]
+    topics = [{"name": topic, "partitions": partitions}]
+    for result in wire.call("OffsetCommit", 8, group_id=group, topics=topics).topics[0].partitions:
+        succeeded(result)
+
+
+def committed_offsets(wire: Connection, group: str, topic: str) -> dict[int, int]:
+    wait_for_coordinator(wire, group)
+    reply = succeeded(wire.call("OffsetFetch", 7, group_id=group, topics=None))
+    results = [p for t in reply.topics if t.name == topic for p in t.partitions]
+    return {result.partition_index: result.committed_offset for result in results}
+
+
+def describe_group(wire: Connection, group: str) -> Message:
+    wait_for_coordinator(wire, group)
+    return succeeded(wire.call("DescribeGroups", 5, groups=[group]).groups[0])

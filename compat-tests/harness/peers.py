@@ -1,0 +1,79 @@
+"""Where the programs under test, and the peers from `scripts/install-peers`, are found."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+PEERS = Path(os.environ.get("KLAMM_PEERS", REPOSITORY / ".peers")).resolve()
+
+# Short-lived JVMs spend most of their time compiling; these options halve it.
+QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
+
+class MissingPeerError(RuntimeError):
+    """Something that a test needs is not installed."""
+
+
+def peer(name: str) -> Path:
+    path = PEERS / name
+    if not path.exists():
+        raise MissingPeerError(f"{path} is missing: run scripts/install-peers")
+    return path
+
+
+def program(name: str) -> str:
+    """A program on the PATH, or else one from the Prometheus package, which is only unpacked."""
+    search = [os.environ["PATH"], str(PEERS / "prometheus/usr/bin")]
+    if path := shutil.which(name, path=os.pathsep.join(search)):
+        return path
+    raise MissingPeerError(f"{name} is missing: run scripts/install-peers")
+
+
+def klamm_binary() -> Path:
+    path = Path(os.environ.get("KLAMM_BIN", REPOSITORY / "target/debug/klamm")).resolve()
+    if not path.exists():
+        raise MissingPeerError(f"{path} is missing: run `cargo build`, or set KLAMM_BIN")
+    return path
+
+
+def java(
+    main_class: str,
+    *arguments: object,
+    jvm_options: Sequence[str] = QUICK_JVM,
+    class_path: Sequence[Path] = (),
+    log_level: str = "warn",
+) -> list[str]:
+    """The command that runs a class with Apache Kafka's jars at hand."""
+    return [
+        program("java"),
+        *jvm_options,
+        "-Dfile.encoding=UTF-8",
+        f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
+        "-cp",
+        os.pathsep.join(map(str, [peer("kafka") / "*", *class_path])),
+        main_class,
+        *map(str, arguments),
+    ]
+
+
+KAFKA_TOOLS = {
+    "broker-api-versions": "BrokerApiVersionsCommand",
+    "cluster": "ClusterTool",
+    "configs": "ConfigCommand",
+    "console-consumer": "consumer.ConsoleConsumer",
+    "console-producer": "ConsoleProducer",
+    "consumer-groups": "consumer.group.ConsumerGroupCommand",
+    "consumer-perf-test": "ConsumerPerformance",
+    "delete-records": "DeleteRecordsCommand",
+    "e2e-latency": "EndToEndLatency",
+    "get-offsets": "GetOffsetShell",
+    "producer-perf-test": "ProducerPerformance",
+    "topics": "TopicCommand",
+}
+
+
+def kafka_tool(name: str, *arguments: object, jvm_options: Sequence[str] = QUICK_JVM) -> list[str]:
+    """The command that Kafka's `kafka-NAME.sh` would run."""
+    return java(f"org.apache.kafka.tools.{KAFKA_TOOLS[name]}", *arguments, jvm_options=jvm_options)
