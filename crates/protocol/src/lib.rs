@@ -1,16 +1,35 @@
-//! Kafka's wire format, free of I/O: frames, the version table, bounded decoding and record batches.
+//! Kafka's wire format, free of I/O: frames, version negotiation, bounded decoding and record
+//! batches.
 
+pub mod batch;
+mod compression;
+mod frame;
+mod guard;
 mod ids;
+mod message;
+mod splice;
+mod versions;
 
+pub use compression::{Compression, InflateError};
+pub use frame::{FrameCodec, FrameError};
+pub use guard::{DecodeError, MAX_ELEMENTS};
 pub use ids::{InvalidTopicId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
+pub use kafka_protocol::error::ResponseError as ErrorCode;
+pub use kafka_protocol::messages;
+pub use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
+pub use message::{
+    EncodeError, RequestHead, correlation_id, decode_request, decode_response, encode_request,
+    encode_response,
+};
+pub use splice::{Hole, encode_response_with_holes};
+pub use versions::{NoCommonVersion, PeerVersions};
 
-/// The codec of a batch's records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Compression {
-    #[default]
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
+/// CRC-32C, the checksum of record batches and of every file that Klamm stores.
+pub fn crc32c(parts: &[&[u8]]) -> u32 {
+    if let [whole] = parts {
+        return crc_fast::crc32_iscsi(whole);
+    }
+    let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+    parts.iter().for_each(|part| digest.update(part));
+    digest.finalize() as u32
 }

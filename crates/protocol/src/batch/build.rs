@@ -1,0 +1,124 @@
+//! Builds batches out of records.
+
+use bytes::Bytes;
+
+use super::{BatchHeader, Header, NO_TIMESTAMP, ProducerStamp};
+use crate::{Compression, Offset};
+
+/// Collects records into one batch with base offset 0.
+#[derive(Clone, Debug, Default)]
+pub struct BatchBuilder {
+    records: Vec<u8>,
+    count: u32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl BatchBuilder {
+    pub fn push(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (timestamp, NO_TIMESTAMP);
+        }
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        let numbers = [timestamp.wrapping_sub(self.base_timestamp), self.count.into()];
+        let header_fields = || headers.iter().flat_map(|&(name, value)| [Some(name), value]);
+        let length = 1
+            + numbers.into_iter().chain([headers.len() as i64]).map(varint_bytes).sum::<usize>()
+            + [key, value].into_iter().chain(header_fields()).map(field_bytes).sum::<usize>();
+
+        let out = &mut self.records;
+        put_varint(out, length as i64);
+        out.push(0);
+        numbers.into_iter().for_each(|number| put_varint(out, number));
+        put_field(out, key);
+        put_field(out, value);
+        put_varint(out, headers.len() as i64);
+        header_fields().for_each(|field| put_field(out, field));
+        self.count += 1;
+    }
+
+    pub fn record_count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The size of the batch before compression.
+    pub fn size(&self) -> usize {
+        BatchHeader::BYTES + self.records.len()
+    }
+
+    /// Encodes the batch. The builder keeps its records, so it can be stamped again.
+    pub fn build(&self, compression: Compression, producer: Option<ProducerStamp>) -> Bytes {
+        let header = BatchHeader {
+            base_offset: Offset::ZERO,
+            size: BatchHeader::BYTES,
+            leader_epoch: None,
+            checksum: 0,
+            compression,
+            last_offset_delta: self.count.saturating_sub(1),
+            base_timestamp: self.base_timestamp,
+            max_timestamp: self.max_timestamp,
+            record_count: self.count,
+            flags: 0,
+            producer: producer.map_or((-1, -1, -1), |p| (p.id.get(), p.epoch, p.base_sequence)),
+        };
+        let mut out = Vec::with_capacity(self.size());
+        assemble(header, &self.records, &mut out);
+        out.into()
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.count = 0;
+    }
+
+    pub(super) fn encoded_records(&self) -> &[u8] {
+        &self.records
+    }
+}
+
+/// Appends a batch of already encoded records to `out`, and returns its finished header.
+pub(super) fn assemble(mut header: BatchHeader, records: &[u8], out: &mut Vec<u8>) -> BatchHeader {
+    let start = out.len();
+    out.resize(start + BatchHeader::BYTES, 0);
+    header.compression.compress(records, out);
+    let (head, body) = out[start..].split_at_mut(BatchHeader::BYTES);
+    header.seal(body);
+    head.copy_from_slice(&header.encode());
+    header
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn varint_bytes(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+fn field_bytes(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |bytes| varint_bytes(bytes.len() as i64) + bytes.len())
+}
+
+fn put_varint(out: &mut Vec<u8>, value: i64) {
+    let mut raw = zigzag(value);
+    while raw >= 0x80 {
+        out.push(raw as u8 | 0x80);
+        raw >>= 7;
+    }
+    out.push(raw as u8);
+}
+
+fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(field.unwrap_or_default());
+}

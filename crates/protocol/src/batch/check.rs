@@ -1,0 +1,158 @@
+//! What a leader checks before it stores a producer's batch: one pass, with no allocation for each
+//! record. The bytes stay as they came unless the topic's settings need others.
+
+use bytes::Bytes;
+
+use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Records};
+use crate::{Compression, Offset};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Timestamps {
+    /// The producer's, which must lie in this range.
+    Create { earliest: i64, latest: i64 },
+    /// The broker's.
+    Append { now_ms: i64 },
+}
+
+/// What a topic demands of a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub max_batch_bytes: usize,
+    pub max_decompressed_bytes: usize,
+    pub needs_keys: bool,
+    pub timestamps: Timestamps,
+    /// `None` keeps the producer's codec.
+    pub compression: Option<Compression>,
+}
+
+impl Rules {
+    /// Accepts every well-formed batch.
+    pub const LENIENT: Self = Self {
+        max_batch_bytes: usize::MAX,
+        max_decompressed_bytes: usize::MAX,
+        needs_keys: false,
+        timestamps: Timestamps::Create { earliest: i64::MIN, latest: i64::MAX },
+        compression: None,
+    };
+}
+
+/// A batch that is fit to be stored once it has its base offset and leader epoch.
+#[derive(Clone, Debug)]
+pub struct CheckedBatch {
+    header: BatchHeader,
+    body: Bytes,
+    decompressed_bytes: usize,
+}
+
+impl CheckedBatch {
+    /// Checks that `bytes` are exactly one batch, as a client may write it under `rules`.
+    pub fn new(bytes: Bytes, rules: &Rules) -> Result<Self, BatchError> {
+        let batch = Batch::first(&bytes)?;
+        if batch.header.size != bytes.len() {
+            return Err(BatchError::Invalid("a partition's records must be exactly one batch"));
+        }
+        check_size(&batch.header, rules)?;
+        batch.verify_checksum()?;
+        check_header(&batch.header, rules)?;
+        let records = batch.records(rules.max_decompressed_bytes)?;
+        let survey = survey(&records, rules)?;
+
+        let mut header = batch.header;
+        let mut body = bytes.slice(BatchHeader::BYTES..);
+        // Some producers leave this unset, and time lookups and retention depend on it.
+        header.max_timestamp = survey.max_timestamp;
+        header.compression = rules.compression.unwrap_or(header.compression);
+        let reencode = header.compression != batch.header.compression || !survey.numbered_in_order;
+        if reencode {
+            body = reencoded(&records, &mut header)?;
+        }
+        if let Timestamps::Append { now_ms } = rules.timestamps {
+            header.set_append_time(now_ms);
+        }
+        if reencode || header != batch.header {
+            header.seal(&body);
+            check_size(&header, rules)?;
+        }
+        Ok(Self { header, body, decompressed_bytes: records.plain_bytes() })
+    }
+
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The bytes after the header.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub fn decompressed_bytes(&self) -> usize {
+        self.decompressed_bytes
+    }
+}
+
+fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
+    if header.size > rules.max_batch_bytes {
+        return Err(BatchError::TooLarge { size: header.size, limit: rules.max_batch_bytes });
+    }
+    Ok(())
+}
+
+fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
+    let fault = if header.base_offset != Offset::ZERO {
+        "its base offset must be 0"
+    } else if header.record_count != header.last_offset_delta + 1 {
+        "its record count does not match its offset range"
+    } else if header.is_control() {
+        "only a broker may write a control batch"
+    } else if header.producer().is_some_and(|stamp| stamp.base_sequence < 0 || stamp.epoch < 0) {
+        "it has a producer id, but no epoch or sequence number"
+    } else if header.has_append_time() && matches!(rules.timestamps, Timestamps::Create { .. }) {
+        return Err(BatchError::ClaimsAppendTime);
+    } else {
+        return Ok(());
+    };
+    Err(BatchError::Invalid(fault))
+}
+
+struct Survey {
+    max_timestamp: i64,
+    numbered_in_order: bool,
+}
+
+fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
+    let mut survey = Survey { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+    for (record, index) in records.iter().zip(0..) {
+        let record = record?;
+        if rules.needs_keys && record.key.is_none() {
+            return Err(BatchError::MissingKey { index });
+        }
+        let timestamp = record.timestamp;
+        if let Timestamps::Create { earliest, latest } = rules.timestamps
+            && timestamp != NO_TIMESTAMP
+            && !(earliest..=latest).contains(&timestamp)
+        {
+            return Err(BatchError::TimestampOutOfRange { index, timestamp, earliest, latest });
+        }
+        survey.max_timestamp = survey.max_timestamp.max(timestamp);
+        survey.numbered_in_order &= record.offset == Offset::ZERO + index;
+    }
+    Ok(survey)
+}
+
+/// The records numbered from zero, in the header's codec.
+fn reencoded(records: &Records<'_>, header: &mut BatchHeader) -> Result<Bytes, BatchError> {
+    let mut builder = BatchBuilder::default();
+    let mut headers = Vec::new();
+    for record in records.iter() {
+        let record = record?;
+        if builder.is_empty() {
+            header.base_timestamp = record.timestamp;
+        }
+        headers.clear();
+        headers.extend(record.headers());
+        builder.push(record.timestamp, record.key, record.value, &headers);
+    }
+    let mut body = Vec::new();
+    header.compression.compress(builder.encoded_records(), &mut body);
+    Ok(body.into())
+}
