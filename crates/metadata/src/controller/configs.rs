@@ -1,0 +1,156 @@
+//! Changing the settings of topics and brokers at run time.
+
+use klamm_protocol::{NodeId, TopicId};
+
+use super::{Decision, Refusal};
+use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
+use crate::{Image, Overrides, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfigResource {
+    Topic(TopicId),
+    /// One broker, or with no node the cluster's defaults.
+    Broker(Option<NodeId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConfigChange {
+    Set(String),
+    Delete,
+    /// Adds items to a list.
+    Append(String),
+    /// Takes items from a list.
+    Subtract(String),
+}
+
+pub(super) fn alter(
+    image: &Image,
+    resource: ConfigResource,
+    changes: Vec<(String, ConfigChange)>,
+    replace: bool,
+) -> Result<Decision, Refusal> {
+    let (scope, before) = match resource {
+        ConfigResource::Topic(id) => (
+            Scope::Topic,
+            &image
+                .topic_by_id(id)
+                .ok_or(Refusal::UnknownTopic)?
+                .overrides,
+        ),
+        ConfigResource::Broker(node) => (Scope::Broker, image.broker_overrides().of(node)),
+    };
+    let mut overrides = if replace {
+        Overrides::new()
+    } else {
+        before.clone()
+    };
+    for (key, change) in changes {
+        apply_change(scope, &mut overrides, key, change)?;
+    }
+    check_compaction_lag(scope, &overrides)?;
+    let changed = overrides != *before;
+    Ok(Decision::done(changed.then_some(match resource {
+        ConfigResource::Topic(topic) => Record::TopicOverrides { topic, overrides },
+        ConfigResource::Broker(node) => Record::BrokerOverrides { node, overrides },
+    })))
+}
+
+/// Checks a new topic's settings, and returns them as they are stored.
+pub(super) fn check_topic_overrides(given: Overrides) -> Result<Overrides, Refusal> {
+    let mut overrides = Overrides::new();
+    for (key, value) in given {
+        apply_change(Scope::Topic, &mut overrides, key, ConfigChange::Set(value))?;
+    }
+    check_compaction_lag(Scope::Topic, &overrides)?;
+    Ok(overrides)
+}
+
+fn apply_change(
+    scope: Scope,
+    overrides: &mut Overrides,
+    key: String,
+    change: ConfigChange,
+) -> Result<(), Refusal> {
+    let (given, add) = match change {
+        // MirrorMaker 2 deletes keys that were never set, and that this cluster may not know.
+        ConfigChange::Delete => {
+            overrides.remove(&key);
+            return Ok(());
+        }
+        ConfigChange::Set(value) => (value, None),
+        ConfigChange::Append(items) => (items, Some(true)),
+        ConfigChange::Subtract(items) => (items, Some(false)),
+    };
+    let setting = dynamic_setting(scope, &key)?;
+    let invalid =
+        |reason: &str| Refusal::InvalidConfig(format!("Invalid value for {key}: {reason}."));
+    let value = match add {
+        None => given,
+        Some(_) if !setting.kind.is_list() => return Err(invalid("it is not a list")),
+        Some(_) if given.len() > Kind::MAX_VALUE_BYTES => return Err(invalid("it is too long")),
+        Some(add) => {
+            let present = overrides.get(&key).map(String::as_str).or(setting.default);
+            edit_list(present.unwrap_or_default(), &given, add)
+        }
+    };
+    let value = setting
+        .kind
+        .normalize(&value)
+        .map_err(|error| invalid(&error.to_string()))?;
+    overrides.insert(key, value);
+    Ok(())
+}
+
+fn edit_list(present: &str, given: &str, add: bool) -> String {
+    let mut items: Vec<&str> = split_list(present).collect();
+    if add {
+        // Normalizing drops the repeats.
+        items.extend(split_list(given));
+    } else {
+        let unwanted: std::collections::HashSet<&str> = split_list(given).collect();
+        items.retain(|item| !unwanted.contains(item));
+    }
+    items.join(",")
+}
+
+fn dynamic_setting(scope: Scope, key: &str) -> Result<&'static Setting, Refusal> {
+    match Setting::find(scope, key) {
+        Some(setting) if setting.dynamic => Ok(setting),
+        Some(_) => Err(Refusal::StaticConfig(key.to_owned())),
+        None if scope == Scope::Broker && is_unused_broker_key(key) => Err(Refusal::InvalidConfig(
+            format!("Klamm does not use {}.", shorten(key)),
+        )),
+        None => {
+            let advice = Setting::nearest(scope, key).map(|near| format!(" Did you mean {near}?"));
+            let (key, advice) = (shorten(key), advice.unwrap_or_default());
+            Err(Refusal::InvalidConfig(format!(
+                "Unknown {scope} config name: {key}.{advice}"
+            )))
+        }
+    }
+}
+
+/// A refusal quotes only as much of a client's text as a real key has.
+fn shorten(key: &str) -> &str {
+    &key[..key.floor_char_boundary(100)]
+}
+
+fn check_compaction_lag(scope: Scope, overrides: &Overrides) -> Result<(), Refusal> {
+    let prefix = if scope == Scope::Broker {
+        "log.cleaner."
+    } else {
+        ""
+    };
+    let [min, max] = ["min", "max"].map(|bound| format!("{prefix}{bound}.compaction.lag.ms"));
+    let lag = |key: &str| {
+        overrides
+            .get(key)
+            .and_then(|value| value.parse::<i64>().ok())
+    };
+    match (lag(&min), lag(&max)) {
+        (Some(least), Some(most)) if least > most => Err(Refusal::InvalidConfig(format!(
+            "{min} ({least}) cannot be more than {max} ({most})."
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,250 @@
+//! The cluster at one moment. A clone costs nothing, and a change costs its own size.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use klamm_protocol::{LeaderEpoch, NodeId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Namespace, Overrides, Partition, Record, Topic, TopicName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: NodeId,
+    /// Rises with each registration, and fences the broker's earlier lives.
+    pub epoch: i64,
+    /// Counts the broker's registrations.
+    pub(crate) incarnation: u32,
+    pub rack: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints
+            .iter()
+            .find(|endpoint| endpoint.listener == listener)
+    }
+}
+
+/// The address that a listener gives its clients.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+/// The broker settings that were chosen at run time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BrokerOverrides(BTreeMap<Option<NodeId>, Overrides>);
+
+impl BrokerOverrides {
+    /// Those of one broker, or with no node the cluster's defaults.
+    pub fn of(&self, node: Option<NodeId>) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.0.get(&node).unwrap_or(&NONE)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Names {
+    topics: OrdMap<Arc<str>, Arc<Topic>>,
+    /// The names that hold a '.', by collision key. Any other name is its own key.
+    dotted: OrdMap<String, Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    version: u64,
+    cluster_id: Option<Arc<str>>,
+    brokers: OrdMap<NodeId, Arc<Broker>>,
+    broker_overrides: Arc<BrokerOverrides>,
+    next_producer_id: ProducerId,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    namespaces: OrdMap<Namespace, Names>,
+    partition_count: usize,
+}
+
+impl Image {
+    /// Rises with every change, and means the same on every node.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Empty only until the quorum has formed.
+    pub fn cluster_id(&self) -> &str {
+        self.cluster_id.as_deref().unwrap_or_default()
+    }
+
+    pub fn broker(&self, id: NodeId) -> Option<&Arc<Broker>> {
+        self.brokers.get(&id)
+    }
+
+    pub fn brokers(&self) -> impl ExactSizeIterator<Item = &Arc<Broker>> {
+        self.brokers.values()
+    }
+
+    /// The same pointer until one of them changes.
+    pub fn broker_overrides(&self) -> &Arc<BrokerOverrides> {
+        &self.broker_overrides
+    }
+
+    /// The same pointer until the topic changes.
+    pub fn topic(&self, namespace: &Namespace, name: &str) -> Option<&Arc<Topic>> {
+        self.namespaces.get(namespace)?.topics.get(name)
+    }
+
+    /// Finds a topic of any namespace. For an id that a client sent, use [`Self::topic_by_id_in`].
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_by_id_in(&self, namespace: &Namespace, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topic_by_id(id)
+            .filter(|topic| topic.name.namespace() == namespace)
+    }
+
+    /// One namespace's topics, in order of name.
+    pub fn topics_in(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|names| names.topics.values())
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    /// The namespaces that have had a topic.
+    pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        self.namespaces.keys()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub fn leader_epoch(&self, partition: &Partition) -> LeaderEpoch {
+        let leader = partition.leader.and_then(|leader| self.broker(leader));
+        let restarts = leader.map_or(0, |leader| {
+            leader.incarnation - partition.elected_incarnation
+        });
+        partition.elected_epoch + restarts
+    }
+
+    /// Each topic that differs from `earlier`, as it was and as it is: `(Some, None)` is a deletion.
+    /// The two images share what did not change, so this costs only what did.
+    pub fn topics_changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (Option<&'a Arc<Topic>>, Option<&'a Arc<Topic>>)> {
+        earlier.topics.diff(&self.topics).map(|item| match item {
+            DiffItem::Add(_, now) => (None, Some(now)),
+            DiffItem::Update {
+                old: (_, before),
+                new: (_, now),
+            } => (Some(before), Some(now)),
+            DiffItem::Remove(_, before) => (Some(before), None),
+        })
+    }
+
+    pub(crate) fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// Another topic whose name differs from `name` only in '.' and '_'.
+    pub(crate) fn colliding_topic(&self, name: &TopicName) -> Option<&str> {
+        let names = self.namespaces.get(name.namespace())?;
+        let key = name.collision_key();
+        let plain = names
+            .topics
+            .get(key.as_str())
+            .map(|topic| topic.name.as_str());
+        plain.or_else(|| names.dotted.get(&key).map(|name| &**name))
+    }
+
+    /// Applies the records of one log entry.
+    pub fn apply<'a>(&mut self, version: u64, records: impl IntoIterator<Item = &'a Record>) {
+        self.version = version;
+        for record in records {
+            self.apply_one(record);
+        }
+    }
+
+    fn apply_one(&mut self, record: &Record) {
+        match record {
+            Record::ClusterId(id) => self.cluster_id = Some(id.clone()),
+            Record::Broker(broker) => drop(self.brokers.insert(broker.id, broker.clone())),
+            Record::BrokerOverrides { node, overrides } => {
+                let mut all = BrokerOverrides::clone(&self.broker_overrides);
+                all.0.insert(*node, overrides.clone());
+                self.broker_overrides = Arc::new(all);
+            }
+            Record::NextProducerId(next) => self.next_producer_id = *next,
+            Record::Topic(topic) => self.put_topic(topic.clone()),
+            Record::TopicOverrides { topic, overrides } => {
+                self.change_topic(*topic, |topic| topic.overrides = overrides.clone());
+            }
+            Record::PartitionsAdded { topic, partitions } => self.change_topic(*topic, |topic| {
+                topic.partitions = topic.partitions.iter().chain(partitions).cloned().collect();
+            }),
+            Record::TopicRemoved(id) => self.remove_topic(*id),
+        }
+    }
+
+    fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) {
+        if let Some(topic) = self.topics.get(&id) {
+            let mut topic = Topic::clone(topic);
+            change(&mut topic);
+            self.put_topic(Arc::new(topic));
+        }
+    }
+
+    fn put_topic(&mut self, topic: Arc<Topic>) {
+        let name = topic.name.shared_str();
+        let names = self
+            .namespaces
+            .entry(topic.name.namespace().clone())
+            .or_default();
+        if name.contains('.') {
+            names
+                .dotted
+                .insert(topic.name.collision_key(), name.clone());
+        }
+        names.topics.insert(name.clone(), topic.clone());
+        self.partition_count += topic.partitions.len();
+        if let Some(before) = self.topics.insert(topic.id, topic) {
+            self.partition_count -= before.partitions.len();
+        }
+    }
+
+    fn remove_topic(&mut self, id: TopicId) {
+        let Some(topic) = self.topics.remove(&id) else {
+            return;
+        };
+        self.partition_count -= topic.partitions.len();
+        if let Some(names) = self.namespaces.get_mut(topic.name.namespace()) {
+            names.topics.remove(topic.name.as_str());
+            names.dotted.remove(&topic.name.collision_key());
+        }
+    }
+
+    /// Records that rebuild everything but the topics.
+    pub fn cluster_records(&self) -> impl Iterator<Item = Record> {
+        let overrides = self.broker_overrides.0.clone().into_iter();
+        (self.cluster_id.clone().map(Record::ClusterId).into_iter())
+            .chain(self.brokers().cloned().map(Record::Broker))
+            .chain(overrides.map(|(node, overrides)| Record::BrokerOverrides { node, overrides }))
+            .chain([Record::NextProducerId(self.next_producer_id)])
+    }
+
+    /// Records that rebuild the whole image.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        self.cluster_records()
+            .chain(self.topics().cloned().map(Record::Topic))
+    }
+}

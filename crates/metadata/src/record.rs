@@ -1,0 +1,51 @@
+//! The changes that the metadata log holds.
+
+use std::sync::Arc;
+
+use klamm_protocol::{NodeId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, Overrides, Partition, Topic};
+
+/// One change to the image.
+///
+/// This is a stored format, in which variants and fields are known by position: add a variant at
+/// the end, and never change one, nor a type that it holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    ClusterId(Arc<str>),
+    Broker(Arc<Broker>),
+    /// All the dynamic settings of one broker, or with no node the cluster's defaults.
+    BrokerOverrides {
+        node: Option<NodeId>,
+        overrides: Overrides,
+    },
+    /// Every id below this one has been given to some broker.
+    NextProducerId(ProducerId),
+    Topic(Arc<Topic>),
+    TopicOverrides {
+        topic: TopicId,
+        overrides: Overrides,
+    },
+    PartitionsAdded {
+        topic: TopicId,
+        partitions: Vec<Partition>,
+    },
+    TopicRemoved(TopicId),
+}
+
+impl Record {
+    /// The topic that this record makes, changes or removes.
+    pub fn topic(&self) -> Option<TopicId> {
+        match self {
+            Self::Topic(topic) => Some(topic.id),
+            Self::TopicOverrides { topic, .. }
+            | Self::PartitionsAdded { topic, .. }
+            | Self::TopicRemoved(topic) => Some(*topic),
+            Self::ClusterId(_)
+            | Self::Broker(_)
+            | Self::BrokerOverrides { .. }
+            | Self::NextProducerId(_) => None,
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Which value of a setting is in force, and where it comes from.
+
+use super::{NodeSettings, Scope, Setting};
+use crate::{BrokerOverrides, Image, Overrides};
+
+/// The layers, strongest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic,
+    DynamicBroker,
+    DynamicClusterDefault,
+    Static,
+    Default,
+}
+
+/// A value that one layer offers for a setting, under that layer's key for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Synonym<'a> {
+    pub name: &'static str,
+    pub value: &'a str,
+    pub source: Source,
+    /// What to multiply by to get the setting's own unit.
+    unit: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Described<'a> {
+    pub setting: &'static Setting,
+    pub value: Option<String>,
+    pub source: Source,
+    /// Strongest first.
+    pub synonyms: Vec<Synonym<'a>>,
+}
+
+/// One node's view of the settings that are not a topic's own.
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    node: &'a NodeSettings,
+    dynamic: &'a BrokerOverrides,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(node: &'a NodeSettings, image: &'a Image) -> Self {
+        Self {
+            node,
+            dynamic: image.broker_overrides(),
+        }
+    }
+
+    /// Every setting of a topic that has these overrides.
+    pub fn describe_topic(self, overrides: &'a Overrides) -> impl Iterator<Item = Described<'a>> {
+        let settings = Setting::all(Scope::Topic);
+        settings
+            .filter(|setting| !setting.hidden || overrides.contains_key(setting.name))
+            .map(move |setting| {
+                let value = self.topic_value(setting, overrides);
+                let inherited = setting
+                    .broker_key
+                    .into_iter()
+                    .flat_map(|key| self.reported(setting, key));
+                Described::new(
+                    setting,
+                    value,
+                    own(setting, overrides).into_iter().chain(inherited),
+                )
+            })
+    }
+
+    /// Every setting of this broker.
+    pub fn describe_broker(self) -> impl Iterator<Item = Described<'a>> {
+        Setting::all(Scope::Broker).map(move |setting| {
+            let value = match setting.name {
+                "node.id" | "broker.id" => Some(self.node.node_id.to_string()),
+                "log.dirs" => Some(self.node.data_dir.display().to_string()),
+                key => self
+                    .offers(setting)
+                    .find(|offer| offer.name == key)
+                    .map(|offer| offer.value.into()),
+            };
+            Described::new(setting, value, self.reported(setting, setting.name))
+        })
+    }
+
+    /// The defaults that were set for the whole cluster at run time.
+    pub fn describe_cluster(self) -> impl Iterator<Item = Described<'a>> {
+        self.dynamic
+            .of(None)
+            .iter()
+            .filter_map(move |(key, value)| {
+                let setting = Setting::find(Scope::Broker, key)?;
+                let synonyms = self.reported(setting, setting.name);
+                let synonyms = synonyms.filter(|synonym| synonym.source != Source::DynamicBroker);
+                Some(Described::new(setting, Some(value.clone()), synonyms))
+            })
+    }
+
+    pub(super) fn topic_value(
+        self,
+        setting: &'static Setting,
+        overrides: &'a Overrides,
+    ) -> Option<String> {
+        let inherited = || setting.broker_key.and_then(|_| self.offers(setting).next());
+        match own(setting, overrides).or_else(inherited) {
+            Some(offer) => Some(offer.in_own_unit()),
+            None => setting.default.map(str::to_owned),
+        }
+    }
+
+    /// Kafka's list of synonyms starts where `key` itself first has a value.
+    fn reported(
+        self,
+        setting: &'static Setting,
+        key: &'static str,
+    ) -> impl Iterator<Item = Synonym<'a>> {
+        self.offers(setting)
+            .skip_while(move |offer| offer.name != key)
+    }
+
+    /// What each broker layer has for the setting or its synonyms, strongest first.
+    fn offers(self, setting: &'static Setting) -> impl Iterator<Item = Synonym<'a>> {
+        let layers = [
+            (
+                Source::DynamicBroker,
+                Some(self.dynamic.of(Some(self.node.node_id))),
+            ),
+            (Source::DynamicClusterDefault, Some(self.dynamic.of(None))),
+            (Source::Static, Some(&self.node.given)),
+            (Source::Default, None),
+        ];
+        layers.into_iter().flat_map(move |(source, values)| {
+            let main = (setting.broker_key.unwrap_or(setting.name), 1);
+            let coarser = setting.coarser.iter().map(|key| (key.name, key.unit_ms));
+            [main]
+                .into_iter()
+                .chain(coarser)
+                .filter_map(move |(name, unit)| {
+                    let value = match values {
+                        Some(values) => values.get(name)?,
+                        None => Setting::find(Scope::Broker, name)?.default?,
+                    };
+                    Some(Synonym {
+                        name,
+                        value,
+                        source,
+                        unit,
+                    })
+                })
+        })
+    }
+}
+
+fn own<'a>(setting: &Setting, overrides: &'a Overrides) -> Option<Synonym<'a>> {
+    let value = overrides.get(setting.name)?;
+    Some(Synonym {
+        name: setting.name,
+        value,
+        source: Source::Topic,
+        unit: 1,
+    })
+}
+
+impl Synonym<'_> {
+    fn in_own_unit(self) -> String {
+        match self.value.parse::<i64>() {
+            // -1 means "no limit" in any unit.
+            Ok(number) if number > 0 => number.saturating_mul(self.unit).to_string(),
+            _ => self.value.to_owned(),
+        }
+    }
+}
+
+impl<'a> Described<'a> {
+    fn new(
+        setting: &'static Setting,
+        value: Option<String>,
+        synonyms: impl Iterator<Item = Synonym<'a>>,
+    ) -> Self {
+        let synonyms: Vec<_> = synonyms.collect();
+        let source = synonyms
+            .first()
+            .map_or(Source::Default, |strongest| strongest.source);
+        Self {
+            setting,
+            value,
+            source,
+            synonyms,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Where a node listens, and the address that it gives the clients of each listener.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::sources::Checked;
+use super::{SettingError, split_list};
+use crate::Endpoint;
+
+const LISTENERS: &str = "listeners";
+const ADVERTISED: &str = "advertised.listeners";
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    /// 0 asks for a free port.
+    pub port: u16,
+}
+
+impl Address {
+    /// Reads `host:port`. An empty host means every interface.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = host
+            .strip_prefix('[')
+            .and_then(|host| host.strip_suffix(']'))
+            .unwrap_or(host);
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
+        let host = if host.is_empty() { "0.0.0.0" } else { host };
+        let port = port.parse().ok()?;
+        host.chars().all(is_legal).then(|| Self {
+            host: host.to_owned(),
+            port,
+        })
+    }
+
+    fn is_every_interface(&self) -> bool {
+        self.host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_unspecified())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
+    }
+}
+
+/// A listener that serves clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In capitals.
+    pub name: String,
+    pub bind: Address,
+    advertised: Address,
+}
+
+impl Listener {
+    /// The address for clients. `machine_name` is asked only if no host was given that they could use.
+    pub fn endpoint(&self, bound_port: u16, machine_name: impl FnOnce() -> String) -> Endpoint {
+        let Address { host, port } = &self.advertised;
+        Endpoint {
+            listener: self.name.clone(),
+            host: if self.advertised.is_every_interface() {
+                machine_name()
+            } else {
+                host.clone()
+            },
+            port: if *port == 0 { bound_port } else { *port },
+        }
+    }
+}
+
+pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, SettingError> {
+    let bound = parse_list(settings, LISTENERS)?;
+    let advertised = parse_list(settings, ADVERTISED)?;
+    let controllers = settings.text("controller.listener.names");
+    let is_for_clients =
+        |name: &str| !split_list(controllers).any(|c| c.eq_ignore_ascii_case(name));
+
+    for (name, _) in advertised.iter().filter(|(name, _)| is_for_clients(name)) {
+        if find(&bound, name).is_none() {
+            let reason =
+                format!("it names {name}, so listeners must have a {name}://host:port too");
+            return Err(settings.error(ADVERTISED, reason));
+        }
+    }
+    let mut listeners = Vec::new();
+    for (name, bind) in bound.iter().filter(|(name, _)| is_for_clients(name)) {
+        check_protocol(settings, name)?;
+        let advertised = find(&advertised, name).unwrap_or(bind).clone();
+        listeners.push(Listener {
+            name: name.clone(),
+            bind: bind.clone(),
+            advertised,
+        });
+    }
+    if listeners.is_empty() {
+        let reason = "none is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
+        return Err(settings.error(LISTENERS, reason));
+    }
+    Ok(listeners)
+}
+
+fn find<'a>(list: &'a [(String, Address)], wanted: &str) -> Option<&'a Address> {
+    list.iter()
+        .find(|(name, _)| name == wanted)
+        .map(|(_, address)| address)
+}
+
+fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, SettingError> {
+    let mut list = Vec::new();
+    for item in split_list(settings.text(key)) {
+        let malformed = || settings.error(key, format!("{item:?} is not NAME://host:port"));
+        let (name, rest) = item.split_once("://").ok_or_else(malformed)?;
+        let address = Address::parse(rest)
+            .filter(|_| !name.is_empty())
+            .ok_or_else(malformed)?;
+        let name = name.to_uppercase();
+        if find(&list, &name).is_some() {
+            return Err(
+                settings.error(key, format!("{name} appears twice; give each its own name"))
+            );
+        }
+        // An empty host is fine here: it stands for the machine's name.
+        if key == ADVERTISED && address.is_every_interface() && !rest.starts_with(':') {
+            let reason = format!(
+                "clients cannot connect to {}; name a host they can reach",
+                address.host
+            );
+            return Err(settings.error(key, reason));
+        }
+        list.push((name, address));
+    }
+    Ok(list)
+}
+
+fn check_protocol(settings: &Checked, listener: &str) -> Result<(), SettingError> {
+    let mapped = split_list(settings.text(PROTOCOL_MAP))
+        .filter_map(|item| item.split_once(':'))
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
+    match mapped.map(|(_, protocol)| protocol.trim()) {
+        Some(protocol) if protocol.eq_ignore_ascii_case("PLAINTEXT") => Ok(()),
+        Some(protocol) => {
+            let reason = format!("{listener} needs {protocol}, and Klamm serves only PLAINTEXT");
+            Err(settings.error(LISTENERS, reason))
+        }
+        None => {
+            let reason =
+                format!("the listener {listener} has no protocol; add {listener}:PLAINTEXT");
+            Err(settings.error(PROTOCOL_MAP, reason))
+        }
+    }
+}

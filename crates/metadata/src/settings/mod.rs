@@ -1,0 +1,23 @@
+//! Kafka's vocabulary of settings. One registry feeds parsing, validation, DescribeConfigs and the
+//! reference page.
+
+mod broker_keys;
+mod kind;
+mod layers;
+mod listeners;
+mod node;
+mod registry;
+mod sources;
+mod topic;
+mod topic_keys;
+mod unused;
+
+pub use kind::Kind;
+pub(crate) use kind::split_list;
+pub use layers::{Described, Layers, Source, Synonym};
+pub use listeners::{Address, Listener};
+pub use node::{GroupSettings, LogFormat, LogLevel, NodeSettings};
+pub use registry::{Scope, Setting};
+pub use sources::{SettingError, Sources};
+pub use topic::{CleanupPolicy, Durability, TimestampType, TopicSettings};
+pub(crate) use unused::is_unused_broker_key;

@@ -1,0 +1,243 @@
+//! The settings that a node reads once, at its start.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use klamm_protocol::NodeId;
+
+use super::sources::Checked;
+use super::{Address, Listener, SettingError, Sources, listeners, split_list};
+use crate::Overrides;
+
+const DEFAULT_QUEUED_REQUEST_BYTES: usize = 512 << 20;
+
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    pub node_id: NodeId,
+    pub cluster_id: Option<String>,
+    pub rack: Option<String>,
+    pub data_dir: PathBuf,
+    pub log_format: LogFormat,
+    pub log_level: LogLevel,
+    pub portable_io: bool,
+
+    pub listeners: Vec<Listener>,
+    pub http_listener: Option<Address>,
+    pub max_connections: usize,
+    /// `None` keeps a silent connection for ever.
+    pub connection_max_idle: Option<Duration>,
+    pub max_request_bytes: usize,
+    /// Never less than `max_request_bytes`.
+    pub max_queued_request_bytes: usize,
+    /// `None` leaves it to the kernel.
+    pub send_buffer_bytes: Option<u32>,
+    pub receive_buffer_bytes: Option<u32>,
+    pub request_read_timeout: Duration,
+    pub reply_write_timeout: Duration,
+
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub default_partitions: i32,
+    pub default_replication_factor: i16,
+    pub max_fetch_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub max_decompressed_batch_bytes: usize,
+    pub retention_check_interval: Duration,
+    pub cleaner_backoff: Duration,
+    pub cleaner_buffer_bytes: usize,
+    pub producer_id_expiration: Duration,
+
+    pub groups: GroupSettings,
+
+    /// Every value that was given, for topics to inherit and for DescribeConfigs.
+    pub(super) given: Overrides,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GroupSettings {
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub max_members: usize,
+    pub max_memory_bytes: usize,
+    pub max_offset_metadata_chars: usize,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check_interval: Duration,
+    pub offsets_topic_partitions: i32,
+    pub offsets_topic_replication_factor: i16,
+    pub offsets_topic_segment_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+impl Default for NodeSettings {
+    fn default() -> Self {
+        Self::load(&Sources::default())
+            .expect("the defaults are valid")
+            .0
+    }
+}
+
+impl NodeSettings {
+    /// Returns the settings, and a warning for each key that will have no effect.
+    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), SettingError> {
+        let (settings, warnings) = sources.check()?;
+        let node_id = node_id(&settings)?;
+        check_single_node(&settings, node_id)?;
+        let millis = |key| Duration::from_millis(settings.get(key));
+        let positive = |key| {
+            u64::try_from(settings.get::<i64>(key))
+                .ok()
+                .filter(|&n| n > 0)
+        };
+        let buffer = |key| positive(key).and_then(|bytes| u32::try_from(bytes).ok());
+        let optional = |key| {
+            settings
+                .given(key)
+                .filter(|text| !text.is_empty())
+                .map(str::to_owned)
+        };
+        let max_request_bytes = settings.get("socket.request.max.bytes");
+        let queued_bytes =
+            positive("queued.max.request.bytes").and_then(|n| usize::try_from(n).ok());
+
+        let node = Self {
+            node_id,
+            cluster_id: optional("klamm.cluster.id"),
+            rack: optional("broker.rack"),
+            data_dir: data_dir(&settings)?,
+            log_format: match settings.text("klamm.log.format") {
+                "json" => LogFormat::Json,
+                _ => LogFormat::Text,
+            },
+            log_level: match settings.text("klamm.log.level") {
+                "error" => LogLevel::Error,
+                "warn" => LogLevel::Warn,
+                "debug" => LogLevel::Debug,
+                "trace" => LogLevel::Trace,
+                _ => LogLevel::Info,
+            },
+            portable_io: settings.get("klamm.io.portable"),
+            listeners: listeners::client_listeners(&settings)?,
+            http_listener: http_listener(&settings)?,
+            max_connections: settings.get("max.connections"),
+            connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
+            max_request_bytes,
+            max_queued_request_bytes: queued_bytes
+                .unwrap_or(DEFAULT_QUEUED_REQUEST_BYTES)
+                .max(max_request_bytes),
+            send_buffer_bytes: buffer("socket.send.buffer.bytes"),
+            receive_buffer_bytes: buffer("socket.receive.buffer.bytes"),
+            request_read_timeout: millis("klamm.request.read.timeout.ms"),
+            reply_write_timeout: millis("klamm.reply.write.timeout.ms"),
+            auto_create_topics: settings.get("auto.create.topics.enable"),
+            delete_topics: settings.get("delete.topic.enable"),
+            default_partitions: settings.get("num.partitions"),
+            default_replication_factor: settings.get("default.replication.factor"),
+            max_fetch_bytes: settings.get("fetch.max.bytes"),
+            fetch_session_slots: settings.get("max.incremental.fetch.session.cache.slots"),
+            max_decompressed_batch_bytes: settings.get("klamm.batch.max.decompressed.bytes"),
+            retention_check_interval: millis("log.retention.check.interval.ms"),
+            cleaner_backoff: millis("log.cleaner.backoff.ms"),
+            cleaner_buffer_bytes: settings.get("log.cleaner.dedupe.buffer.size"),
+            producer_id_expiration: millis("producer.id.expiration.ms"),
+            groups: group_settings(&settings)?,
+            given: settings.values.clone(),
+        };
+        Ok((node, warnings))
+    }
+}
+
+fn group_settings(settings: &Checked) -> Result<GroupSettings, SettingError> {
+    let millis = |key| Duration::from_millis(settings.get(key));
+    let groups = GroupSettings {
+        initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
+        min_session_timeout: millis("group.min.session.timeout.ms"),
+        max_session_timeout: millis("group.max.session.timeout.ms"),
+        max_members: settings.get("group.max.size"),
+        max_memory_bytes: settings.get("klamm.groups.max.bytes"),
+        max_offset_metadata_chars: settings.get("offset.metadata.max.bytes"),
+        offsets_retention: Duration::from_mins(settings.get("offsets.retention.minutes")),
+        offsets_retention_check_interval: millis("offsets.retention.check.interval.ms"),
+        offsets_topic_partitions: settings.get("offsets.topic.num.partitions"),
+        offsets_topic_replication_factor: settings.get("offsets.topic.replication.factor"),
+        offsets_topic_segment_bytes: settings.get("offsets.topic.segment.bytes"),
+    };
+    if groups.min_session_timeout > groups.max_session_timeout {
+        let reason = "it cannot be more than group.max.session.timeout.ms";
+        return Err(settings.error("group.min.session.timeout.ms", reason));
+    }
+    Ok(groups)
+}
+
+fn node_id(settings: &Checked) -> Result<NodeId, SettingError> {
+    let id = NodeId::new(settings.get("node.id")).expect("the value was checked against its kind");
+    match settings
+        .given("broker.id")
+        .and_then(|raw| NodeId::new(raw.parse().ok()?))
+    {
+        Some(older) if settings.given("node.id").is_none() => Ok(older),
+        Some(older) if older != id => {
+            Err(settings.error("broker.id", format!("it must equal node.id, which is {id}")))
+        }
+        _ => Ok(id),
+    }
+}
+
+fn check_single_node(settings: &Checked, id: NodeId) -> Result<(), SettingError> {
+    let refuse = |key, advice: &str| {
+        Err(settings.error(key, format!("Klamm runs as a single node; {advice}")))
+    };
+    let count = |key| split_list(settings.text(key)).count();
+    let mut voters = split_list(settings.text("controller.quorum.voters"));
+    if count("process.roles") == 1 {
+        refuse("process.roles", "use broker,controller")
+    } else if voters.any(|voter| !voter.starts_with(&format!("{id}@"))) {
+        refuse(
+            "controller.quorum.voters",
+            &format!("name only this one, as {id}@host:port"),
+        )
+    } else if count("controller.quorum.bootstrap.servers") > 1 {
+        refuse("controller.quorum.bootstrap.servers", "name only this one")
+    } else {
+        Ok(())
+    }
+}
+
+fn data_dir(settings: &Checked) -> Result<PathBuf, SettingError> {
+    let keys = ["log.dirs", "log.dir"];
+    let key = keys
+        .into_iter()
+        .find(|key| settings.given(key).is_some())
+        .unwrap_or("log.dirs");
+    match split_list(settings.text(key)).collect::<Vec<_>>()[..] {
+        [dir] => Ok(dir.into()),
+        _ => Err(settings.error(key, "name exactly one directory")),
+    }
+}
+
+fn http_listener(settings: &Checked) -> Result<Option<Address>, SettingError> {
+    const KEY: &str = "klamm.http.listener";
+    match settings.text(KEY) {
+        "" => Ok(None),
+        text => Address::parse(text).map(Some).ok_or_else(|| {
+            settings.error(
+                KEY,
+                format!("{text:?} is not host:port, or empty to turn it off"),
+            )
+        }),
+    }
+}

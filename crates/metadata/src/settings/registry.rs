@@ -1,0 +1,162 @@
+//! Every setting that Klamm has.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::LazyLock;
+
+use super::{Kind, broker_keys, topic_keys};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Broker,
+    Topic,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Broker {
+            "broker"
+        } else {
+            "topic"
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+    pub help: &'static str,
+    /// Whether the config APIs may change it.
+    pub dynamic: bool,
+    /// Reported only where somebody has set it.
+    pub hidden: bool,
+    /// The broker key that gives every topic its default for this setting.
+    pub broker_key: Option<&'static str>,
+    /// Broker keys that say the same as `broker_key` in larger units, and yield to it in order.
+    pub(super) coarser: &'static [Coarser],
+}
+
+#[derive(Debug)]
+pub(super) struct Coarser {
+    pub(super) name: &'static str,
+    pub(super) unit_ms: i64,
+    pub(super) kind: Kind,
+    pub(super) default: Option<&'static str>,
+    pub(super) help: &'static str,
+}
+
+type Table = BTreeMap<&'static str, Setting>;
+
+static TOPIC: LazyLock<Table> = LazyLock::new(|| {
+    topic_keys::ALL
+        .iter()
+        .map(|setting| {
+            (
+                setting.name,
+                Setting {
+                    dynamic: true,
+                    ..*setting
+                },
+            )
+        })
+        .collect()
+});
+
+static BROKER: LazyLock<Table> = LazyLock::new(|| {
+    let topic_defaults = TOPIC.values().flat_map(Setting::broker_settings);
+    let all = broker_keys::ALL.iter().copied().chain(topic_defaults);
+    all.map(|setting| (setting.name, setting)).collect()
+});
+
+fn table(scope: Scope) -> &'static Table {
+    if scope == Scope::Broker {
+        &BROKER
+    } else {
+        &TOPIC
+    }
+}
+
+impl Setting {
+    pub fn find(scope: Scope, name: &str) -> Option<&'static Self> {
+        table(scope).get(name)
+    }
+
+    /// In order of name.
+    pub fn all(scope: Scope) -> impl Iterator<Item = &'static Self> {
+        table(scope).values()
+    }
+
+    /// The known key that `name` is most likely a slip for.
+    pub(crate) fn nearest(scope: Scope, name: &str) -> Option<&'static str> {
+        let name = name[..name.floor_char_boundary(100)].to_lowercase();
+        let scored =
+            Self::all(scope).map(|known| (strsim::levenshtein(&name, known.name), known.name));
+        scored
+            .min()
+            .filter(|(distance, _)| *distance <= name.len() / 2)
+            .map(|(_, known)| known)
+    }
+
+    pub(super) const fn new(
+        name: &'static str,
+        kind: Kind,
+        default: &'static str,
+        help: &'static str,
+    ) -> Self {
+        Self {
+            default: Some(default),
+            ..Self::optional(name, kind, help)
+        }
+    }
+
+    pub(super) const fn optional(name: &'static str, kind: Kind, help: &'static str) -> Self {
+        Self {
+            name,
+            kind,
+            default: None,
+            help,
+            dynamic: false,
+            hidden: false,
+            broker_key: None,
+            coarser: &[],
+        }
+    }
+
+    pub(super) const fn broker_key(self, key: &'static str) -> Self {
+        Self {
+            broker_key: Some(key),
+            ..self
+        }
+    }
+
+    pub(super) const fn coarser(self, coarser: &'static [Coarser]) -> Self {
+        Self { coarser, ..self }
+    }
+
+    pub(super) const fn hidden(self) -> Self {
+        Self {
+            hidden: true,
+            ..self
+        }
+    }
+
+    /// The broker settings that stand behind this topic setting.
+    fn broker_settings(&self) -> impl Iterator<Item = Self> {
+        // Where there are coarser keys, the coarsest carries the default.
+        let default = self.default.filter(|_| self.coarser.is_empty());
+        let main = self.broker_key.map(|name| Self {
+            name,
+            default,
+            ..*self
+        });
+        let coarser = self.coarser.iter().map(|key| Self {
+            default: key.default,
+            broker_key: self.broker_key,
+            coarser: self.coarser,
+            ..Self::optional(key.name, key.kind, key.help)
+        });
+        main.into_iter().chain(coarser)
+    }
+}

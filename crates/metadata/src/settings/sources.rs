@@ -1,0 +1,172 @@
+//! Where a node's static settings come from: a properties file, the environment and overrides.
+
+use std::collections::BTreeMap;
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::unused::{self, Unused};
+use super::{Kind, Scope, Setting};
+use crate::Overrides;
+
+/// Variables that Kafka's scripts and images read for themselves.
+#[rustfmt::skip]
+const SCRIPT_VARIABLES: &[&str] = &[
+    "DEBUG", "GC_LOG_OPTS", "HEAP_OPTS", "HOME", "JMX_HOSTNAME", "JMX_OPTS", "JMX_PORT",
+    "JVM_PERFORMANCE_OPTS", "LOG4J_LOGGERS", "LOG4J_OPTS", "LOG4J_ROOT_LOGLEVEL", "OPTS",
+    "TOOLS_LOG4J_LOGLEVEL", "VERSION",
+];
+
+/// One line that names the setting, where it was set and what would be valid.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(String);
+
+#[derive(Clone, Debug)]
+struct Given {
+    value: String,
+    origin: String,
+}
+
+/// Settings as they were given, not yet checked. Of two values for a key the later one wins, so add
+/// the file, then the environment, then the overrides.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(BTreeMap<String, Given>);
+
+impl Sources {
+    /// `origin` says where the value came from, in words that follow "set in".
+    pub fn set(&mut self, key: &str, value: &str, origin: impl Display) {
+        let given = Given {
+            value: value.trim().to_owned(),
+            origin: origin.to_string(),
+        };
+        self.0.insert(key.trim().to_owned(), given);
+    }
+
+    /// Adds the contents of a Java properties file.
+    pub fn add_properties(&mut self, file: impl Display, text: &[u8]) -> Result<(), SettingError> {
+        for line in PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8) {
+            let line =
+                line.map_err(|error| SettingError(format!("cannot read {file}: {error}")))?;
+            if let LineContent::KVPair(key, value) = line.content() {
+                self.set(
+                    key,
+                    value,
+                    format_args!("{file}, line {}", line.line_number()),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the `KAFKA_*` variables as Apache's image reads them: `_` is '.', `__` is '_' and
+    /// `___` is '-'.
+    pub fn add_environment(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        for (variable, value) in variables {
+            let Some(name) = variable.strip_prefix("KAFKA_") else {
+                continue;
+            };
+            if !SCRIPT_VARIABLES.contains(&name) {
+                let key = name
+                    .to_lowercase()
+                    .replace('_', ".")
+                    .replace("...", "-")
+                    .replace("..", "_");
+                self.set(&key, &value, format_args!("the variable {variable}"));
+            }
+        }
+    }
+
+    /// Adds a `KEY=VALUE` from the command line.
+    pub fn add_override(&mut self, assignment: &str) -> Result<(), SettingError> {
+        let (key, value) = assignment.split_once('=').ok_or_else(|| {
+            SettingError(format!("--override takes KEY=VALUE, not {assignment:?}"))
+        })?;
+        self.set(key, value, "--override");
+        Ok(())
+    }
+
+    /// Checks each value on its own, and returns a warning for each key that will have no effect.
+    pub(super) fn check(&self) -> Result<(Checked<'_>, Vec<String>), SettingError> {
+        let mut checked = Checked {
+            sources: self,
+            values: Overrides::new(),
+        };
+        let mut warnings = Vec::new();
+        for (key, Given { value, origin }) in &self.0 {
+            if let Some(setting) = Setting::find(Scope::Broker, key) {
+                let value = respell_choice(setting.kind, value);
+                let value = setting
+                    .kind
+                    .normalize(value)
+                    .map_err(|why| checked.error(key, why))?;
+                checked.values.insert(key.clone(), value);
+                continue;
+            }
+            let warning = match unused::classify(key) {
+                Some(Unused::Vital) if !value.is_empty() => {
+                    return Err(checked.error(key, "Klamm cannot honour it; leave it unset"));
+                }
+                Some(Unused::Vital | Unused::Harmless) => continue,
+                Some(Unused::Missed) => "it has no effect in Klamm".to_owned(),
+                None => match suggestion(key) {
+                    Some(known) => format!("unknown setting; did you mean {known}?"),
+                    None => "unknown setting".to_owned(),
+                },
+            };
+            warnings.push(format!(
+                "{} (set in {origin}): {warning}",
+                key.escape_debug()
+            ));
+        }
+        Ok((checked, warnings))
+    }
+}
+
+/// People type `INFO` and `JSON` as readily as `info` and `json`.
+fn respell_choice(kind: Kind, value: &str) -> &str {
+    let Kind::Choice(choices) = kind else {
+        return value;
+    };
+    choices
+        .iter()
+        .find(|choice| choice.eq_ignore_ascii_case(value))
+        .map_or(value, |choice| choice)
+}
+
+fn suggestion(key: &str) -> Option<&'static str> {
+    let meant_for_topics = Setting::find(Scope::Topic, key).and_then(|setting| setting.broker_key);
+    meant_for_topics.or_else(|| Setting::nearest(Scope::Broker, key))
+}
+
+/// Static settings whose values each have the right type.
+pub(super) struct Checked<'a> {
+    sources: &'a Sources,
+    pub(super) values: Overrides,
+}
+
+impl Checked<'_> {
+    pub(super) fn given(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str)
+    }
+
+    /// The given value, or else the default.
+    pub(super) fn text(&self, key: &str) -> &str {
+        let setting = Setting::find(Scope::Broker, key).expect("the key is in the registry");
+        self.given(key).or(setting.default).unwrap_or_default()
+    }
+
+    pub(super) fn get<T: FromStr<Err: Debug>>(&self, key: &str) -> T {
+        self.text(key)
+            .parse()
+            .expect("the value was checked against its kind")
+    }
+
+    pub(super) fn error(&self, key: &str, reason: impl Display) -> SettingError {
+        SettingError(match self.sources.0.get(key) {
+            Some(given) => format!("{key} (set in {}): {reason}", given.origin),
+            None => format!("{key} (left at its default): {reason}"),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! The settings in force for one topic on one node.
+
+use std::fmt::Debug;
+use std::str::FromStr;
+
+use klamm_protocol::Compression;
+
+use super::{Layers, NodeSettings, Scope, Setting, split_list};
+use crate::{Image, Topic};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TopicSettings {
+    pub cleanup: CleanupPolicy,
+    /// `None` is no limit.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub index_interval_bytes: u32,
+    pub max_message_bytes: usize,
+    /// `None` keeps the producer's codec.
+    pub compression: Option<Compression>,
+    pub timestamp_type: TimestampType,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_dirty_ratio: f64,
+    pub min_in_sync_replicas: usize,
+    pub durability: Durability,
+}
+
+/// With neither, the topic keeps everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CleanupPolicy {
+    pub delete: bool,
+    pub compact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimestampType {
+    CreateTime,
+    LogAppendTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// A record counts once it is synced to the disk.
+    Sync,
+    /// A record counts once it is in the page cache.
+    Os,
+}
+
+struct Values<'a> {
+    layers: Layers<'a>,
+    topic: &'a Topic,
+}
+
+impl Values<'_> {
+    fn optional<T: FromStr<Err: Debug>>(&self, key: &str) -> Option<T> {
+        let setting = Setting::find(Scope::Topic, key).expect("the key is in the registry");
+        let text = self.layers.topic_value(setting, &self.topic.overrides)?;
+        Some(
+            text.parse()
+                .expect("the value was checked against its kind"),
+        )
+    }
+
+    fn get<T: FromStr<Err: Debug>>(&self, key: &str) -> T {
+        self.optional(key).expect("the setting has a default")
+    }
+}
+
+impl TopicSettings {
+    /// The result holds for as long as `topic` and [`Image::broker_overrides`] stay the same.
+    pub fn resolve(node: &NodeSettings, image: &Image, topic: &Topic) -> Self {
+        let values = Values {
+            layers: Layers::new(node, image),
+            topic,
+        };
+        let text = |key| values.get::<String>(key);
+        let has_policy =
+            |wanted| split_list(&text("cleanup.policy")).any(|policy| policy == wanted);
+        let syncs = text("klamm.durability") == "sync" || values.get::<i64>("flush.messages") == 1;
+        Self {
+            cleanup: CleanupPolicy {
+                delete: has_policy("delete"),
+                compact: has_policy("compact"),
+            },
+            retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),
+            retention_bytes: values.get::<i64>("retention.bytes").try_into().ok(),
+            segment_bytes: values
+                .optional("internal.segment.bytes")
+                .unwrap_or_else(|| values.get("segment.bytes")),
+            segment_ms: values.get("segment.ms"),
+            index_interval_bytes: values.get("index.interval.bytes"),
+            max_message_bytes: values.get("max.message.bytes"),
+            compression: match text("compression.type").as_str() {
+                "uncompressed" => Some(Compression::None),
+                "gzip" => Some(Compression::Gzip),
+                "snappy" => Some(Compression::Snappy),
+                "lz4" => Some(Compression::Lz4),
+                "zstd" => Some(Compression::Zstd),
+                _ => None,
+            },
+            timestamp_type: match text("message.timestamp.type").as_str() {
+                "LogAppendTime" => TimestampType::LogAppendTime,
+                _ => TimestampType::CreateTime,
+            },
+            timestamp_before_max_ms: values.get("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: values.get("message.timestamp.after.max.ms"),
+            delete_retention_ms: values.get("delete.retention.ms"),
+            min_compaction_lag_ms: values.get("min.compaction.lag.ms"),
+            max_compaction_lag_ms: values.get("max.compaction.lag.ms"),
+            min_cleanable_dirty_ratio: values.get("min.cleanable.dirty.ratio"),
+            min_in_sync_replicas: values.get("min.insync.replicas"),
+            durability: if syncs {
+                Durability::Sync
+            } else {
+                Durability::Os
+            },
+        }
+    }
+}
