@@ -1,0 +1,153 @@
+//! A checkpoint syncs the logs that changed and records them in the manifest. That frees the
+//! journal, lets retired segments go, and is where the next recovery starts.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use klamm_protocol::PartitionId;
+use parking_lot::{Condvar, Mutex};
+
+use crate::error::Result;
+use crate::layout::Part;
+use crate::log::Capture;
+use crate::manifest::Frame;
+use crate::store::Store;
+
+/// The logs that the next checkpoint has to record.
+#[derive(Default)]
+pub(crate) struct CheckpointQueue {
+    logs: Mutex<Vec<PartitionId>>,
+    bytes: AtomicU64,
+    max_bytes: u64,
+    signal: Mutex<Signal>,
+    signalled: Condvar,
+    journal_kept: AtomicBool,
+}
+
+#[derive(Default)]
+struct Signal {
+    urgent: bool,
+    closed: bool,
+}
+
+impl CheckpointQueue {
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, ..Self::default() }
+    }
+
+    pub(crate) fn add(&self, log: PartitionId) {
+        self.logs.lock().push(log);
+    }
+
+    pub(crate) fn count(&self, appended: u64) {
+        let before = self.bytes.fetch_add(appended, Relaxed);
+        self.hurry_if(before < self.max_bytes && before + appended >= self.max_bytes);
+    }
+
+    pub(crate) fn hurry_if(&self, urgent: bool) {
+        if urgent {
+            self.signal.lock().urgent = true;
+            self.signalled.notify_all();
+        }
+    }
+
+    /// No later checkpoint frees any of the journal.
+    pub(crate) fn keep_journal(&self) {
+        self.journal_kept.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_journal_kept(&self) -> bool {
+        self.journal_kept.load(Relaxed)
+    }
+
+    pub(crate) fn close(&self) {
+        self.signal.lock().closed = true;
+        self.signalled.notify_all();
+    }
+}
+
+impl Store {
+    /// Blocks until a checkpoint is urgent, or for `timeout`. False once the store has been told to
+    /// stop.
+    pub fn wait_for_checkpoint(&self, timeout: Duration) -> bool {
+        let queue = &self.shared.checkpoints;
+        let mut signal = queue.signal.lock();
+        queue.signalled.wait_while_for(&mut signal, |s| !s.urgent && !s.closed, timeout);
+        !signal.closed
+    }
+
+    /// Makes every change so far durable, except in logs that are offline or go offline on the way,
+    /// and deletes what is no longer needed. With nothing changed it writes nothing.
+    pub fn checkpoint(&self, now_ms: i64) -> Result<()> {
+        self.checkpoint_with(Frame::default(), now_ms)
+    }
+
+    pub(crate) fn checkpoint_with(&self, mut frame: Frame, now_ms: i64) -> Result<()> {
+        let (queue, reserve) = (&self.shared.checkpoints, &self.shared.reserve);
+        let mut manifest = self.manifest.lock();
+        self.graveyard.clear(now_ms);
+        frame.dropped_topics = self.graveyard.cleared_topics();
+
+        // The mark is taken first: whatever lies before it belongs to a log that is captured here.
+        let mark = self.journal.lock().mark();
+        queue.signal.lock().urgent = false;
+        queue.bytes.store(0, Relaxed);
+        let changed = std::mem::take(&mut *queue.logs.lock()).into_iter();
+        let mut captures = self.sync(changed.filter_map(|id| self.existing_log(id)?.capture()));
+        self.write_indexes(&captures);
+
+        frame.logs.extend(captures.iter_mut().map(Capture::take_record));
+        frame.journal_start = if queue.is_journal_kept() { manifest.journal_start } else { mark };
+        let is_news = !frame.logs.is_empty()
+            || !frame.dropped_topics.is_empty()
+            || frame.journal_start != manifest.journal_start;
+        if is_news && let Err(error) = reserve.insist(|| manifest.commit(&frame)) {
+            captures.into_iter().for_each(Capture::abandon);
+            return Err(error);
+        }
+
+        self.graveyard.forget(&frame.dropped_topics);
+        self.graveyard.bury(
+            captures.into_iter().flat_map(Capture::recorded).collect(),
+            None,
+            now_ms,
+        );
+        self.graveyard.clear(now_ms);
+        let mut journal = self.journal.lock();
+        journal.release_before(frame.journal_start);
+        if reserve.is_full() {
+            journal.shrink_to(0);
+        }
+        Ok(())
+    }
+
+    /// Leaves out the logs whose sync failed.
+    fn sync(&self, captures: impl Iterator<Item = Capture>) -> Vec<Capture> {
+        let captures: Vec<Capture> = captures.collect();
+        let unsynced: Vec<_> = captures.iter().map(|capture| &capture.unsynced).collect();
+        let outcomes = self.shared.files.sync_logs(&unsynced);
+        captures
+            .into_iter()
+            .zip(outcomes)
+            .filter_map(|(c, outcome)| outcome.ok().map(|()| c))
+            .collect()
+    }
+
+    /// Entries that cannot be written stay in memory. A file's name gets no sync of its own: an
+    /// index that a power cut loses is rebuilt.
+    fn write_indexes(&self, captures: &[Capture]) {
+        let warn = |error: &_| tracing::warn!("keeping index entries in memory: {error}");
+        let mut flushes = Vec::new();
+        for capture in captures {
+            for (extent, later) in capture.extents.iter().zip((0..capture.extents.len()).rev()) {
+                flushes.extend(extent.flush_index(later > 0).inspect_err(warn).ok().flatten());
+            }
+        }
+        let all_synced = self.shared.files.sync_whole_disk_for(flushes.len());
+        for flush in flushes {
+            if all_synced || flush.segment.sync(Part::Index).inspect_err(warn).is_ok() {
+                flush.complete();
+            }
+        }
+    }
+}

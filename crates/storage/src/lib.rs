@@ -1,0 +1,28 @@
+//! Partition logs on one disk.
+//!
+//! A [`Store`] starts no thread and reads no clock. Its owner runs rounds, which make waiting
+//! appends durable, and checkpoints, which bound what a start after a crash has to check.
+//! `docs/storage.md` describes the files and the orderings that make a crash harmless.
+
+mod checkpoint;
+pub mod disk;
+mod error;
+mod flush;
+mod format;
+mod graveyard;
+mod journal;
+mod layout;
+mod log;
+mod manifest;
+mod recovery;
+mod reserve;
+mod round;
+mod segment;
+mod store;
+
+pub use error::{AppendError, ReadError, StorageError};
+pub use log::{
+    AppendOptions, Appended, Bounds, Compaction, Durability, Found, Log, Piece, Retention, Upkeep,
+};
+pub use segment::{SegmentReader, Slice};
+pub use store::{Store, StoreOptions};

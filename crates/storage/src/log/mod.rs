@@ -1,0 +1,152 @@
+//! One partition's log.
+
+mod append;
+mod compaction;
+mod durability;
+mod epochs;
+mod producers;
+mod read;
+mod record;
+mod tail;
+mod upkeep;
+
+use std::sync::Arc;
+
+use klamm_protocol::{Offset, PartitionId};
+use parking_lot::{Mutex, MutexGuard};
+
+pub use append::{AppendOptions, Appended, Durability};
+pub use compaction::Compaction;
+pub(crate) use durability::{Claim, Unsynced};
+pub use read::{Found, Piece};
+pub(crate) use record::{Capture, LogRecord};
+pub use upkeep::{Retention, Upkeep};
+
+use crate::error::{Result, StorageError};
+use crate::journal::Entry;
+use crate::segment::{Extent, Segment};
+use crate::store::Shared;
+
+/// Every method but [`Log::id`] and [`Log::bounds`] may wait for the disk.
+pub struct Log {
+    id: PartitionId,
+    shared: Arc<Shared>,
+    /// Held while an append writes, and never during a read or a sync.
+    state: Mutex<State>,
+    /// A copy that can be read while a write stalls.
+    bounds: Mutex<Result<Bounds, Box<StorageError>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: Offset,
+    /// Every record below this is as safe as its durability asks.
+    pub committed: Offset,
+    pub end: Offset,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+struct State {
+    bounds: Bounds,
+    /// In order of offset; none is empty.
+    extents: Vec<Extent>,
+    /// The next append starts a new segment.
+    sealed: bool,
+    epochs: epochs::Epochs,
+    producers: producers::Producers,
+    cleaned: compaction::Cleaned,
+
+    /// Appends that the next round will make durable.
+    waiting: Vec<Entry>,
+    /// Everything below this is durable, or will be when the running round ends.
+    claimed: Offset,
+    /// Everything below this is synced in the segments themselves.
+    synced: Offset,
+    /// Changed since the last checkpoint looked.
+    dirty: bool,
+    /// No longer part of the log, but the manifest may still list them.
+    retired: Vec<Extent>,
+    /// Why the log serves nothing until the next start.
+    offline: Option<Box<StorageError>>,
+}
+
+impl Log {
+    pub(crate) fn empty(id: PartitionId, shared: &Arc<Shared>) -> Self {
+        Self::with_state(id, shared, State::default())
+    }
+
+    fn with_state(id: PartitionId, shared: &Arc<Shared>, state: State) -> Self {
+        let bounds = Mutex::new(state.published());
+        Self { id, shared: Arc::clone(shared), state: Mutex::new(state), bounds }
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    /// An error if the log is offline.
+    pub fn bounds(&self) -> Result<Bounds> {
+        self.bounds.lock().clone().map_err(|error| *error)
+    }
+
+    /// Takes the log offline for good, and gives up its segments.
+    pub(crate) fn delete(&self) -> Vec<Arc<Segment>> {
+        let mut state = self.state.lock();
+        let offline = Some(Box::new(StorageError::Deleted));
+        let old = std::mem::replace(&mut *state, State { offline, ..State::default() });
+        self.publish(&state);
+        old.extents.into_iter().chain(old.retired).map(|extent| extent.segment).collect()
+    }
+
+    fn take_offline(&self, state: &mut State, cause: StorageError) {
+        if state.offline.is_none() {
+            tracing::error!(partition = %self.id, "offline until the next start: {cause}");
+            // The journal may hold the only durable copy of this log's newest records.
+            self.shared.checkpoints.keep_journal();
+            state.offline = Some(Box::new(cause));
+            state.waiting = Vec::new();
+            self.publish(state);
+        }
+    }
+
+    fn online(&self) -> Result<MutexGuard<'_, State>> {
+        let state = self.state.lock();
+        match &state.offline {
+            Some(cause) => Err((**cause).clone()),
+            None => Ok(state),
+        }
+    }
+
+    fn publish(&self, state: &State) {
+        *self.bounds.lock() = state.published();
+    }
+
+    /// Publishes a change, and makes sure that a checkpoint will record it.
+    fn changed(&self, state: &mut State) {
+        self.publish(state);
+        if !std::mem::replace(&mut state.dirty, true) {
+            self.shared.checkpoints.add(self.id);
+        }
+    }
+}
+
+impl State {
+    fn published(&self) -> Result<Bounds, Box<StorageError>> {
+        self.offline.clone().map_or(Ok(self.bounds), Err)
+    }
+
+    /// The segment that takes the next append, unless it is too full or too old.
+    fn active(&self) -> Option<&Extent> {
+        self.extents.last().filter(|last| !self.sealed && last.segment.name.revision == 0)
+    }
+
+    /// Takes a run of segments out of the log, and puts `successor` in their place.
+    fn retire(&mut self, run: std::ops::Range<usize>, successor: Option<Extent>) {
+        self.bounds.bytes += successor.as_ref().map_or(0, Extent::bytes);
+        for extent in self.extents.splice(run, successor) {
+            self.bounds.bytes -= extent.bytes();
+            self.retired.push(extent);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Finds batches by offset, time and epoch. No lock is held while the disk is read.
+
+use klamm_protocol::batch::{BatchHeader, Record};
+use klamm_protocol::{LeaderEpoch, Offset};
+
+use super::{Bounds, Log};
+use crate::error::{ReadError, Result};
+use crate::segment::{Cursor, Extent, Slice};
+
+/// Whole committed batches from one segment.
+pub struct Piece {
+    /// Empty if nothing is committed at the offset, or the first batch does not fit.
+    pub slice: Option<Slice>,
+    /// More is committed than the slice holds.
+    pub has_more: bool,
+    /// The log as it was when the slice was chosen.
+    pub bounds: Bounds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub leader_epoch: Option<LeaderEpoch>,
+}
+
+impl Log {
+    /// Locates up to `max_bytes` of batches, from the one that holds `from` or else the next one.
+    /// With `at_least_one`, the first batch is included whatever its size.
+    pub fn read(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Piece, ReadError> {
+        let state = self.online()?;
+        let bounds = state.bounds;
+        bounds.check(from)?;
+        let holder = state.extents.partition_point(|extent| extent.span.end <= from);
+        let Some(extent) = state.extents.get(holder).filter(|_| from < bounds.committed).cloned()
+        else {
+            return Ok(Piece { slice: None, has_more: false, bounds });
+        };
+        drop(state);
+
+        let (position, first) = extent.locate(from)?;
+        let mut stop = extent.span.size;
+        if bounds.committed < extent.span.end {
+            stop = extent.locate(bounds.committed)?.0;
+        }
+        let mut has_more = bounds.committed > extent.span.end;
+        if stop - position > max_bytes as u64 {
+            let fitting = if first.size <= max_bytes {
+                extent.boundary_at_or_before(position + max_bytes as u64)?
+            } else {
+                position + if at_least_one { first.size as u64 } else { 0 }
+            };
+            has_more |= fitting < stop;
+            stop = stop.min(fitting);
+        }
+        let len = (stop - position) as usize;
+        let slice = (len > 0).then_some(Slice { segment: extent.segment, position, len });
+        Ok(Piece { slice, has_more, bounds })
+    }
+
+    /// The first record, committed or not, that lies at or after `from` and whose timestamp is
+    /// `target` or later.
+    pub fn first_record(&self, from: Offset, target: i64) -> Result<Option<Found>> {
+        let (start, extents) = self.extents_where(|extent| {
+            extent.span.end > from && extent.span.max_timestamp >= target
+        })?;
+        let from = from.max(start);
+        let may_hold = |header: &BatchHeader, _| {
+            header.max_timestamp >= target && header.last_offset() >= from
+        };
+        for extent in extents {
+            let mut cursor =
+                extent.seek(|entry| entry.max_timestamp_before < target || entry.offset <= from)?;
+            while let Some(header) = cursor.find(may_hold)? {
+                let mut first = None;
+                each_record(&mut cursor, &header, |record| {
+                    if record.timestamp >= target && record.offset >= from {
+                        first.get_or_insert(Found::of(record, &header));
+                    }
+                })?;
+                if first.is_some() {
+                    return Ok(first);
+                }
+                cursor.skip(&header);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first record, committed or not, that has the log's largest timestamp.
+    pub fn with_max_timestamp(&self) -> Result<Option<Found>> {
+        let (start, extents) = self.extents_where(|_| true)?;
+        let mut max = extents.iter().map(|extent| extent.span.max_timestamp).max();
+        if let Some(found) = max.map(|max| self.first_record(start, max)).transpose()?.flatten() {
+            return Ok(Some(found));
+        }
+        // That record lies before the log's start, so the first segment has to be looked through.
+        let Some((first, rest)) = extents.split_first() else { return Ok(None) };
+        max = rest.iter().map(|extent| extent.span.max_timestamp).max();
+        let mut cursor = first.seek(|entry| entry.offset <= start)?;
+        while let Some(header) = cursor.find(|header, _| Some(header.max_timestamp) > max)? {
+            each_record(&mut cursor, &header, |record| {
+                max = max.max((record.offset >= start).then_some(record.timestamp));
+            })?;
+            cursor.skip(&header);
+        }
+        max.map_or(Ok(None), |max| self.first_record(start, max))
+    }
+
+    /// The epoch of the leader that wrote the record at `offset`, or the last one before it.
+    pub fn epoch_at(&self, offset: Offset) -> Result<Option<LeaderEpoch>> {
+        Ok(self.online()?.epochs.at(offset))
+    }
+
+    /// The newest epoch up to `epoch` that wrote anything, and the offset where its records end.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Result<(Option<LeaderEpoch>, Offset)> {
+        let state = self.online()?;
+        let (newest, next_start) = state.epochs.around(epoch);
+        Ok((newest, next_start.unwrap_or(state.bounds.end)))
+    }
+
+    fn extents_where(&self, wanted: impl Fn(&Extent) -> bool) -> Result<(Offset, Vec<Extent>)> {
+        let state = self.online()?;
+        Ok((state.bounds.start, state.extents.iter().filter(|e| wanted(e)).cloned().collect()))
+    }
+}
+
+impl Bounds {
+    /// Whether a read may begin at `offset`. One between `committed` and `end` just has to wait.
+    pub fn check(&self, offset: Offset) -> Result<(), ReadError> {
+        let Self { start, end, .. } = *self;
+        if (start..=end).contains(&offset) {
+            Ok(())
+        } else {
+            Err(ReadError::OutOfRange { offset, start, end })
+        }
+    }
+}
+
+impl Found {
+    fn of(record: &Record<'_>, header: &BatchHeader) -> Self {
+        Self {
+            offset: record.offset,
+            timestamp: record.timestamp,
+            leader_epoch: header.leader_epoch,
+        }
+    }
+}
+
+impl Extent {
+    /// The first batch that ends at or after `offset`, which must be below the extent's end.
+    fn locate(&self, offset: Offset) -> Result<(u64, BatchHeader)> {
+        let mut cursor = self.seek(|entry| entry.offset <= offset)?;
+        match cursor.find(|header, _| header.last_offset() >= offset)? {
+            // No checksum covers a base offset, but the segment's range does.
+            Some(header) if header.next_offset() <= self.span.end => {
+                Ok((cursor.position(), header))
+            }
+            _ => Err(cursor.damaged(format!("the batch that holds offset {offset} is missing"))),
+        }
+    }
+
+    fn boundary_at_or_before(&self, limit: u64) -> Result<u64> {
+        let mut cursor = self.seek(|entry| entry.position <= limit)?;
+        cursor.find(|header, position| position + header.size as u64 > limit)?;
+        Ok(cursor.position())
+    }
+}
+
+/// Stored batches have passed the limit on decompression that held when they were written.
+pub(super) fn each_record(
+    cursor: &mut Cursor,
+    header: &BatchHeader,
+    mut visit: impl FnMut(&Record<'_>),
+) -> Result<()> {
+    cursor.with_batch(header, |batch| {
+        batch.records(usize::MAX)?.iter().try_for_each(|record| record.map(|r| visit(&r)))
+    })
+}

@@ -1,0 +1,323 @@
+//! Random work on a disk that misbehaves, cut off at a random call, against a plain model.
+//! `KLAMM_SEEDS=100000 cargo test --release -p klamm-storage crashes` looks further.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use klamm_protocol::batch::{CheckedBatch, ProducerStamp};
+use klamm_protocol::{Compression, PartitionId, ProducerId, TopicId};
+use klamm_storage::*;
+
+use crate::rig::*;
+use crate::sim_disk::SimDisk;
+
+#[derive(Clone, Copy, Default)]
+struct Faults {
+    failed_syncs: bool,
+    full_disk: bool,
+}
+
+struct Model {
+    id: PartitionId,
+    compacted: bool,
+    durability: Durability,
+    /// Everything appended; a record's index is its offset.
+    rows: Vec<Row>,
+    batches: Vec<(CheckedBatch, Appended)>,
+    /// The end of the last append, if that was made under `sync`.
+    awaited: Option<usize>,
+    /// Records below this were promised to survive a power cut.
+    safe: usize,
+    /// The start may not be before the first of these, nor after the second.
+    start: (usize, usize),
+}
+
+struct World {
+    rng: fastrand::Rng,
+    logs: Vec<Model>,
+    deleted: HashSet<TopicId>,
+    next_topic: u128,
+    now_ms: i64,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let rng = fastrand::Rng::with_seed(seed);
+        let mut world =
+            Self { rng, logs: vec![], deleted: HashSet::new(), next_topic: 0, now_ms: 0 };
+        // Wide worlds reach the sync of the whole disk.
+        for partitions in [1, 2, if seed.is_multiple_of(4) { 45 } else { 1 }] {
+            world.create_topic(partitions);
+        }
+        world
+    }
+
+    fn create_topic(&mut self, partitions: i32) {
+        self.next_topic += 1;
+        for index in 0..partitions {
+            self.logs.push(Model {
+                id: partition(self.next_topic, index),
+                compacted: self.rng.u32(..3) == 0,
+                durability: if self.rng.u32(..4) == 0 { Durability::Os } else { Durability::Sync },
+                rows: vec![],
+                batches: vec![],
+                awaited: None,
+                safe: 0,
+                start: (0, 0),
+            });
+        }
+    }
+
+    fn append(&mut self, store: &Store, which: usize) {
+        let (rng, model) = (&mut self.rng, &mut self.logs[which]);
+        if rng.u32(..30) == 0 {
+            model.durability = rng.choice([Durability::Os, Durability::Sync]).unwrap();
+        }
+        let rows: Vec<Row> = (0..rng.usize(1..5))
+            .map(|_| Row {
+                timestamp: self.now_ms,
+                key: format!("k{}", rng.u32(..8)),
+                value: (rng.u32(..6) > 0).then(|| rng.u32(..).to_string().repeat(rng.usize(1..12))),
+            })
+            .collect();
+        let base_sequence = model.rows.len() as i32;
+        let stamp = ProducerStamp { id: ProducerId::ZERO, epoch: 0, base_sequence };
+        let codec = if rng.u32(..8) == 0 { Compression::Snappy } else { Compression::None };
+        let batch = batch(&rows, codec, Some(stamp));
+        let options = AppendOptions {
+            durability: model.durability,
+            segment_bytes: 1_200,
+            essential: rng.u32(..10) == 0,
+            ..APPEND
+        };
+        match store.log(model.id).unwrap().append(&batch, &options, self.now_ms) {
+            Ok(appended) => {
+                assert_eq!(appended.base_offset.get() as usize, model.rows.len());
+                model.rows.extend(rows);
+                model.batches.push((batch, appended));
+                model.awaited = (model.durability == Durability::Sync).then_some(model.rows.len());
+            }
+            Err(AppendError::Storage(_)) => {}
+            Err(refusal) => panic!("{refusal}"),
+        }
+    }
+
+    fn append_anywhere(&mut self, store: &Store) {
+        let which = self.rng.usize(..self.logs.len().min(4));
+        self.append(store, which);
+    }
+
+    fn note_commits(&mut self, store: &Store) {
+        for model in &mut self.logs {
+            let committed = store.log(model.id).unwrap().bounds().map_or(0, |b| b.committed.get());
+            model.safe =
+                model.safe.max(model.awaited.filter(|&end| end as i64 <= committed).unwrap_or(0));
+        }
+    }
+}
+
+/// One step of work. The world is unlocked while the store syncs, so that appends can come between.
+fn step(world: &Mutex<World>, store: &Store) {
+    let mut w = world.lock().unwrap();
+    w.now_ms += w.rng.i64(0..100);
+    let (now_ms, count) = (w.now_ms, w.logs.len());
+    let which = w.rng.usize(..count.min(4));
+    let log = store.log(w.logs[which].id).unwrap();
+    let start_of = |log: &Log| log.bounds().map(|bounds| bounds.start.get() as usize);
+    match w.rng.u32(..100) {
+        0..50 => w.append_anywhere(store),
+        50..53 => (0..count).for_each(|which| w.append(store, which)),
+        53..80 => {
+            drop(w);
+            store.run_round(|_| {});
+            world.lock().unwrap().note_commits(store);
+        }
+        80..86 => {
+            let before: Vec<_> = w.logs.iter().map(|m| store.log(m.id).unwrap().bounds()).collect();
+            drop(w);
+            if store.checkpoint(now_ms).is_ok() {
+                for (model, before) in world.lock().unwrap().logs.iter_mut().zip(before) {
+                    if let (Ok(before), Ok(_)) = (before, store.log(model.id).unwrap().bounds()) {
+                        model.safe = model.safe.max(before.end.get() as usize);
+                        model.start.0 = before.start.get() as usize;
+                    }
+                }
+            }
+        }
+        86..88 => {
+            let end = w.logs[which].rows.len() as i64;
+            if let Ok(start) = log.delete_before(offset(w.rng.i64(0..=end))) {
+                w.logs[which].start.1 = start.get() as usize;
+            }
+        }
+        88..99 => {
+            let compaction = Compaction {
+                segment_bytes: 2_000,
+                key_map_bytes: w.rng.choice([200, 1 << 20]).unwrap(),
+                max_lag_ms: w.rng.choice([500, i64::MAX]).unwrap(),
+                ..COMPACTION
+            };
+            let upkeep = match w.logs[which].compacted {
+                true => Upkeep { compaction: Some(compaction), ..Upkeep::default() },
+                false => Upkeep {
+                    retention: Retention { ms: Some(4_000), bytes: Some(5_000) },
+                    compaction: None,
+                },
+            };
+            drop(w);
+            let _ = log.keep_up(&upkeep, now_ms, &AtomicBool::new(false));
+            if let Ok(start) = start_of(&log) {
+                world.lock().unwrap().logs[which].start.1 = start;
+            }
+        }
+        _ => {
+            let topic = w.logs[which].id.topic;
+            w.logs.retain(|model| model.id.topic != topic);
+            w.deleted.insert(topic);
+            w.create_topic(2);
+            store.delete_topic(topic, now_ms);
+        }
+    }
+}
+
+/// Compares a recovered log with its model, and then makes the model follow it.
+fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool) {
+    let bounds = log.bounds().unwrap_or_else(|error| panic!("{} is offline: {error}", model.id));
+    let (start, end) = (bounds.start.get() as usize, bounds.end.get() as usize);
+    let promised = if may_lose_unsynced { model.safe } else { model.rows.len() };
+    assert!((promised..=model.rows.len()).contains(&end), "{end} is not in {promised}..");
+    assert!((model.start.0..=model.start.1).contains(&start), "{start}: {:?}", model.start);
+    assert_eq!(bounds.committed, bounds.end);
+    model.rows.truncate(end);
+    model.batches.retain(|(_, appended)| appended.next_offset <= bounds.end);
+    (model.safe, model.start, model.awaited) = (end, (start, start), None);
+
+    let read = read_all(log);
+    let expected: Vec<_> = (0..).zip(model.rows.iter().cloned()).skip(start).collect();
+    if model.compacted {
+        assert!(read.iter().all(|(offset, row)| model.rows[*offset as usize] == *row));
+        assert!(read.is_sorted_by(|a, b| a.0 < b.0));
+        let table = |rows: Vec<(i64, Row)>| {
+            let mut newest: BTreeMap<_, _> =
+                rows.into_iter().map(|(n, r)| (r.key, (n, r.value))).collect();
+            newest.retain(|_, (_, value)| value.is_some());
+            newest
+        };
+        assert_eq!(table(read), table(expected));
+    } else {
+        assert_eq!(read, expected);
+    }
+    for (batch, appended) in model.batches.iter().rev().take(5) {
+        assert_eq!(
+            log.append(batch, &APPEND, 0).unwrap(),
+            *appended,
+            "a repeat was not recognised"
+        );
+    }
+}
+
+fn run(seed: u64, faults: Faults) -> usize {
+    let disk = SimDisk::new(seed);
+    let world = Arc::new(Mutex::new(World::new(seed)));
+    let mut rng = fastrand::Rng::with_seed(!seed);
+    let options = StoreOptions {
+        max_open_files: rng.usize(1..20),
+        journal_file_bytes: rng.choice([1_500, 6_000]).unwrap(),
+        bulk_bytes: rng.choice([600, 100_000]).unwrap(),
+        manifest_slack_bytes: 1_000,
+        reserve_bytes: 2_000,
+        ..StoreOptions::default()
+    };
+    disk.sim().can_sync_everything = rng.u32(..4) > 0;
+    let (mut may_lose_unsynced, mut checked) = (false, 0);
+    for _ in 0..6 {
+        // Recovery itself is cut off too, until one gets through.
+        let store = loop {
+            disk.sim().dies_in = rng.bool().then(|| rng.u32(1..60));
+            let deleted = world.lock().unwrap().deleted.clone();
+            let was_deleted = |topic| deleted.contains(&topic);
+            let opened =
+                Store::open(Arc::new(disk.clone()), SimDisk::ROOT.into(), options, was_deleted, 0);
+            if disk.sim().dies_in.take().is_none_or(|left| left > 1) {
+                break Arc::new(opened.unwrap());
+            }
+            if rng.bool() {
+                disk.sim().power_cut();
+                may_lose_unsynced = true;
+            }
+        };
+        let mut w = world.lock().unwrap();
+        assert!(store.topics().iter().all(|topic| !w.deleted.contains(topic)));
+        for model in &mut w.logs {
+            check(model, &store.log(model.id).unwrap(), may_lose_unsynced);
+            checked += model.rows.len();
+        }
+        drop(w);
+
+        let mut sim = disk.sim();
+        sim.dies_in = Some(rng.u32(1..700));
+        sim.failed_syncs = 0;
+        if faults.failed_syncs {
+            (sim.sync_failures_per_1000, sim.write_failures_per_1000) = (30, 10);
+        }
+        if faults.full_disk {
+            sim.capacity = sim.used() + rng.usize(..12_000);
+        }
+        let (other_world, other_store) = (Arc::clone(&world), Arc::clone(&store));
+        sim.meanwhile = Some(Arc::new(move || {
+            let mut w = other_world.lock().unwrap();
+            if w.rng.u32(..3) == 0 {
+                w.append_anywhere(&other_store);
+            }
+        }));
+        drop(sim);
+        for _ in (0..300).take_while(|_| !disk.sim().is_dead()) {
+            step(&world, &store);
+        }
+        if rng.u32(..8) == 0 {
+            let _ = store.close(0);
+        }
+
+        let hook = disk.sim().meanwhile.take();
+        drop((hook, store));
+        let mut sim = disk.sim();
+        (sim.sync_failures_per_1000, sim.write_failures_per_1000, sim.capacity) =
+            (0, 0, usize::MAX);
+        may_lose_unsynced = sim.failed_syncs > 0;
+        sim.forget_errors();
+        if rng.u32(..3) > 0 {
+            sim.power_cut();
+            may_lose_unsynced = true;
+        }
+    }
+    checked
+}
+
+fn run_seeds(faults: Faults) {
+    let seeds = std::env::var("KLAMM_SEEDS").map_or(100, |count| count.parse().unwrap());
+    let checked = (0..seeds).map(|seed| {
+        std::panic::catch_unwind(|| run(seed, faults)).unwrap_or_else(|_| panic!("seed {seed}"))
+    });
+    assert!(checked.sum::<usize>() as u64 > 100 * seeds, "the runs wrote next to nothing");
+}
+
+#[test]
+fn kills_and_power_cuts_lose_nothing_that_was_promised() {
+    run_seeds(Faults::default());
+}
+
+#[test]
+fn failed_syncs_and_writes_lose_nothing_that_was_promised() {
+    run_seeds(Faults { failed_syncs: true, ..Faults::default() });
+}
+
+#[test]
+fn a_full_disk_loses_nothing_that_was_promised() {
+    run_seeds(Faults { full_disk: true, ..Faults::default() });
+}
+
+#[test]
+fn all_faults_together_lose_nothing_that_was_promised() {
+    run_seeds(Faults { failed_syncs: true, full_disk: true });
+}

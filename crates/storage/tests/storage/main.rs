@@ -1,0 +1,10 @@
+mod compaction;
+mod crashes;
+mod damage;
+mod disk_trouble;
+mod producers;
+mod reading;
+mod real_disk;
+mod retention;
+mod rig;
+mod sim_disk;
