@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet, Vector};
 use klamm_protocol::{LeaderEpoch, NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Namespace, Overrides, Partition, Record, Topic, TopicName};
+
+const REMEMBERED_DELETIONS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
@@ -23,9 +25,7 @@ pub struct Broker {
 
 impl Broker {
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
-        self.endpoints
-            .iter()
-            .find(|endpoint| endpoint.listener == listener)
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }
 }
 
@@ -66,6 +66,9 @@ pub struct Image {
     topics: OrdMap<TopicId, Arc<Topic>>,
     namespaces: OrdMap<Namespace, Names>,
     partition_count: usize,
+    deleted: OrdSet<TopicId>,
+    /// The same ids, oldest first.
+    deletions: Vector<TopicId>,
 }
 
 impl Image {
@@ -103,16 +106,12 @@ impl Image {
     }
 
     pub fn topic_by_id_in(&self, namespace: &Namespace, id: TopicId) -> Option<&Arc<Topic>> {
-        self.topic_by_id(id)
-            .filter(|topic| topic.name.namespace() == namespace)
+        self.topic_by_id(id).filter(|topic| topic.name.namespace() == namespace)
     }
 
     /// One namespace's topics, in order of name.
     pub fn topics_in(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
-        self.namespaces
-            .get(namespace)
-            .into_iter()
-            .flat_map(|names| names.topics.values())
+        self.namespaces.get(namespace).into_iter().flat_map(|names| names.topics.values())
     }
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
@@ -128,11 +127,16 @@ impl Image {
         self.partition_count
     }
 
+    /// Whether this is one of the last 10,000 topics to be deleted. Unlike a topic's mere absence,
+    /// which an old copy of the metadata would explain too, this is proof that its files may go.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
     pub fn leader_epoch(&self, partition: &Partition) -> LeaderEpoch {
         let leader = partition.leader.and_then(|leader| self.broker(leader));
-        let restarts = leader.map_or(0, |leader| {
-            leader.incarnation - partition.elected_incarnation
-        });
+        let restarts =
+            leader.map_or(0, |leader| leader.incarnation - partition.elected_incarnation);
         partition.elected_epoch + restarts
     }
 
@@ -144,10 +148,7 @@ impl Image {
     ) -> impl Iterator<Item = (Option<&'a Arc<Topic>>, Option<&'a Arc<Topic>>)> {
         earlier.topics.diff(&self.topics).map(|item| match item {
             DiffItem::Add(_, now) => (None, Some(now)),
-            DiffItem::Update {
-                old: (_, before),
-                new: (_, now),
-            } => (Some(before), Some(now)),
+            DiffItem::Update { old: (_, before), new: (_, now) } => (Some(before), Some(now)),
             DiffItem::Remove(_, before) => (Some(before), None),
         })
     }
@@ -160,10 +161,7 @@ impl Image {
     pub(crate) fn colliding_topic(&self, name: &TopicName) -> Option<&str> {
         let names = self.namespaces.get(name.namespace())?;
         let key = name.collision_key();
-        let plain = names
-            .topics
-            .get(key.as_str())
-            .map(|topic| topic.name.as_str());
+        let plain = names.topics.get(key.as_str()).map(|topic| topic.name.as_str());
         plain.or_else(|| names.dotted.get(&key).map(|name| &**name))
     }
 
@@ -206,14 +204,9 @@ impl Image {
 
     fn put_topic(&mut self, topic: Arc<Topic>) {
         let name = topic.name.shared_str();
-        let names = self
-            .namespaces
-            .entry(topic.name.namespace().clone())
-            .or_default();
+        let names = self.namespaces.entry(topic.name.namespace().clone()).or_default();
         if name.contains('.') {
-            names
-                .dotted
-                .insert(topic.name.collision_key(), name.clone());
+            names.dotted.insert(topic.name.collision_key(), name.clone());
         }
         names.topics.insert(name.clone(), topic.clone());
         self.partition_count += topic.partitions.len();
@@ -222,7 +215,18 @@ impl Image {
         }
     }
 
+    fn remember_deletion(&mut self, id: TopicId) {
+        self.deleted.insert(id);
+        self.deletions.push_back(id);
+        if self.deletions.len() > REMEMBERED_DELETIONS
+            && let Some(oldest) = self.deletions.pop_front()
+        {
+            self.deleted.remove(&oldest);
+        }
+    }
+
     fn remove_topic(&mut self, id: TopicId) {
+        self.remember_deletion(id);
         let Some(topic) = self.topics.remove(&id) else {
             return;
         };
@@ -240,11 +244,11 @@ impl Image {
             .chain(self.brokers().cloned().map(Record::Broker))
             .chain(overrides.map(|(node, overrides)| Record::BrokerOverrides { node, overrides }))
             .chain([Record::NextProducerId(self.next_producer_id)])
+            .chain(self.deletions.iter().copied().map(Record::TopicRemoved))
     }
 
     /// Records that rebuild the whole image.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        self.cluster_records()
-            .chain(self.topics().cloned().map(Record::Topic))
+        self.cluster_records().chain(self.topics().cloned().map(Record::Topic))
     }
 }

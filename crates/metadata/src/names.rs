@@ -59,10 +59,7 @@ impl TopicName {
     /// Copies `name`, so the result never pins the request that it came from.
     pub fn new(namespace: &Namespace, name: &str) -> Result<Self, InvalidTopicName> {
         Self::check(name)?;
-        Ok(Self {
-            namespace: namespace.clone(),
-            name: name.into(),
-        })
+        Ok(Self { namespace: namespace.clone(), name: name.into() })
     }
 
     pub fn check(name: &str) -> Result<(), InvalidTopicName> {
@@ -122,9 +119,6 @@ pub struct GroupName {
 impl GroupName {
     /// Copies `name`, so the result never pins the request that it came from.
     pub fn new(namespace: &Namespace, name: &str) -> Self {
-        Self {
-            namespace: namespace.clone(),
-            name: name.into(),
-        }
+        Self { namespace: namespace.clone(), name: name.into() }
     }
 }

@@ -38,9 +38,7 @@ impl Topic {
     }
 
     pub fn replication_factor(&self) -> usize {
-        self.partitions
-            .first()
-            .map_or(0, |partition| partition.replicas.len())
+        self.partitions.first().map_or(0, |partition| partition.replicas.len())
     }
 }
 

@@ -30,20 +30,12 @@ pub(super) fn alter(
     replace: bool,
 ) -> Result<Decision, Refusal> {
     let (scope, before) = match resource {
-        ConfigResource::Topic(id) => (
-            Scope::Topic,
-            &image
-                .topic_by_id(id)
-                .ok_or(Refusal::UnknownTopic)?
-                .overrides,
-        ),
+        ConfigResource::Topic(id) => {
+            (Scope::Topic, &image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides)
+        }
         ConfigResource::Broker(node) => (Scope::Broker, image.broker_overrides().of(node)),
     };
-    let mut overrides = if replace {
-        Overrides::new()
-    } else {
-        before.clone()
-    };
+    let mut overrides = if replace { Overrides::new() } else { before.clone() };
     for (key, change) in changes {
         apply_change(scope, &mut overrides, key, change)?;
     }
@@ -93,10 +85,7 @@ fn apply_change(
             edit_list(present.unwrap_or_default(), &given, add)
         }
     };
-    let value = setting
-        .kind
-        .normalize(&value)
-        .map_err(|error| invalid(&error.to_string()))?;
+    let value = setting.kind.normalize(&value).map_err(|error| invalid(&error.to_string()))?;
     overrides.insert(key, value);
     Ok(())
 }
@@ -117,15 +106,13 @@ fn dynamic_setting(scope: Scope, key: &str) -> Result<&'static Setting, Refusal>
     match Setting::find(scope, key) {
         Some(setting) if setting.dynamic => Ok(setting),
         Some(_) => Err(Refusal::StaticConfig(key.to_owned())),
-        None if scope == Scope::Broker && is_unused_broker_key(key) => Err(Refusal::InvalidConfig(
-            format!("Klamm does not use {}.", shorten(key)),
-        )),
+        None if scope == Scope::Broker && is_unused_broker_key(key) => {
+            Err(Refusal::InvalidConfig(format!("Klamm does not use {}.", shorten(key))))
+        }
         None => {
             let advice = Setting::nearest(scope, key).map(|near| format!(" Did you mean {near}?"));
             let (key, advice) = (shorten(key), advice.unwrap_or_default());
-            Err(Refusal::InvalidConfig(format!(
-                "Unknown {scope} config name: {key}.{advice}"
-            )))
+            Err(Refusal::InvalidConfig(format!("Unknown {scope} config name: {key}.{advice}")))
         }
     }
 }
@@ -136,17 +123,9 @@ fn shorten(key: &str) -> &str {
 }
 
 fn check_compaction_lag(scope: Scope, overrides: &Overrides) -> Result<(), Refusal> {
-    let prefix = if scope == Scope::Broker {
-        "log.cleaner."
-    } else {
-        ""
-    };
+    let prefix = if scope == Scope::Broker { "log.cleaner." } else { "" };
     let [min, max] = ["min", "max"].map(|bound| format!("{prefix}{bound}.compaction.lag.ms"));
-    let lag = |key: &str| {
-        overrides
-            .get(key)
-            .and_then(|value| value.parse::<i64>().ok())
-    };
+    let lag = |key: &str| overrides.get(key).and_then(|value| value.parse::<i64>().ok());
     match (lag(&min), lag(&max)) {
         (Some(least), Some(most)) if least > most => Err(Refusal::InvalidConfig(format!(
             "{min} ({least}) cannot be more than {max} ({most})."

@@ -60,10 +60,7 @@ pub struct Decision {
 
 impl Decision {
     fn done(records: impl IntoIterator<Item = Record>) -> Self {
-        Self {
-            records: records.into_iter().collect(),
-            outcome: Outcome::Done,
-        }
+        Self { records: records.into_iter().collect(), outcome: Outcome::Done }
     }
 }
 
@@ -96,20 +93,10 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
             let is_new = image.cluster_id().is_empty();
             Ok(Decision::done(is_new.then(|| Record::ClusterId(id.into()))))
         }
-        Command::RegisterBroker {
-            id,
-            rack,
-            endpoints,
-        } => {
+        Command::RegisterBroker { id, rack, endpoints } => {
             let epoch = image.version().cast_signed() + 1;
             let incarnation = image.broker(id).map_or(0, |before| before.incarnation + 1);
-            let broker = Broker {
-                id,
-                epoch,
-                incarnation,
-                rack,
-                endpoints,
-            };
+            let broker = Broker { id, epoch, incarnation, rack, endpoints };
             Ok(Decision::done([Record::Broker(Arc::new(broker))]))
         }
         Command::CreateTopic(topic) => topics::create(image, topic),
@@ -117,24 +104,17 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
             image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?;
             Ok(Decision::done([Record::TopicRemoved(id)]))
         }
-        Command::AddPartitions {
-            topic,
-            total,
-            assignments,
-        } => topics::add_partitions(image, topic, total, assignments),
-        Command::AlterConfigs {
-            resource,
-            changes,
-            replace,
-        } => configs::alter(image, resource, changes, replace),
+        Command::AddPartitions { topic, total, assignments } => {
+            topics::add_partitions(image, topic, total, assignments)
+        }
+        Command::AlterConfigs { resource, changes, replace } => {
+            configs::alter(image, resource, changes, replace)
+        }
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();
             let end = first + PRODUCER_ID_BLOCK;
             let records = vec![Record::NextProducerId(end)];
-            Ok(Decision {
-                records,
-                outcome: Outcome::ProducerIds(first..end),
-            })
+            Ok(Decision { records, outcome: Outcome::ProducerIds(first..end) })
         }
     }
 }

@@ -23,21 +23,13 @@ pub struct NewTopic {
 #[derive(Clone, Debug)]
 pub enum Layout {
     /// The controller places the replicas.
-    Spread {
-        partitions: i32,
-        replication_factor: i16,
-    },
+    Spread { partitions: i32, replication_factor: i16 },
     /// The brokers of each partition, in order of partition.
     Assigned(Vec<Vec<i32>>),
 }
 
 pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> {
-    let NewTopic {
-        id,
-        name,
-        layout,
-        overrides,
-    } = new;
+    let NewTopic { id, name, layout, overrides } = new;
     if image.topic(name.namespace(), name.as_str()).is_some() {
         return Err(Refusal::TopicExists(name));
     }
@@ -46,10 +38,7 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
     }
     let overrides = configs::check_topic_overrides(overrides)?;
     let partitions = match layout {
-        Layout::Spread {
-            partitions,
-            replication_factor,
-        } => {
+        Layout::Spread { partitions, replication_factor } => {
             let copies = positive(replication_factor.into()).ok_or_else(|| {
                 let advice = "The replication factor must be at least 1, or -1 for the default.";
                 Refusal::InvalidReplicationFactor(advice.into())
@@ -63,22 +52,12 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
         }
         Layout::Assigned(assignments) => {
             check_room(image, 0, assignments.len())?;
-            let first = assignments
-                .first()
-                .ok_or_else(|| misassigned("it names no partition"))?;
+            let first = assignments.first().ok_or_else(|| misassigned("it names no partition"))?;
             assigned(image, &assignments, first.len())?
         }
     };
-    let topic = Arc::new(Topic {
-        id,
-        name,
-        overrides,
-        partitions: partitions.into(),
-    });
-    Ok(Decision {
-        records: vec![Record::Topic(topic.clone())],
-        outcome: Outcome::Created(topic),
-    })
+    let topic = Arc::new(Topic { id, name, overrides, partitions: partitions.into() });
+    Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
 }
 
 pub(super) fn add_partitions(
@@ -100,15 +79,10 @@ pub(super) fn add_partitions(
         Some(given) if given.len() == count => assigned(image, &given, topic.replication_factor())?,
         Some(given) => {
             let given = given.len();
-            return Err(misassigned(&format!(
-                "it places {given} of {count} new partition(s)"
-            )));
+            return Err(misassigned(&format!("it places {given} of {count} new partition(s)")));
         }
     };
-    Ok(Decision::done([Record::PartitionsAdded {
-        topic: id,
-        partitions,
-    }]))
+    Ok(Decision::done([Record::PartitionsAdded { topic: id, partitions }]))
 }
 
 fn positive(number: i32) -> Option<usize> {
@@ -120,10 +94,7 @@ fn check_room(image: &Image, present: usize, added: usize) -> Result<(), Refusal
         ("topic", present, MAX_TOPIC_PARTITIONS),
         ("cluster", image.partition_count(), MAX_CLUSTER_PARTITIONS),
     ];
-    match limits
-        .into_iter()
-        .find(|(_, present, limit)| present + added > *limit)
-    {
+    match limits.into_iter().find(|(_, present, limit)| present + added > *limit) {
         Some((holder, _, limit)) => Err(Refusal::TooManyPartitions { holder, limit }),
         None => Ok(()),
     }
@@ -140,9 +111,7 @@ fn spread(image: &Image, count: usize, copies: usize) -> Result<Vec<Partition>, 
     }
     let replicas = |first: usize| (first..first + copies).map(|n| brokers[n % brokers.len()]);
     let firsts = (image.partition_count()..).take(count);
-    Ok(firsts
-        .map(|first| new_partition(image, replicas(first).collect()))
-        .collect())
+    Ok(firsts.map(|first| new_partition(image, replicas(first).collect())).collect())
 }
 
 fn assigned(image: &Image, all: &[Vec<i32>], copies: usize) -> Result<Vec<Partition>, Refusal> {
@@ -152,18 +121,14 @@ fn assigned(image: &Image, all: &[Vec<i32>], copies: usize) -> Result<Vec<Partit
             let broker = NodeId::new(raw).filter(|&id| image.broker(id).is_some());
             let broker = broker.ok_or_else(|| misassigned(&format!("there is no broker {raw}")))?;
             if replicas.contains(&broker) {
-                return Err(misassigned(&format!(
-                    "a partition names broker {raw} twice"
-                )));
+                return Err(misassigned(&format!("a partition names broker {raw} twice")));
             }
             replicas.push(broker);
         }
         match replicas.len() {
             0 => Err(misassigned("a partition has no broker")),
             given if given == copies => Ok(new_partition(image, replicas)),
-            _ => Err(misassigned(&format!(
-                "every partition needs {copies} broker(s)"
-            ))),
+            _ => Err(misassigned(&format!("every partition needs {copies} broker(s)"))),
         }
     };
     all.iter().map(place).collect()

@@ -4,10 +4,7 @@ use super::{Kind, Setting};
 use crate::MAX_TOPIC_PARTITIONS;
 
 const UNLIMITED: &str = "2147483647";
-const PARTITIONS: Kind = Kind::Int {
-    min: 1,
-    max: MAX_TOPIC_PARTITIONS as i32,
-};
+const PARTITIONS: Kind = Kind::Int { min: 1, max: MAX_TOPIC_PARTITIONS as i32 };
 const PROTOCOLS: &str =
     "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL";
 

@@ -72,17 +72,10 @@ impl Kind {
         let list = |is_valid: &dyn Fn(&str) -> bool| {
             let mut seen = HashSet::new();
             let items: Vec<&str> = split_list(text).filter(|item| seen.insert(*item)).collect();
-            items
-                .iter()
-                .all(|item| is_valid(item))
-                .then(|| items.join(","))
+            items.iter().all(|item| is_valid(item)).then(|| items.join(","))
         };
         match self {
-            Self::Bool => text
-                .to_ascii_lowercase()
-                .parse::<bool>()
-                .ok()
-                .map(|on| on.to_string()),
+            Self::Bool => text.to_ascii_lowercase().parse::<bool>().ok().map(|on| on.to_string()),
             Self::Off => text.eq_ignore_ascii_case("false").then(|| "false".into()),
             Self::Short { min } => within(min.into(), i16::MAX.into()),
             Self::Int { min, max } => within(min.into(), max.into()),
@@ -107,9 +100,7 @@ fn is_replica(item: &str) -> bool {
 }
 
 pub(crate) fn split_list(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// What would be valid, in words that follow "is not".

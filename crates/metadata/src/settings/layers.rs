@@ -41,29 +41,20 @@ pub struct Layers<'a> {
 
 impl<'a> Layers<'a> {
     pub fn new(node: &'a NodeSettings, image: &'a Image) -> Self {
-        Self {
-            node,
-            dynamic: image.broker_overrides(),
-        }
+        Self { node, dynamic: image.broker_overrides() }
     }
 
     /// Every setting of a topic that has these overrides.
     pub fn describe_topic(self, overrides: &'a Overrides) -> impl Iterator<Item = Described<'a>> {
         let settings = Setting::all(Scope::Topic);
-        settings
-            .filter(|setting| !setting.hidden || overrides.contains_key(setting.name))
-            .map(move |setting| {
+        settings.filter(|setting| !setting.hidden || overrides.contains_key(setting.name)).map(
+            move |setting| {
                 let value = self.topic_value(setting, overrides);
-                let inherited = setting
-                    .broker_key
-                    .into_iter()
-                    .flat_map(|key| self.reported(setting, key));
-                Described::new(
-                    setting,
-                    value,
-                    own(setting, overrides).into_iter().chain(inherited),
-                )
-            })
+                let inherited =
+                    setting.broker_key.into_iter().flat_map(|key| self.reported(setting, key));
+                Described::new(setting, value, own(setting, overrides).into_iter().chain(inherited))
+            },
+        )
     }
 
     /// Every setting of this broker.
@@ -83,15 +74,12 @@ impl<'a> Layers<'a> {
 
     /// The defaults that were set for the whole cluster at run time.
     pub fn describe_cluster(self) -> impl Iterator<Item = Described<'a>> {
-        self.dynamic
-            .of(None)
-            .iter()
-            .filter_map(move |(key, value)| {
-                let setting = Setting::find(Scope::Broker, key)?;
-                let synonyms = self.reported(setting, setting.name);
-                let synonyms = synonyms.filter(|synonym| synonym.source != Source::DynamicBroker);
-                Some(Described::new(setting, Some(value.clone()), synonyms))
-            })
+        self.dynamic.of(None).iter().filter_map(move |(key, value)| {
+            let setting = Setting::find(Scope::Broker, key)?;
+            let synonyms = self.reported(setting, setting.name);
+            let synonyms = synonyms.filter(|synonym| synonym.source != Source::DynamicBroker);
+            Some(Described::new(setting, Some(value.clone()), synonyms))
+        })
     }
 
     pub(super) fn topic_value(
@@ -112,17 +100,13 @@ impl<'a> Layers<'a> {
         setting: &'static Setting,
         key: &'static str,
     ) -> impl Iterator<Item = Synonym<'a>> {
-        self.offers(setting)
-            .skip_while(move |offer| offer.name != key)
+        self.offers(setting).skip_while(move |offer| offer.name != key)
     }
 
     /// What each broker layer has for the setting or its synonyms, strongest first.
     fn offers(self, setting: &'static Setting) -> impl Iterator<Item = Synonym<'a>> {
         let layers = [
-            (
-                Source::DynamicBroker,
-                Some(self.dynamic.of(Some(self.node.node_id))),
-            ),
+            (Source::DynamicBroker, Some(self.dynamic.of(Some(self.node.node_id)))),
             (Source::DynamicClusterDefault, Some(self.dynamic.of(None))),
             (Source::Static, Some(&self.node.given)),
             (Source::Default, None),
@@ -130,33 +114,20 @@ impl<'a> Layers<'a> {
         layers.into_iter().flat_map(move |(source, values)| {
             let main = (setting.broker_key.unwrap_or(setting.name), 1);
             let coarser = setting.coarser.iter().map(|key| (key.name, key.unit_ms));
-            [main]
-                .into_iter()
-                .chain(coarser)
-                .filter_map(move |(name, unit)| {
-                    let value = match values {
-                        Some(values) => values.get(name)?,
-                        None => Setting::find(Scope::Broker, name)?.default?,
-                    };
-                    Some(Synonym {
-                        name,
-                        value,
-                        source,
-                        unit,
-                    })
-                })
+            [main].into_iter().chain(coarser).filter_map(move |(name, unit)| {
+                let value = match values {
+                    Some(values) => values.get(name)?,
+                    None => Setting::find(Scope::Broker, name)?.default?,
+                };
+                Some(Synonym { name, value, source, unit })
+            })
         })
     }
 }
 
 fn own<'a>(setting: &Setting, overrides: &'a Overrides) -> Option<Synonym<'a>> {
     let value = overrides.get(setting.name)?;
-    Some(Synonym {
-        name: setting.name,
-        value,
-        source: Source::Topic,
-        unit: 1,
-    })
+    Some(Synonym { name: setting.name, value, source: Source::Topic, unit: 1 })
 }
 
 impl Synonym<'_> {
@@ -176,14 +147,7 @@ impl<'a> Described<'a> {
         synonyms: impl Iterator<Item = Synonym<'a>>,
     ) -> Self {
         let synonyms: Vec<_> = synonyms.collect();
-        let source = synonyms
-            .first()
-            .map_or(Source::Default, |strongest| strongest.source);
-        Self {
-            setting,
-            value,
-            source,
-            synonyms,
-        }
+        let source = synonyms.first().map_or(Source::Default, |strongest| strongest.source);
+        Self { setting, value, source, synonyms }
     }
 }

@@ -23,34 +23,22 @@ impl Address {
     /// Reads `host:port`. An empty host means every interface.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
-        let host = host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'))
-            .unwrap_or(host);
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
         let host = if host.is_empty() { "0.0.0.0" } else { host };
         let port = port.parse().ok()?;
-        host.chars().all(is_legal).then(|| Self {
-            host: host.to_owned(),
-            port,
-        })
+        host.chars().all(is_legal).then(|| Self { host: host.to_owned(), port })
     }
 
     fn is_every_interface(&self) -> bool {
-        self.host
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.is_unspecified())
+        self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
-        if host.contains(':') {
-            write!(f, "[{host}]:{port}")
-        } else {
-            write!(f, "{host}:{port}")
-        }
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 
@@ -69,11 +57,7 @@ impl Listener {
         let Address { host, port } = &self.advertised;
         Endpoint {
             listener: self.name.clone(),
-            host: if self.advertised.is_every_interface() {
-                machine_name()
-            } else {
-                host.clone()
-            },
+            host: if self.advertised.is_every_interface() { machine_name() } else { host.clone() },
             port: if *port == 0 { bound_port } else { *port },
         }
     }
@@ -97,11 +81,7 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
     for (name, bind) in bound.iter().filter(|(name, _)| is_for_clients(name)) {
         check_protocol(settings, name)?;
         let advertised = find(&advertised, name).unwrap_or(bind).clone();
-        listeners.push(Listener {
-            name: name.clone(),
-            bind: bind.clone(),
-            advertised,
-        });
+        listeners.push(Listener { name: name.clone(), bind: bind.clone(), advertised });
     }
     if listeners.is_empty() {
         let reason = "none is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
@@ -111,9 +91,7 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
 }
 
 fn find<'a>(list: &'a [(String, Address)], wanted: &str) -> Option<&'a Address> {
-    list.iter()
-        .find(|(name, _)| name == wanted)
-        .map(|(_, address)| address)
+    list.iter().find(|(name, _)| name == wanted).map(|(_, address)| address)
 }
 
 fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, SettingError> {
@@ -121,9 +99,7 @@ fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, S
     for item in split_list(settings.text(key)) {
         let malformed = || settings.error(key, format!("{item:?} is not NAME://host:port"));
         let (name, rest) = item.split_once("://").ok_or_else(malformed)?;
-        let address = Address::parse(rest)
-            .filter(|_| !name.is_empty())
-            .ok_or_else(malformed)?;
+        let address = Address::parse(rest).filter(|_| !name.is_empty()).ok_or_else(malformed)?;
         let name = name.to_uppercase();
         if find(&list, &name).is_some() {
             return Err(
@@ -132,10 +108,8 @@ fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, S
         }
         // An empty host is fine here: it stands for the machine's name.
         if key == ADVERTISED && address.is_every_interface() && !rest.starts_with(':') {
-            let reason = format!(
-                "clients cannot connect to {}; name a host they can reach",
-                address.host
-            );
+            let reason =
+                format!("clients cannot connect to {}; name a host they can reach", address.host);
             return Err(settings.error(key, reason));
         }
         list.push((name, address));

@@ -85,9 +85,7 @@ pub enum LogLevel {
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self::load(&Sources::default())
-            .expect("the defaults are valid")
-            .0
+        Self::load(&Sources::default()).expect("the defaults are valid").0
     }
 }
 
@@ -98,18 +96,9 @@ impl NodeSettings {
         let node_id = node_id(&settings)?;
         check_single_node(&settings, node_id)?;
         let millis = |key| Duration::from_millis(settings.get(key));
-        let positive = |key| {
-            u64::try_from(settings.get::<i64>(key))
-                .ok()
-                .filter(|&n| n > 0)
-        };
+        let positive = |key| u64::try_from(settings.get::<i64>(key)).ok().filter(|&n| n > 0);
         let buffer = |key| positive(key).and_then(|bytes| u32::try_from(bytes).ok());
-        let optional = |key| {
-            settings
-                .given(key)
-                .filter(|text| !text.is_empty())
-                .map(str::to_owned)
-        };
+        let optional = |key| settings.given(key).filter(|text| !text.is_empty()).map(str::to_owned);
         let max_request_bytes = settings.get("socket.request.max.bytes");
         let queued_bytes =
             positive("queued.max.request.bytes").and_then(|n| usize::try_from(n).ok());
@@ -185,10 +174,7 @@ fn group_settings(settings: &Checked) -> Result<GroupSettings, SettingError> {
 
 fn node_id(settings: &Checked) -> Result<NodeId, SettingError> {
     let id = NodeId::new(settings.get("node.id")).expect("the value was checked against its kind");
-    match settings
-        .given("broker.id")
-        .and_then(|raw| NodeId::new(raw.parse().ok()?))
-    {
+    match settings.given("broker.id").and_then(|raw| NodeId::new(raw.parse().ok()?)) {
         Some(older) if settings.given("node.id").is_none() => Ok(older),
         Some(older) if older != id => {
             Err(settings.error("broker.id", format!("it must equal node.id, which is {id}")))
@@ -206,10 +192,7 @@ fn check_single_node(settings: &Checked, id: NodeId) -> Result<(), SettingError>
     if count("process.roles") == 1 {
         refuse("process.roles", "use broker,controller")
     } else if voters.any(|voter| !voter.starts_with(&format!("{id}@"))) {
-        refuse(
-            "controller.quorum.voters",
-            &format!("name only this one, as {id}@host:port"),
-        )
+        refuse("controller.quorum.voters", &format!("name only this one, as {id}@host:port"))
     } else if count("controller.quorum.bootstrap.servers") > 1 {
         refuse("controller.quorum.bootstrap.servers", "name only this one")
     } else {
@@ -219,10 +202,7 @@ fn check_single_node(settings: &Checked, id: NodeId) -> Result<(), SettingError>
 
 fn data_dir(settings: &Checked) -> Result<PathBuf, SettingError> {
     let keys = ["log.dirs", "log.dir"];
-    let key = keys
-        .into_iter()
-        .find(|key| settings.given(key).is_some())
-        .unwrap_or("log.dirs");
+    let key = keys.into_iter().find(|key| settings.given(key).is_some()).unwrap_or("log.dirs");
     match split_list(settings.text(key)).collect::<Vec<_>>()[..] {
         [dir] => Ok(dir.into()),
         _ => Err(settings.error(key, "name exactly one directory")),
@@ -234,10 +214,7 @@ fn http_listener(settings: &Checked) -> Result<Option<Address>, SettingError> {
     match settings.text(KEY) {
         "" => Ok(None),
         text => Address::parse(text).map(Some).ok_or_else(|| {
-            settings.error(
-                KEY,
-                format!("{text:?} is not host:port, or empty to turn it off"),
-            )
+            settings.error(KEY, format!("{text:?} is not host:port, or empty to turn it off"))
         }),
     }
 }

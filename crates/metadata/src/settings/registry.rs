@@ -14,11 +14,7 @@ pub enum Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Broker {
-            "broker"
-        } else {
-            "topic"
-        })
+        f.write_str(if *self == Self::Broker { "broker" } else { "topic" })
     }
 }
 
@@ -52,15 +48,7 @@ type Table = BTreeMap<&'static str, Setting>;
 static TOPIC: LazyLock<Table> = LazyLock::new(|| {
     topic_keys::ALL
         .iter()
-        .map(|setting| {
-            (
-                setting.name,
-                Setting {
-                    dynamic: true,
-                    ..*setting
-                },
-            )
-        })
+        .map(|setting| (setting.name, Setting { dynamic: true, ..*setting }))
         .collect()
 });
 
@@ -71,11 +59,7 @@ static BROKER: LazyLock<Table> = LazyLock::new(|| {
 });
 
 fn table(scope: Scope) -> &'static Table {
-    if scope == Scope::Broker {
-        &BROKER
-    } else {
-        &TOPIC
-    }
+    if scope == Scope::Broker { &BROKER } else { &TOPIC }
 }
 
 impl Setting {
@@ -93,10 +77,7 @@ impl Setting {
         let name = name[..name.floor_char_boundary(100)].to_lowercase();
         let scored =
             Self::all(scope).map(|known| (strsim::levenshtein(&name, known.name), known.name));
-        scored
-            .min()
-            .filter(|(distance, _)| *distance <= name.len() / 2)
-            .map(|(_, known)| known)
+        scored.min().filter(|(distance, _)| *distance <= name.len() / 2).map(|(_, known)| known)
     }
 
     pub(super) const fn new(
@@ -105,10 +86,7 @@ impl Setting {
         default: &'static str,
         help: &'static str,
     ) -> Self {
-        Self {
-            default: Some(default),
-            ..Self::optional(name, kind, help)
-        }
+        Self { default: Some(default), ..Self::optional(name, kind, help) }
     }
 
     pub(super) const fn optional(name: &'static str, kind: Kind, help: &'static str) -> Self {
@@ -125,10 +103,7 @@ impl Setting {
     }
 
     pub(super) const fn broker_key(self, key: &'static str) -> Self {
-        Self {
-            broker_key: Some(key),
-            ..self
-        }
+        Self { broker_key: Some(key), ..self }
     }
 
     pub(super) const fn coarser(self, coarser: &'static [Coarser]) -> Self {
@@ -136,21 +111,14 @@ impl Setting {
     }
 
     pub(super) const fn hidden(self) -> Self {
-        Self {
-            hidden: true,
-            ..self
-        }
+        Self { hidden: true, ..self }
     }
 
     /// The broker settings that stand behind this topic setting.
     fn broker_settings(&self) -> impl Iterator<Item = Self> {
         // Where there are coarser keys, the coarsest carries the default.
         let default = self.default.filter(|_| self.coarser.is_empty());
-        let main = self.broker_key.map(|name| Self {
-            name,
-            default,
-            ..*self
-        });
+        let main = self.broker_key.map(|name| Self { name, default, ..*self });
         let coarser = self.coarser.iter().map(|key| Self {
             default: key.default,
             broker_key: self.broker_key,

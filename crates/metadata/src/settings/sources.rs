@@ -37,10 +37,7 @@ pub struct Sources(BTreeMap<String, Given>);
 impl Sources {
     /// `origin` says where the value came from, in words that follow "set in".
     pub fn set(&mut self, key: &str, value: &str, origin: impl Display) {
-        let given = Given {
-            value: value.trim().to_owned(),
-            origin: origin.to_string(),
-        };
+        let given = Given { value: value.trim().to_owned(), origin: origin.to_string() };
         self.0.insert(key.trim().to_owned(), given);
     }
 
@@ -50,11 +47,7 @@ impl Sources {
             let line =
                 line.map_err(|error| SettingError(format!("cannot read {file}: {error}")))?;
             if let LineContent::KVPair(key, value) = line.content() {
-                self.set(
-                    key,
-                    value,
-                    format_args!("{file}, line {}", line.line_number()),
-                );
+                self.set(key, value, format_args!("{file}, line {}", line.line_number()));
             }
         }
         Ok(())
@@ -68,11 +61,8 @@ impl Sources {
                 continue;
             };
             if !SCRIPT_VARIABLES.contains(&name) {
-                let key = name
-                    .to_lowercase()
-                    .replace('_', ".")
-                    .replace("...", "-")
-                    .replace("..", "_");
+                let key =
+                    name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
                 self.set(&key, &value, format_args!("the variable {variable}"));
             }
         }
@@ -89,18 +79,12 @@ impl Sources {
 
     /// Checks each value on its own, and returns a warning for each key that will have no effect.
     pub(super) fn check(&self) -> Result<(Checked<'_>, Vec<String>), SettingError> {
-        let mut checked = Checked {
-            sources: self,
-            values: Overrides::new(),
-        };
+        let mut checked = Checked { sources: self, values: Overrides::new() };
         let mut warnings = Vec::new();
         for (key, Given { value, origin }) in &self.0 {
             if let Some(setting) = Setting::find(Scope::Broker, key) {
                 let value = respell_choice(setting.kind, value);
-                let value = setting
-                    .kind
-                    .normalize(value)
-                    .map_err(|why| checked.error(key, why))?;
+                let value = setting.kind.normalize(value).map_err(|why| checked.error(key, why))?;
                 checked.values.insert(key.clone(), value);
                 continue;
             }
@@ -115,10 +99,7 @@ impl Sources {
                     None => "unknown setting".to_owned(),
                 },
             };
-            warnings.push(format!(
-                "{} (set in {origin}): {warning}",
-                key.escape_debug()
-            ));
+            warnings.push(format!("{} (set in {origin}): {warning}", key.escape_debug()));
         }
         Ok((checked, warnings))
     }
@@ -129,10 +110,7 @@ fn respell_choice(kind: Kind, value: &str) -> &str {
     let Kind::Choice(choices) = kind else {
         return value;
     };
-    choices
-        .iter()
-        .find(|choice| choice.eq_ignore_ascii_case(value))
-        .map_or(value, |choice| choice)
+    choices.iter().find(|choice| choice.eq_ignore_ascii_case(value)).map_or(value, |choice| choice)
 }
 
 fn suggestion(key: &str) -> Option<&'static str> {
@@ -158,9 +136,7 @@ impl Checked<'_> {
     }
 
     pub(super) fn get<T: FromStr<Err: Debug>>(&self, key: &str) -> T {
-        self.text(key)
-            .parse()
-            .expect("the value was checked against its kind")
+        self.text(key).parse().expect("the value was checked against its kind")
     }
 
     pub(super) fn error(&self, key: &str, reason: impl Display) -> SettingError {

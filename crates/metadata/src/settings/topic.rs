@@ -61,10 +61,7 @@ impl Values<'_> {
     fn optional<T: FromStr<Err: Debug>>(&self, key: &str) -> Option<T> {
         let setting = Setting::find(Scope::Topic, key).expect("the key is in the registry");
         let text = self.layers.topic_value(setting, &self.topic.overrides)?;
-        Some(
-            text.parse()
-                .expect("the value was checked against its kind"),
-        )
+        Some(text.parse().expect("the value was checked against its kind"))
     }
 
     fn get<T: FromStr<Err: Debug>>(&self, key: &str) -> T {
@@ -75,19 +72,13 @@ impl Values<'_> {
 impl TopicSettings {
     /// The result holds for as long as `topic` and [`Image::broker_overrides`] stay the same.
     pub fn resolve(node: &NodeSettings, image: &Image, topic: &Topic) -> Self {
-        let values = Values {
-            layers: Layers::new(node, image),
-            topic,
-        };
+        let values = Values { layers: Layers::new(node, image), topic };
         let text = |key| values.get::<String>(key);
         let has_policy =
             |wanted| split_list(&text("cleanup.policy")).any(|policy| policy == wanted);
         let syncs = text("klamm.durability") == "sync" || values.get::<i64>("flush.messages") == 1;
         Self {
-            cleanup: CleanupPolicy {
-                delete: has_policy("delete"),
-                compact: has_policy("compact"),
-            },
+            cleanup: CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") },
             retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),
             retention_bytes: values.get::<i64>("retention.bytes").try_into().ok(),
             segment_bytes: values
@@ -115,11 +106,7 @@ impl TopicSettings {
             max_compaction_lag_ms: values.get("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: values.get("min.cleanable.dirty.ratio"),
             min_in_sync_replicas: values.get("min.insync.replicas"),
-            durability: if syncs {
-                Durability::Sync
-            } else {
-                Durability::Os
-            },
+            durability: if syncs { Durability::Sync } else { Durability::Os },
         }
     }
 }

@@ -57,19 +57,11 @@ const HARMLESS: &[&str] = &[
 
 pub(super) fn classify(key: &str) -> Option<Unused> {
     let matches = |pattern: &&str| {
-        if pattern.ends_with('.') {
-            key.starts_with(pattern)
-        } else {
-            key == *pattern
-        }
+        if pattern.ends_with('.') { key.starts_with(pattern) } else { key == *pattern }
     };
-    [
-        (VITAL, Unused::Vital),
-        (MISSED, Unused::Missed),
-        (HARMLESS, Unused::Harmless),
-    ]
-    .into_iter()
-    .find_map(|(patterns, class)| patterns.iter().any(matches).then_some(class))
+    [(VITAL, Unused::Vital), (MISSED, Unused::Missed), (HARMLESS, Unused::Harmless)]
+        .into_iter()
+        .find_map(|(patterns, class)| patterns.iter().any(matches).then_some(class))
 }
 
 pub(crate) fn is_unused_broker_key(key: &str) -> bool {

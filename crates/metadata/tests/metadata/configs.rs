@@ -36,10 +36,7 @@ fn each_layer_yields_to_the_one_above_it() {
         |cluster: &Cluster, properties| cluster.settings(&load(properties).unwrap().0).retention_ms;
     assert_eq!(retention(&cluster, ""), Some(604_800_000));
     assert_eq!(retention(&cluster, "log.retention.hours=-1"), None);
-    assert_eq!(
-        retention(&cluster, "log.retention.hours=2"),
-        Some(7_200_000)
-    );
+    assert_eq!(retention(&cluster, "log.retention.hours=2"), Some(7_200_000));
     let file = "log.retention.hours=2\nlog.retention.minutes=1";
     assert_eq!(retention(&cluster, file), Some(60_000));
 
@@ -57,50 +54,30 @@ fn each_layer_yields_to_the_one_above_it() {
 #[test]
 fn a_value_is_the_topics_own_exactly_when_somebody_set_it() {
     let (mut cluster, topic) = with_topic();
-    cluster
-        .alter(topic, "cleanup.policy", Set(" delete ".into()))
-        .unwrap();
+    cluster.alter(topic, "cleanup.policy", Set(" delete ".into())).unwrap();
     let node = NodeSettings::default();
     let described =
         Layers::new(&node, &cluster.image).describe_topic(&cluster.topic("t").overrides);
-    let own: Vec<_> = described
-        .filter(|config| config.source == Source::Topic)
-        .collect();
+    let own: Vec<_> = described.filter(|config| config.source == Source::Topic).collect();
     assert_eq!(own.len(), 1);
-    assert_eq!(
-        (own[0].setting.name, own[0].value.as_deref()),
-        ("cleanup.policy", Some("delete"))
-    );
+    assert_eq!((own[0].setting.name, own[0].value.as_deref()), ("cleanup.policy", Some("delete")));
 }
 
 #[test]
 fn lists_are_edited_starting_from_their_default() {
     let (mut cluster, topic) = with_topic();
-    cluster
-        .alter(topic, "cleanup.policy", Append("compact,delete".into()))
-        .unwrap();
-    assert_eq!(
-        cluster.topic("t").overrides["cleanup.policy"],
-        "delete,compact"
-    );
-    cluster
-        .alter(topic, "cleanup.policy", Subtract("delete".into()))
-        .unwrap();
+    cluster.alter(topic, "cleanup.policy", Append("compact,delete".into())).unwrap();
+    assert_eq!(cluster.topic("t").overrides["cleanup.policy"], "delete,compact");
+    cluster.alter(topic, "cleanup.policy", Subtract("delete".into())).unwrap();
     assert_eq!(cluster.topic("t").overrides["cleanup.policy"], "compact");
-    assert!(
-        cluster
-            .alter(topic, "retention.ms", Append("1".into()))
-            .is_err()
-    );
+    assert!(cluster.alter(topic, "retention.ms", Append("1".into())).is_err());
     cluster.alter(topic, "never.heard.of", Delete).unwrap();
 }
 
 #[test]
 fn bad_keys_and_values_change_nothing() {
     let (mut cluster, topic) = with_topic();
-    cluster
-        .alter(topic, "max.compaction.lag.ms", Set("5".into()))
-        .unwrap();
+    cluster.alter(topic, "max.compaction.lag.ms", Set("5".into())).unwrap();
     let before = cluster.image.clone();
     for (key, value) in [
         ("retention.sm", "1"),
@@ -126,8 +103,6 @@ fn flushing_every_message_means_sync() {
     let (mut cluster, topic) = with_topic();
     let (node, _) = load("klamm.durability=os").unwrap();
     assert_eq!(cluster.settings(&node).durability, Durability::Os);
-    cluster
-        .alter(topic, "flush.messages", Set("1".into()))
-        .unwrap();
+    cluster.alter(topic, "flush.messages", Set("1".into())).unwrap();
     assert_eq!(cluster.settings(&node).durability, Durability::Sync);
 }

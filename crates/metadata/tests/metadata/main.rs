@@ -15,38 +15,25 @@ struct Cluster {
 
 impl Cluster {
     fn with_brokers(ids: &[i32]) -> Self {
-        let mut cluster = Self {
-            image: Image::default(),
-        };
+        let mut cluster = Self { image: Image::default() };
         ids.iter().for_each(|&id| cluster.register(id));
         cluster
     }
 
     fn run(&mut self, command: Command) -> Result<Outcome, Refusal> {
         let decision = decide(&self.image, command)?;
-        self.image
-            .apply(self.image.version() + 1, &decision.records);
+        self.image.apply(self.image.version() + 1, &decision.records);
         Ok(decision.outcome)
     }
 
     fn register(&mut self, id: i32) {
         let id = NodeId::new(id).unwrap();
-        self.run(Command::RegisterBroker {
-            id,
-            rack: None,
-            endpoints: Vec::new(),
-        })
-        .unwrap();
+        self.run(Command::RegisterBroker { id, rack: None, endpoints: Vec::new() }).unwrap();
     }
 
     fn create(&mut self, name: &str, layout: Layout) -> Result<Arc<Topic>, Refusal> {
         let name = TopicName::new(&Namespace::public_default(), name).unwrap();
-        let new = NewTopic {
-            id: TopicId::random(),
-            name,
-            layout,
-            overrides: Overrides::new(),
-        };
+        let new = NewTopic { id: TopicId::random(), name, layout, overrides: Overrides::new() };
         match self.run(Command::CreateTopic(new))? {
             Outcome::Created(topic) => Ok(topic),
             other => panic!("{other:?}"),
@@ -54,17 +41,12 @@ impl Cluster {
     }
 
     fn topic(&self, name: &str) -> &Arc<Topic> {
-        self.image
-            .topic(&Namespace::public_default(), name)
-            .unwrap()
+        self.image.topic(&Namespace::public_default(), name).unwrap()
     }
 }
 
 fn spread(partitions: i32) -> Layout {
-    Layout::Spread {
-        partitions,
-        replication_factor: 1,
-    }
+    Layout::Spread { partitions, replication_factor: 1 }
 }
 
 fn load(properties: &str) -> Result<(NodeSettings, Vec<String>), String> {

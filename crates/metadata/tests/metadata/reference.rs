@@ -7,9 +7,7 @@ const MARKER: &str =
     "<!-- The rest is generated: KLAMM_WRITE_DOCS=1 cargo test -p klamm-metadata -->\n";
 
 fn code(text: Option<&str>) -> String {
-    text.filter(|text| !text.is_empty())
-        .map(|text| format!("`{text}`"))
-        .unwrap_or_default()
+    text.filter(|text| !text.is_empty()).map(|text| format!("`{text}`")).unwrap_or_default()
 }
 
 fn table(
@@ -19,16 +17,7 @@ fn table(
 ) -> String {
     let mut text =
         format!("\n## {title}\n\n| {keys} | Default | Values | Meaning |\n|---|---|---|---|\n");
-    for (
-        keys,
-        Setting {
-            kind,
-            default,
-            help,
-            ..
-        },
-    ) in rows
-    {
+    for (keys, Setting { kind, default, help, .. }) in rows {
         text += &format!("| {keys} | {} | {kind} | {help} |\n", code(*default));
     }
     text
@@ -39,10 +28,7 @@ fn the_reference_page_matches_the_registry() {
     let brokers = Setting::all(Scope::Broker).filter(|setting| !setting.dynamic);
     let brokers = brokers.map(|setting| (code(Some(setting.name)), setting));
     let topics = Setting::all(Scope::Topic).map(|setting| {
-        let keys: Vec<_> = [Some(setting.name), setting.broker_key]
-            .into_iter()
-            .flatten()
-            .collect();
+        let keys: Vec<_> = [Some(setting.name), setting.broker_key].into_iter().flatten().collect();
         (format!("`{}`", keys.join("`<br>`")), setting)
     });
     let page = std::fs::read_to_string(PAGE).unwrap();
@@ -57,9 +43,6 @@ fn the_reference_page_matches_the_registry() {
     if std::env::var_os("KLAMM_WRITE_DOCS").is_some() {
         std::fs::write(PAGE, expected).unwrap();
     } else {
-        assert!(
-            page == expected,
-            "docs/settings.md is out of date: {MARKER}"
-        );
+        assert!(page == expected, "docs/settings.md is out of date: {MARKER}");
     }
 }

@@ -23,22 +23,13 @@ log.retention.hours=168
 
 #[test]
 fn a_file_written_for_kafka_loads_without_a_warning_however_it_was_saved() {
-    let windows = format!(
-        "\u{feff}{}",
-        KAFKA_SINGLE_NODE
-            .replace('\n', "  \r\n\r\n")
-            .replace('=', " = ")
-    );
+    let windows =
+        format!("\u{feff}{}", KAFKA_SINGLE_NODE.replace('\n', "  \r\n\r\n").replace('=', " = "));
     for text in [KAFKA_SINGLE_NODE, &windows] {
         let (node, warnings) = load(text).unwrap();
         assert_eq!(warnings, [""; 0]);
-        assert_eq!(
-            (node.node_id.get(), node.data_dir.to_str()),
-            (3, Some("/srv/bücher"))
-        );
-        let [listener] = &node.listeners[..] else {
-            panic!("{:?}", node.listeners)
-        };
+        assert_eq!((node.node_id.get(), node.data_dir.to_str()), (3, Some("/srv/bücher")));
+        let [listener] = &node.listeners[..] else { panic!("{:?}", node.listeners) };
         assert_eq!(listener.bind.to_string(), "0.0.0.0:9092");
         assert_eq!(listener.endpoint(9092, || unreachable!()).host, "localhost");
     }
@@ -47,9 +38,7 @@ fn a_file_written_for_kafka_loads_without_a_warning_however_it_was_saved() {
 #[test]
 fn an_override_beats_the_environment_which_beats_the_file() {
     let mut sources = Sources::default();
-    sources
-        .add_properties("f", b"node.id=1\nnum.partitions=1\nbroker.rack=a")
-        .unwrap();
+    sources.add_properties("f", b"node.id=1\nnum.partitions=1\nbroker.rack=a").unwrap();
     let variables = [
         "KAFKA_NODE_ID=2",
         "KAFKA_NUM_PARTITIONS=2",
@@ -57,26 +46,17 @@ fn an_override_beats_the_environment_which_beats_the_file() {
         "KAFKA_A__B___C=",
         "PATH=/bin",
     ];
-    sources.add_environment(variables.map(|v| {
-        v.split_once('=')
-            .map(|(k, v)| (k.into(), v.into()))
-            .unwrap()
-    }));
+    sources.add_environment(
+        variables.map(|v| v.split_once('=').map(|(k, v)| (k.into(), v.into())).unwrap()),
+    );
     sources.add_override("node.id=3").unwrap();
 
     let (node, warnings) = NodeSettings::load(&sources).unwrap();
     assert_eq!(
-        (
-            node.node_id.get(),
-            node.default_partitions,
-            node.rack.as_deref()
-        ),
+        (node.node_id.get(), node.default_partitions, node.rack.as_deref()),
         (3, 2, Some("a"))
     );
-    assert_eq!(
-        warnings,
-        ["a_b-c (set in the variable KAFKA_A__B___C): unknown setting"]
-    );
+    assert_eq!(warnings, ["a_b-c (set in the variable KAFKA_A__B___C): unknown setting"]);
 }
 
 #[test]
@@ -102,14 +82,8 @@ fn what_cannot_be_honoured_stops_the_start_with_one_line() {
         ("listeners=SSL://:9093", "only PLAINTEXT"),
         ("listeners=localhost:9092", "NAME://host:port"),
         ("listeners=PLAINTEXT://:1,plaintext://:2", "twice"),
-        (
-            "advertised.listeners=PLAINTEXT://0.0.0.0:9092",
-            "cannot connect",
-        ),
-        (
-            "advertised.listeners=OUTSIDE://example.org:9092",
-            "listeners must have",
-        ),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect"),
+        ("advertised.listeners=OUTSIDE://example.org:9092", "listeners must have"),
         ("authorizer.class.name=Any", "leave it unset"),
         ("controller.quorum.voters=1@a:1,2@b:1", "single node"),
         ("process.roles=broker", "broker,controller"),
@@ -128,12 +102,9 @@ fn what_cannot_be_honoured_stops_the_start_with_one_line() {
 
 #[test]
 fn a_listener_never_advertises_an_address_that_nobody_can_reach() {
-    for (bind, host) in [
-        ("", "machine"),
-        ("0.0.0.0", "machine"),
-        ("[::]", "machine"),
-        ("[::1]", "::1"),
-    ] {
+    for (bind, host) in
+        [("", "machine"), ("0.0.0.0", "machine"), ("[::]", "machine"), ("[::1]", "::1")]
+    {
         let (node, _) = load(&format!("listeners=PLAINTEXT://{bind}:0")).unwrap();
         let endpoint = node.listeners[0].endpoint(4711, || "machine".into());
         assert_eq!((endpoint.host.as_str(), endpoint.port), (host, 4711));
@@ -143,11 +114,7 @@ fn a_listener_never_advertises_an_address_that_nobody_can_reach() {
 #[test]
 fn every_default_is_a_valid_value() {
     let line = |setting: &Setting| Some(format!("{}={}\n", setting.name, setting.default?));
-    let (_, warnings) = load(
-        &Setting::all(Scope::Broker)
-            .filter_map(line)
-            .collect::<String>(),
-    )
-    .unwrap();
+    let (_, warnings) =
+        load(&Setting::all(Scope::Broker).filter_map(line).collect::<String>()).unwrap();
     assert_eq!(warnings, [""; 0]);
 }

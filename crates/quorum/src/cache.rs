@@ -1,0 +1,185 @@
+//! A copy of the applied image in sled, from which a start goes on instead of replaying the log.
+//!
+//! sled's `flush` does not survive a power cut, so the copy may be old, damaged or gone. It is used
+//! only if it proves to be whole and ours, and no failure here matters to anything else.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_metadata::{Image, Record, Topic};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use crate::format;
+use crate::log_file::Owner;
+use crate::state_machine::{Applied, StateMachine};
+use crate::stored::Progress;
+
+const NAME: &str = "cache";
+/// Every other key is a topic id.
+const SUMMARY_KEY: &[u8] = b"summary";
+const SLED_CACHE_BYTES: u64 = 256 << 10;
+/// Lets a burst of changes end before they are copied.
+const DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    format: u32,
+    owner: Owner,
+    progress: Progress,
+    cluster: Vec<Record>,
+    /// The sum of [`fingerprint`] over the topics, which shows one that is missing or stale.
+    topics_fingerprint: u64,
+}
+
+fn fingerprint(frame: &[u8]) -> u64 {
+    // A frame starts with its length and checksum.
+    frame.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+pub(crate) struct Cache {
+    path: PathBuf,
+    owner: Owner,
+    /// Open only while there are changes, since an open sled holds memory.
+    database: Option<sled::Db>,
+    /// What sled holds. With `None` it must be emptied first.
+    stored: Option<(Arc<Image>, u64)>,
+}
+
+impl Cache {
+    pub(crate) fn new(folder: &Path, owner: Owner) -> Self {
+        Self { path: folder.join(NAME), owner, database: None, stored: None }
+    }
+
+    /// The copy, if there is a sound one that `is_usable` accepts.
+    pub(crate) fn load(&mut self, is_usable: impl FnOnce(&Progress) -> bool) -> Option<Applied> {
+        if !self.path.exists() {
+            return None;
+        }
+        let read = std::panic::AssertUnwindSafe(|| self.read());
+        let copy = std::panic::catch_unwind(read).ok().flatten();
+        let copy = copy.filter(|applied| is_usable(&applied.progress));
+        if copy.is_none() {
+            tracing::info!("rebuilding the metadata cache from the log");
+            // At once: a copy that is ahead of the log would seem to fit when the log had grown.
+            self.discard();
+        }
+        copy
+    }
+
+    fn read(&mut self) -> Option<Applied> {
+        let database = self.open().ok()?;
+        let (summary, _): (Summary, _) = format::decode(&database.get(SUMMARY_KEY).ok()??)?;
+        if summary.format != format::VERSION || summary.owner != self.owner {
+            return None;
+        }
+        let version = summary.progress.index()?;
+        let mut image = Image::default();
+        image.apply(version, &summary.cluster);
+        let mut sum = 0u64;
+        for pair in database.iter() {
+            let (key, frame) = pair.ok()?;
+            if key != SUMMARY_KEY {
+                image.apply(version, [&Record::Topic(format::decode(&frame)?.0)]);
+                sum = sum.wrapping_add(fingerprint(&frame));
+            }
+        }
+        let image = Arc::new(image);
+        self.stored = Some((image.clone(), sum));
+        (sum == summary.topics_fingerprint).then_some(Applied { progress: summary.progress, image })
+    }
+
+    fn open(&mut self) -> sled::Result<sled::Db> {
+        if let Some(database) = &self.database {
+            return Ok(database.clone());
+        }
+        let config = sled::Config::new()
+            .path(&self.path)
+            .cache_capacity(SLED_CACHE_BYTES)
+            .flush_every_ms(None);
+        Ok(self.database.insert(config.open()?).clone())
+    }
+
+    fn discard(&mut self) {
+        (self.database, self.stored) = (None, None);
+        // What cannot be removed fails its checks again at the next start.
+        let _ = std::fs::remove_dir_all(&self.path);
+    }
+
+    /// Writes what changed since the last time.
+    fn store(&mut self, applied: &Applied) -> sled::Result<()> {
+        let (before, mut sum) = self.stored.take().unwrap_or_else(|| {
+            self.discard();
+            Default::default()
+        });
+        let mut batch = sled::Batch::default();
+        let key = |topic: &Topic| topic.id.uuid().into_bytes();
+        for (was, is) in applied.image.topics_changed_since(&before) {
+            if let Some(topic) = was {
+                sum = sum.wrapping_sub(fingerprint(&format::frame(topic)));
+                batch.remove(&key(topic));
+            }
+            if let Some(topic) = is {
+                let frame = format::frame(topic);
+                sum = sum.wrapping_add(fingerprint(&frame));
+                batch.insert(&key(topic), frame);
+            }
+        }
+        let summary = Summary {
+            format: format::VERSION,
+            owner: self.owner,
+            progress: applied.progress.clone(),
+            cluster: applied.image.cluster_records().collect(),
+            topics_fingerprint: sum,
+        };
+        batch.insert(SUMMARY_KEY, format::frame(&summary));
+        let database = self.open()?;
+        database.apply_batch(batch)?;
+        database.flush()?;
+        self.stored = Some((applied.image.clone(), sum));
+        Ok(())
+    }
+
+    /// Brings the copy up to date, and closes sled if it already was. `None` if sled panicked.
+    async fn refresh(mut self, applied: Arc<Applied>) -> Option<Self> {
+        let work = move || {
+            let version = applied.image.version();
+            if self.stored.as_ref().is_some_and(|(image, _)| image.version() == version) {
+                self.database = None;
+            } else if let Err(error) = self.store(&applied) {
+                tracing::debug!(%error, "cannot write the metadata cache");
+                self.discard();
+            }
+            self
+        };
+        spawn_blocking(work).await.ok()
+    }
+
+    /// Follows the image until `stop` fires or is dropped. It has no timer while nothing changes.
+    pub(crate) async fn follow(
+        mut self,
+        machine: StateMachine,
+        mut stop: oneshot::Receiver<()>,
+    ) -> Option<()> {
+        let mut changes = machine.watch();
+        changes.mark_changed();
+        loop {
+            let is_open = self.database.is_some();
+            let due = async {
+                if !is_open {
+                    let _ = changes.changed().await;
+                }
+                tokio::time::sleep(DELAY).await;
+            };
+            tokio::select! {
+                () = due => changes.mark_unchanged(),
+                _ = &mut stop => break,
+            }
+            self = self.refresh(machine.applied()).await?;
+        }
+        let cache = self.refresh(machine.applied()).await?;
+        spawn_blocking(move || drop(cache)).await.ok()
+    }
+}

@@ -1,0 +1,47 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use klamm_metadata::Refusal;
+use klamm_protocol::NodeId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{} is damaged at byte {position}: {what}; restore the data directory from a backup", path.display())]
+    Damaged { path: PathBuf, position: usize, what: &'static str },
+    #[error("{} is missing; restore the data directory from a backup", path.display())]
+    Missing { path: PathBuf },
+    #[error("{} has format {found}, which only a newer Klamm can read", path.display())]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} belongs to node {owner}: set node.id={owner}, or choose another log.dirs", path.display())]
+    OtherNode { path: PathBuf, owner: NodeId },
+    #[error("{} belongs to cluster {owner}: set klamm.cluster.id={owner}, or choose another log.dirs", path.display())]
+    OtherCluster { path: PathBuf, owner: String },
+    #[error("the metadata quorum did not start: {0}")]
+    Raft(String),
+}
+
+impl StartError {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn damaged(path: &Path, position: usize, what: &'static str) -> Self {
+        Self::Damaged { path: path.to_owned(), position, what }
+    }
+
+    pub(crate) fn raft(error: impl std::fmt::Display) -> Self {
+        Self::Raft(error.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SubmitError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("The metadata log cannot be written: {0}.")]
+    Storage(String),
+    #[error("The broker is shutting down.")]
+    Stopped,
+}

@@ -1,0 +1,29 @@
+//! The metadata quorum. openraft orders the controller's records; this crate keeps its log, vote
+//! and snapshot in synced files, and a disposable copy of the applied image in sled.
+//!
+//! openraft's types stay inside: what is stored is our own encoding of them.
+
+mod cache;
+mod error;
+mod format;
+mod log_file;
+mod log_store;
+mod network;
+mod proposer;
+mod quorum;
+mod snapshot;
+mod state_machine;
+mod stored;
+
+pub use error::{StartError, SubmitError};
+pub use quorum::{Options, Quorum};
+
+/// Runs file work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_cancelled)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,179 @@
+//! The file that holds the Raft log and the vote, as a series of changes.
+//!
+//! Space is written with zeros ahead of need, so a full disk shows in [`LogFile::reserve`], where
+//! a command can still be refused, and not in an append, whose failure would stop Raft.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use klamm_protocol::NodeId;
+use serde::{Deserialize, Serialize};
+
+use crate::StartError;
+use crate::format::{self, Folder, PREAMBLE_BYTES};
+use crate::stored::{Entry, EntryId, Vote};
+
+pub(crate) const NAME: &str = "log";
+const MAGIC: &[u8; 8] = b"KLAMMLOG";
+/// A sector of its own says how much of the file is known to be synced. Below that mark a bad
+/// frame is damage; at or above it, a torn write.
+const MARK_AT: usize = 512;
+const CHANGES_AT: usize = 1024;
+/// Free space that ordinary commands leave for those that must work on a full disk.
+pub(crate) const SLACK_BYTES: usize = 128 << 10;
+const GROWTH_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Vote(Vote),
+    Append(Entry),
+    /// Drops the entries from this index on.
+    Truncate(u64),
+    /// Drops the entries up to this one, which a snapshot covers.
+    Purge(EntryId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) node: NodeId,
+    /// Random, to tell this directory's cache from any other's.
+    pub(crate) directory: [u8; 16],
+}
+
+pub(crate) struct LogFile {
+    folder: Folder,
+    owner: Owner,
+    file: File,
+    /// Where the next change goes. Zeros follow it up to `allocated`.
+    end: usize,
+    allocated: usize,
+}
+
+impl LogFile {
+    pub(crate) fn create(folder: &Folder, node: NodeId) -> io::Result<Self> {
+        folder.create()?;
+        let owner = Owner { node, directory: uuid::Uuid::new_v4().into_bytes() };
+        let log = Self::write_whole(folder, owner, &[])?;
+        folder.sync_names()?;
+        Ok(log)
+    }
+
+    /// Opens a log whose contents are `bytes`, and cuts off a torn tail.
+    pub(crate) fn recover(
+        folder: &Folder,
+        bytes: &[u8],
+    ) -> Result<(Self, Vec<Change>), StartError> {
+        let path = folder.path.join(NAME);
+        format::check_preamble(&path, bytes, MAGIC)?;
+        let (owner, _) = format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| {
+            StartError::damaged(&path, PREAMBLE_BYTES, "its header fails its checksum")
+        })?;
+        if bytes.len() < CHANGES_AT {
+            return Err(StartError::damaged(&path, bytes.len(), "it ends inside its header"));
+        }
+        let synced = format::decode(&bytes[MARK_AT..]).map_or(0, |(synced, _)| synced);
+        let (changes, end) = read_changes(&path, bytes)?;
+        if end < synced {
+            return Err(StartError::damaged(&path, end, "a synced entry fails its checksum"));
+        }
+
+        let file = File::options().write(true).open(&path).map_err(StartError::io(&path))?;
+        let log = Self { folder: folder.clone(), owner, file, end, allocated: bytes.len() };
+        let torn_bytes =
+            bytes[end..].iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        if torn_bytes > 0 {
+            tracing::warn!(file = %path.display(), position = end, "cutting off an unfinished write");
+        }
+        if torn_bytes > 0 || end > synced {
+            log.write_at(&vec![0; torn_bytes], end)
+                .and_then(|()| log.sync())
+                .map_err(StartError::io(&path))?;
+        }
+        Ok((log, changes))
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    pub(crate) fn used_bytes(&self) -> usize {
+        self.end
+    }
+
+    /// Makes sure that `bytes` more can be appended and leave `keep_bytes` free. It tries to leave
+    /// the whole slack.
+    pub(crate) fn reserve(&mut self, bytes: usize, keep_bytes: usize) -> io::Result<()> {
+        let wanted = self.end + bytes + SLACK_BYTES;
+        if self.allocated >= wanted {
+            return Ok(());
+        }
+        let growth = wanted + GROWTH_BYTES - self.allocated;
+        match self.write_at(&vec![0; growth], self.allocated) {
+            Ok(()) => self.allocated += growth,
+            Err(_) if self.allocated >= self.end + bytes + keep_bytes => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Returns once the changes are synced.
+    pub(crate) fn append(&mut self, changes: &[Change]) -> io::Result<()> {
+        let frames: Vec<u8> = changes.iter().flat_map(format::frame).collect();
+        self.write_at(&frames, self.end)?;
+        self.end += frames.len();
+        self.allocated = self.allocated.max(self.end);
+        self.sync()
+    }
+
+    /// Replaces the file with one that holds only `changes`, if there is room for one.
+    pub(crate) fn compact(&mut self, changes: &[Change]) -> io::Result<()> {
+        match Self::write_whole(&self.folder, self.owner, changes) {
+            Ok(shorter) => {
+                *self = shorter;
+                self.folder.sync_names()
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot shorten the metadata log; keeping it as it is");
+                Ok(())
+            }
+        }
+    }
+
+    fn write_whole(folder: &Folder, owner: Owner, changes: &[Change]) -> io::Result<Self> {
+        let frames: Vec<u8> = changes.iter().flat_map(format::frame).collect();
+        let end = CHANGES_AT + frames.len();
+        let mut bytes = [format::preamble(MAGIC), format::frame(&owner)].concat();
+        bytes.resize(MARK_AT, 0);
+        bytes.extend(format::frame(&end));
+        bytes.resize(CHANGES_AT, 0);
+        bytes.extend(frames);
+        bytes.resize(end + SLACK_BYTES + GROWTH_BYTES, 0);
+        let file = folder.replace(NAME, &bytes)?;
+        Ok(Self { folder: folder.clone(), owner, file, end, allocated: bytes.len() })
+    }
+
+    /// The mark follows the sync and needs none of its own: an older mark is still true.
+    fn sync(&self) -> io::Result<()> {
+        self.folder.sync_data(&self.file)?;
+        self.write_at(&format::frame(&self.end), MARK_AT)
+    }
+
+    fn write_at(&self, bytes: &[u8], position: usize) -> io::Result<()> {
+        self.file.write_all_at(bytes, position as u64)
+    }
+}
+
+fn read_changes(path: &Path, bytes: &[u8]) -> Result<(Vec<Change>, usize), StartError> {
+    let mut changes = Vec::new();
+    let mut end = CHANGES_AT;
+    while let Some((payload, size)) = format::unframe(&bytes[end..]) {
+        let unknown = |_| {
+            StartError::damaged(path, end, "an entry is of a kind that this Klamm does not know")
+        };
+        changes.push(postcard::from_bytes(payload).map_err(unknown)?);
+        end += size;
+    }
+    Ok((changes, end))
+}

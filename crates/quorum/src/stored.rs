@@ -1,0 +1,159 @@
+//! Our own form of openraft's types. These are stored formats: see [`klamm_metadata::Record`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use klamm_metadata::Record;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
+use openraft::{BasicNode, EntryPayload, Membership};
+use serde::{Deserialize, Serialize};
+
+openraft::declare_raft_types!(pub(crate) Types: D = Records, R = ());
+
+/// What one log entry does to the image.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Records(pub(crate) Arc<[Record]>);
+
+impl fmt::Display for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} record(s)", self.0.len())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EntryId {
+    pub(crate) index: u64,
+    term: u64,
+    leader: u64,
+}
+
+impl From<LogIdOf<Types>> for EntryId {
+    fn from(id: LogIdOf<Types>) -> Self {
+        Self { index: id.index, term: id.leader_id.term, leader: id.leader_id.node_id }
+    }
+}
+
+impl From<EntryId> for LogIdOf<Types> {
+    fn from(id: EntryId) -> Self {
+        Self::new(LeaderId { term: id.term, node_id: id.leader }, id.index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    term: u64,
+    leader: u64,
+    committed: bool,
+}
+
+impl Vote {
+    pub(crate) fn elected(self, node: u64) -> bool {
+        self.committed && self.leader == node
+    }
+}
+
+impl From<VoteOf<Types>> for Vote {
+    fn from(vote: VoteOf<Types>) -> Self {
+        Self {
+            term: vote.leader_id.term,
+            leader: vote.leader_id.node_id,
+            committed: vote.committed,
+        }
+    }
+}
+
+impl From<Vote> for VoteOf<Types> {
+    fn from(vote: Vote) -> Self {
+        Self {
+            leader_id: LeaderId { term: vote.term, node_id: vote.leader },
+            committed: vote.committed,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Members {
+    /// Two sets while the voters change.
+    voters: Vec<BTreeSet<u64>>,
+    addresses: BTreeMap<u64, String>,
+}
+
+impl From<&Membership<u64, BasicNode>> for Members {
+    fn from(membership: &Membership<u64, BasicNode>) -> Self {
+        let addresses = membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect();
+        Self { voters: membership.get_joint_config().clone(), addresses }
+    }
+}
+
+impl From<&Members> for Membership<u64, BasicNode> {
+    fn from(members: &Members) -> Self {
+        if members.voters.is_empty() {
+            return Self::default();
+        }
+        let nodes = members.addresses.iter().map(|(id, address)| (*id, BasicNode::new(address)));
+        Self::new(members.voters.clone(), nodes.collect::<BTreeMap<_, _>>())
+            .expect("it was a valid membership when it was stored")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) id: EntryId,
+    pub(crate) payload: Payload,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Payload {
+    Blank,
+    Records(Records),
+    Members(Members),
+}
+
+impl From<EntryOf<Types>> for Entry {
+    fn from(entry: EntryOf<Types>) -> Self {
+        let payload = match entry.payload {
+            EntryPayload::Blank => Payload::Blank,
+            EntryPayload::Normal(records) => Payload::Records(records),
+            EntryPayload::Membership(membership) => Payload::Members((&membership).into()),
+        };
+        Self { id: entry.log_id.into(), payload }
+    }
+}
+
+impl From<&Entry> for EntryOf<Types> {
+    fn from(entry: &Entry) -> Self {
+        let payload = match &entry.payload {
+            Payload::Blank => EntryPayload::Blank,
+            Payload::Records(records) => EntryPayload::Normal(records.clone()),
+            Payload::Members(members) => EntryPayload::Membership(members.into()),
+        };
+        Self { log_id: entry.id.into(), payload }
+    }
+}
+
+/// How far into the log an image reaches, and who the members were there.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) last: Option<EntryId>,
+    pub(crate) members_since: Option<EntryId>,
+    pub(crate) members: Members,
+}
+
+impl Progress {
+    pub(crate) fn index(&self) -> Option<u64> {
+        self.last.map(|id| id.index)
+    }
+
+    pub(crate) fn membership(&self) -> StoredMembershipOf<Types> {
+        StoredMembershipOf::<Types>::new(self.members_since.map(Into::into), (&self.members).into())
+    }
+
+    pub(crate) fn snapshot_meta(&self) -> SnapshotMetaOf<Types> {
+        SnapshotMetaOf::<Types> {
+            last_log_id: self.last.map(Into::into),
+            last_membership: self.membership(),
+        }
+    }
+}
