@@ -1,0 +1,36 @@
+//! The state machine of one coordinator partition: its groups and their committed offsets.
+//!
+//! It has no I/O, clock or randomness. A call takes a [`Step`], which brings the time and collects
+//! what must be written and who must be answered. The shell appends the records, and releases the
+//! answers once everything written so far is committed; if an append fails, it loads the partition
+//! again.
+
+mod classic;
+mod codec;
+mod coordinator;
+mod deadlines;
+mod error;
+mod group;
+mod offsets;
+mod record;
+mod step;
+
+pub use classic::{
+    Assigned, Caller, Description, Join, Joined, JoinedMember, MemberDescription, Profile,
+    Protocol, State, Sync,
+};
+pub use codec::{Encoded, MalformedRecord};
+pub use coordinator::{Coordinator, Listing, Loader, partition_for};
+pub use error::GroupError;
+pub use offsets::{Commit, Committed, Offsets};
+pub use record::{GroupRecord, MemberRecord, Record};
+pub use step::{Now, Reply, Step, Ticket};
+
+/// A name or an id. It is a copy, so it never pins the request that brought it.
+pub type Text = std::sync::Arc<str>;
+
+/// The most that a group's members, or one commit, may take up in the log.
+pub const MAX_WRITE_BYTES: usize = 32 << 20;
+
+/// The longest string that the log's records can hold.
+const MAX_TEXT_BYTES: usize = i16::MAX as usize;
