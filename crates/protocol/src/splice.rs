@@ -2,7 +2,7 @@
 //! without passing through the encoder.
 
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use bytes::buf::UninitSlice;
 use bytes::{BufMut, Bytes, BytesMut};
@@ -11,8 +11,13 @@ use kafka_protocol::protocol::buf::ByteBufMut;
 
 use crate::message::{EncodeError, framed, put_response};
 
-/// Only its address and length are ever looked at, so its pages never become resident.
-static PLACEHOLDER: LazyLock<&'static [u8]> = LazyLock::new(|| vec![0; Hole::MAX_BYTES].leak());
+/// Zeros that stand in for records. Only their address and length are ever looked at, so their
+/// pages never become resident. The one at index `n` has `1 << n` bytes, and is made on first use.
+static PLACEHOLDERS: [OnceLock<&'static [u8]>; 32] = [const { OnceLock::new() }; 32];
+
+fn size_class(len: usize) -> usize {
+    len.max(1 << 20).next_power_of_two().ilog2() as usize
+}
 
 /// A run of bytes that the encoder left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +28,10 @@ pub struct Hole {
 }
 
 impl Hole {
-    pub const MAX_BYTES: usize = 256 << 20;
-
-    /// A value for a `records` field that becomes a hole; `None` above [`Self::MAX_BYTES`].
-    pub fn placeholder(len: usize) -> Option<Bytes> {
-        PLACEHOLDER.get(..len).map(Bytes::from_static)
+    /// A value for a `records` field that becomes a hole. Like any field, it is at most 2 GiB.
+    pub fn placeholder(len: usize) -> Bytes {
+        let class = size_class(len);
+        Bytes::from_static(&PLACEHOLDERS[class].get_or_init(|| vec![0; 1 << class].leak())[..len])
     }
 }
 
@@ -40,7 +44,7 @@ pub fn encode_response_with_holes<R: Request>(
 ) -> Result<Vec<Hole>, EncodeError> {
     let mut holes = Vec::new();
     framed(out, |out| {
-        let mut splicer = Splicer { out, holes: &mut holes, placeholder: &PLACEHOLDER };
+        let mut splicer = Splicer { out, holes: &mut holes };
         put_response::<R>(&mut splicer, correlation_id, version, response)?;
         Ok(holes.iter().map(|hole| hole.len).sum())
     })?;
@@ -51,7 +55,6 @@ pub fn encode_response_with_holes<R: Request>(
 struct Splicer<'a> {
     out: &'a mut BytesMut,
     holes: &'a mut Vec<Hole>,
-    placeholder: &'static [u8],
 }
 
 #[expect(unsafe_code, reason = "BufMut is an unsafe trait")]
@@ -71,7 +74,8 @@ unsafe impl BufMut for Splicer<'_> {
     }
 
     fn put_slice(&mut self, bytes: &[u8]) {
-        if bytes.as_ptr() == self.placeholder.as_ptr() && !bytes.is_empty() {
+        let placeholder = PLACEHOLDERS.get(size_class(bytes.len())).and_then(OnceLock::get);
+        if !bytes.is_empty() && placeholder.is_some_and(|zeros| zeros.as_ptr() == bytes.as_ptr()) {
             self.holes.push(Hole { at: self.out.len(), len: bytes.len() });
         } else {
             self.out.put_slice(bytes);

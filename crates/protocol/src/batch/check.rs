@@ -41,12 +41,16 @@ impl Rules {
 pub struct CheckedBatch {
     header: BatchHeader,
     body: Bytes,
-    decompressed_bytes: usize,
 }
 
 impl CheckedBatch {
     /// Checks that `bytes` are exactly one batch, as a client may write it under `rules`.
     pub fn new(bytes: Bytes, rules: &Rules) -> Result<Self, BatchError> {
+        Self::within(bytes, rules, &mut { usize::MAX })
+    }
+
+    /// Like [`Self::new`], and takes what it decompresses out of a budget that batches share.
+    pub fn within(bytes: Bytes, rules: &Rules, budget: &mut usize) -> Result<Self, BatchError> {
         let batch = Batch::first(&bytes)?;
         if batch.header.size != bytes.len() {
             return Err(BatchError::Invalid("a partition's records must be exactly one batch"));
@@ -54,7 +58,10 @@ impl CheckedBatch {
         check_size(&batch.header, rules)?;
         batch.verify_checksum()?;
         check_header(&batch.header, rules)?;
-        let records = batch.records(rules.max_decompressed_bytes)?;
+        let limit = rules.max_decompressed_bytes.min(*budget);
+        // How far a broken stream got is not known, so it is charged in full.
+        let records = batch.records(limit).inspect_err(|_| *budget -= limit)?;
+        *budget -= records.inflated_bytes();
         let survey = survey(&records, rules)?;
 
         let mut header = batch.header;
@@ -73,7 +80,7 @@ impl CheckedBatch {
             header.seal(&body);
             check_size(&header, rules)?;
         }
-        Ok(Self { header, body, decompressed_bytes: records.plain_bytes() })
+        Ok(Self { header, body })
     }
 
     pub fn header(&self) -> &BatchHeader {
@@ -83,10 +90,6 @@ impl CheckedBatch {
     /// The bytes after the header.
     pub fn body(&self) -> &Bytes {
         &self.body
-    }
-
-    pub fn decompressed_bytes(&self) -> usize {
-        self.decompressed_bytes
     }
 }
 

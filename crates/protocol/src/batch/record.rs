@@ -37,8 +37,8 @@ impl<'a> Records<'a> {
         Self { header, plain }
     }
 
-    pub(super) fn plain_bytes(&self) -> usize {
-        self.plain.len()
+    pub(super) fn inflated_bytes(&self) -> usize {
+        if matches!(self.plain, Plain::Borrowed(_)) { 0 } else { self.plain.len() }
     }
 
     /// Ends with an error unless the bytes hold exactly as many records as the header declares.

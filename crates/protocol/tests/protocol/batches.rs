@@ -127,6 +127,16 @@ fn a_bomb_stops_at_the_limit_and_a_batch_at_the_limit_passes() {
 }
 
 #[test]
+fn batches_that_share_a_budget_stop_when_it_is_spent() {
+    let mut budget = 250_000;
+    let mut check = |codec| {
+        CheckedBatch::within(sample().build(codec, None), &Rules::LENIENT, &mut budget).is_ok()
+    };
+    let codecs = [Compression::Zstd, Compression::Gzip, Compression::Lz4, Compression::None];
+    assert_eq!(codecs.map(&mut check), [true, true, false, true]);
+}
+
+#[test]
 fn compressed_data_that_is_cut_short_or_padded_is_refused() {
     for codec in Compression::ALL {
         let whole = sample().build(codec, None);

@@ -105,7 +105,7 @@ fn a_frame_is_refused_by_its_prefix_and_reserves_nothing() {
 
 #[test]
 fn a_fetch_reply_with_its_holes_filled_equals_the_plain_one() {
-    let payloads = [vec![1; 70_000], vec![], vec![2; 3]];
+    let payloads = [vec![1; 1_100_000], vec![], vec![2; 3]];
     let reply = |records: &dyn Fn(&Vec<u8>) -> Bytes| {
         let partitions =
             payloads.iter().map(|p| PartitionData::default().with_records(Some(records(p))));
@@ -116,7 +116,7 @@ fn a_fetch_reply_with_its_holes_filled_equals_the_plain_one() {
         let (mut plain, mut holed) = (BytesMut::new(), BytesMut::new());
         let real = reply(&|payload| payload.clone().into());
         encode_response::<FetchRequest>(&mut plain, 7, version, &real).unwrap();
-        let hollow = reply(&|payload| Hole::placeholder(payload.len()).unwrap());
+        let hollow = reply(&|payload| Hole::placeholder(payload.len()));
         let holes =
             encode_response_with_holes::<FetchRequest>(&mut holed, 7, version, &hollow).unwrap();
 

@@ -1,0 +1,151 @@
+//! Fetch (key 1) reads batches, and waits for them if there are none. From v13 it names topics by id.
+//!
+//! There are no transactions yet, so both isolation levels read up to the high watermark.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use klamm_engine::fetch::{
+    Fetch, Fetched, News, PartitionKey, Records, SessionAsk, SessionError, Want,
+};
+use klamm_engine::{Slice, TopicKey};
+use klamm_protocol::messages::fetch_request::FetchPartition;
+use klamm_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use klamm_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
+use klamm_protocol::{
+    ErrorCode, Hole, LeaderEpoch, Offset, StrBytes, TopicId, encode_response_with_holes,
+};
+
+use super::{Api, Reply};
+use crate::connection::{Hangup, Outgoing};
+use crate::context::Context;
+
+pub(super) const API: Api =
+    Api::new(ApiKey::Fetch, 4..=18, |cx, frame| Box::pin(handle(cx, frame)));
+
+const FIRST_WITH_ZSTD: i16 = 10;
+const FIRST_WITH_IDS: i16 = 13;
+const READ_COMMITTED: i8 = 1;
+
+async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
+    let request = cx.decode::<FetchRequest>(frame)?;
+    let read_committed = request.isolation_level == READ_COMMITTED;
+    // Nothing of the frame is kept while the request waits.
+    let fetch = convert(request, cx.version);
+    cx.client_id = StrBytes::new();
+
+    let mut slices = Vec::new();
+    let response = match cx.engine().fetch(cx.namespace(), fetch).await {
+        Ok(fetched) => respond(&cx, fetched, read_committed, &mut slices),
+        Err(error) => FetchResponse::default().with_error_code(cx.code(match error {
+            SessionError::NotFound => ErrorCode::FetchSessionIdNotFound,
+            SessionError::WrongEpoch => ErrorCode::InvalidFetchSessionEpoch,
+            SessionError::WrongNaming => ErrorCode::FetchSessionTopicIdError,
+        })),
+    };
+    let mut bytes = BytesMut::with_capacity(256);
+    let holes = encode_response_with_holes::<FetchRequest>(
+        &mut bytes,
+        cx.correlation_id,
+        cx.version,
+        &response,
+    )?;
+    Ok(Reply::Now(Outgoing {
+        bytes,
+        slices: holes.iter().map(|hole| hole.at).zip(slices).collect(),
+    }))
+}
+
+fn convert(request: FetchRequest, version: i16) -> Fetch {
+    let by_id = version >= FIRST_WITH_IDS;
+    let topic_key = |name: &str, id| {
+        if by_id { TopicKey::Id(TopicId::new(id)) } else { TopicKey::Name(name.into()) }
+    };
+    let wants = request.topics.iter().flat_map(|asked| {
+        let topic = topic_key(&asked.topic, asked.topic_id);
+        let key = move |index| PartitionKey { topic: topic.clone(), index };
+        asked.partitions.iter().map(move |partition| (key(partition.partition), want(partition)))
+    });
+    let forgotten = request.forgotten_topics_data.iter().flat_map(|asked| {
+        let topic = topic_key(&asked.topic, asked.topic_id);
+        asked.partitions.iter().map(move |&index| PartitionKey { topic: topic.clone(), index })
+    });
+    let session = match (request.session_id, request.session_epoch) {
+        (closing, -1) => SessionAsk::Without { closing },
+        (closing, 0) => SessionAsk::Start { closing },
+        (id, epoch) => SessionAsk::Continue { id, epoch },
+    };
+    let continues = matches!(session, SessionAsk::Continue { .. });
+    Fetch {
+        session,
+        by_id,
+        wants: wants.collect(),
+        forgotten: forgotten.filter(|_| continues).collect(),
+        max_wait: Duration::from_millis(amount(request.max_wait_ms) as u64),
+        min_bytes: amount(request.min_bytes),
+        max_bytes: amount(request.max_bytes),
+        reads_zstd: version >= FIRST_WITH_ZSTD,
+    }
+}
+
+fn want(asked: &FetchPartition) -> Want {
+    Want {
+        offset: Offset::new(asked.fetch_offset),
+        max_bytes: amount(asked.partition_max_bytes),
+        leader_epoch: LeaderEpoch::new(asked.current_leader_epoch),
+        last_fetched_epoch: LeaderEpoch::new(asked.last_fetched_epoch),
+    }
+}
+
+fn amount(raw: i32) -> usize {
+    raw.try_into().unwrap_or(0)
+}
+
+fn respond(
+    cx: &Context,
+    fetched: Fetched,
+    read_committed: bool,
+    slices: &mut Vec<Slice>,
+) -> FetchResponse {
+    let mut response = FetchResponse::default().with_session_id(fetched.session_id);
+    let mut last_topic = None;
+    for (PartitionKey { topic, index }, result) in fetched.partitions {
+        if last_topic.as_ref() != Some(&topic) {
+            let opening = FetchableTopicResponse::default();
+            response.responses.push(match last_topic.insert(topic) {
+                TopicKey::Name(name) => opening.with_topic(StrBytes::from(name.to_string()).into()),
+                TopicKey::Id(id) => {
+                    opening.with_topic_id(id.map(TopicId::uuid).unwrap_or_default())
+                }
+            });
+        }
+        // librdkafka cannot parse null records, even beside an error.
+        let data =
+            PartitionData::default().with_partition_index(index).with_records(Some(Bytes::new()));
+        let data = match result {
+            Ok(news) => with_news(data, news, slices)
+                .with_aborted_transactions(read_committed.then(Vec::new)),
+            Err(error) => data.with_error_code(cx.partition_code(&error)).with_high_watermark(-1),
+        };
+        response.responses.last_mut().expect("opened above").partitions.push(data);
+    }
+    response
+}
+
+fn with_news(mut data: PartitionData, news: News, slices: &mut Vec<Slice>) -> PartitionData {
+    data.high_watermark = news.bounds.committed.get();
+    data.last_stable_offset = news.bounds.committed.get();
+    data.log_start_offset = news.bounds.start.get();
+    if let Some(diverging) = news.diverging {
+        data.diverging_epoch.epoch = diverging.epoch.get();
+        data.diverging_epoch.end_offset = diverging.end.get();
+    }
+    data.with_records(Some(match news.records {
+        Records::InMemory(bytes) => bytes,
+        Records::OnDisk(slice) => {
+            let placeholder = Hole::placeholder(slice.len());
+            slices.push(slice);
+            placeholder
+        }
+    }))
+}

@@ -1,0 +1,106 @@
+//! The one table of what is served. It drives dispatch, ApiVersions and the docs.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use klamm_protocol::RequestHead;
+use klamm_protocol::messages::ApiKey;
+
+use crate::connection::{Hangup, Outgoing};
+use crate::context::Context;
+
+/// An [`Api`] whose handler is an `async fn(&Context, Request) -> Response`. The handler may be
+/// dropped at any await, when its client goes away.
+macro_rules! api {
+    ($key:ident, $request:ty, $versions:expr, $handle:path) => {
+        $crate::api::Api::new(klamm_protocol::messages::ApiKey::$key, $versions, |mut cx, frame| {
+            Box::pin(async move {
+                let request = cx.decode::<$request>(frame)?;
+                let response = $handle(&cx, request).await;
+                cx.encode::<$request>(&response).map($crate::api::Reply::Now)
+            })
+        })
+    };
+}
+
+mod api_versions;
+mod delete_records;
+mod describe_cluster;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+
+/// In order of key.
+pub(crate) static APIS: &[Api] = &[
+    produce::API,
+    fetch::API,
+    list_offsets::API,
+    metadata::API,
+    api_versions::API,
+    delete_records::API,
+    init_producer_id::API,
+    offset_for_leader_epoch::API,
+    describe_cluster::API,
+];
+
+type Serve = fn(Context, Bytes) -> BoxFuture<'static, Result<Reply, Hangup>>;
+pub(crate) type Pending = BoxFuture<'static, Result<Outgoing, Hangup>>;
+
+pub(crate) struct Api {
+    pub(crate) key: ApiKey,
+    versions: RangeInclusive<i16>,
+    /// Below `versions` only for Produce; see there.
+    advertised_from: i16,
+    /// Whether a request may begin while earlier ones wait for their replies.
+    pub(crate) overlaps: bool,
+    pub(crate) serve: Serve,
+}
+
+pub(crate) enum Reply {
+    Now(Outgoing),
+    /// The request has taken effect, and its reply has to wait.
+    Later(Pending),
+    Nothing,
+}
+
+impl Api {
+    const fn new(key: ApiKey, versions: RangeInclusive<i16>, serve: Serve) -> Self {
+        Self { key, advertised_from: *versions.start(), versions, overlaps: false, serve }
+    }
+}
+
+/// As in Kafka, a request that is not served ends its connection: no reply could be understood.
+pub(crate) fn find(head: RequestHead) -> Result<&'static Api, Hangup> {
+    let RequestHead { key, version, .. } = head;
+    let serves = |api: &&Api| api.key == ApiKey::ApiVersions || api.versions.contains(&version);
+    let api = APIS.iter().find(|api| api.key as i16 == key);
+    api.filter(serves).ok_or(Hangup::NotServed { key, version })
+}
+
+/// Each API with the versions that are served, in order of key.
+pub fn served_versions() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
+    APIS.iter().map(|api| (api.key, api.versions.clone()))
+}
+
+/// The operations that a client may perform, as Kafka's bit field. There is no authorizer yet, so
+/// they are all that the kind of resource has.
+mod operations {
+    const fn bits(codes: &[i32]) -> i32 {
+        match codes {
+            [] => 0,
+            [code, rest @ ..] => 1 << *code | bits(rest),
+        }
+    }
+
+    /// Read, write, create, delete, alter, describe, and both for configs.
+    pub(super) const TOPIC: i32 = bits(&[3, 4, 5, 6, 7, 8, 10, 11]);
+    /// Create, alter, describe, cluster action, both for configs, and idempotent write.
+    pub(super) const CLUSTER: i32 = bits(&[5, 7, 8, 9, 10, 11, 12]);
+    pub(super) fn if_asked(asked: bool, operations: i32) -> i32 {
+        if asked { operations } else { i32::MIN }
+    }
+}

@@ -1,0 +1,138 @@
+//! Produce (key 0) appends one batch to each of its partitions.
+//!
+//! Versions 12 and 13 are not offered: some clients take them as the promise of KIP-890's
+//! transactions. Versions 0 to 2 are advertised but not served, as in Kafka 4, because librdkafka
+//! before 2.11.1 does not compress unless it sees version 0.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use klamm_engine::{LocalTopic, Partition, PartitionError, Written};
+use klamm_protocol::batch::{BatchError, BatchHeader};
+use klamm_protocol::messages::produce_request::PartitionProduceData;
+use klamm_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use klamm_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use klamm_protocol::{Compression, ErrorCode, Offset, StrBytes};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Api, Reply};
+use crate::connection::{Hangup, Outgoing};
+use crate::context::Context;
+
+pub(super) const API: Api = Api {
+    advertised_from: 0,
+    overlaps: true,
+    ..Api::new(ApiKey::Produce, 3..=11, |cx, frame| Box::pin(handle(cx, frame)))
+};
+
+const FIRST_WITH_ZSTD: i16 = 7;
+/// Kafka does not count its own disk against a request's timeout, so clients send tiny ones.
+const MIN_TIMEOUT_MS: i32 = 5_000;
+
+type Results = Vec<Result<Written, PartitionError>>;
+
+async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
+    let mut request = cx.decode::<ProduceRequest>(frame)?;
+    let (mut response, mut batches) = (ProduceResponse::default(), Vec::new());
+    for asked in std::mem::take(&mut request.topic_data) {
+        let topic = cx.engine().topic_named(cx.namespace(), &asked.name);
+        let answers = asked.partition_data.into_iter().map(|data| {
+            let answer = PartitionProduceResponse::default().with_index(data.index);
+            batches.push(batch(&topic, data, cx.version));
+            answer.with_base_offset(-1)
+        });
+        // A reply that waits for a sync must not keep the whole request in memory.
+        let name = StrBytes::from_string(asked.name.to_string()).into();
+        let answers = TopicProduceResponse::default().with_partition_responses(answers.collect());
+        response.responses.push(answers.with_name(name));
+    }
+    cx.client_id = StrBytes::new();
+
+    if !(-1..=1).contains(&request.acks) {
+        answers(&mut response).for_each(|a| a.error_code = cx.code(ErrorCode::InvalidRequiredAcks));
+        return cx.encode::<ProduceRequest>(&response).map(Reply::Now);
+    }
+    let mut results = cx.engine().produce(batches).await;
+    match request.acks {
+        0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
+            Ok(Reply::Nothing),
+            |error| {
+                cx.partition_code(error);
+                Err(Hangup::UnacknowledgedFailure(error.to_string()))
+            },
+        ),
+        -1 if !results.iter().flatten().all(Written::is_committed) => {
+            let patience = Duration::from_millis(request.timeout_ms.max(MIN_TIMEOUT_MS) as u64);
+            let deadline = Instant::now() + patience;
+            Ok(Reply::Later(Box::pin(async move {
+                await_commits(&mut results, deadline).await;
+                finish(&cx, response, results)
+            })))
+        }
+        _ => finish(&cx, response, results).map(Reply::Now),
+    }
+}
+
+fn batch(
+    topic: &Result<LocalTopic<'_>, PartitionError>,
+    data: PartitionProduceData,
+    version: i16,
+) -> Result<(Partition, Bytes), PartitionError> {
+    let partition = topic.as_ref().map_err(Clone::clone)?.partition(data.index)?;
+    let records = data.records.unwrap_or_default();
+    if version < FIRST_WITH_ZSTD && BatchHeader::parse(&records)?.compression == Compression::Zstd {
+        return Err(PartitionError::NeedsZstd);
+    }
+    Ok((partition, records))
+}
+
+async fn await_commits(results: &mut Results, deadline: Instant) {
+    for result in results {
+        if let Ok(written) = result
+            && let Err(error) = timeout_at(deadline, written.committed())
+                .await
+                .unwrap_or(Err(PartitionError::TimedOut))
+        {
+            *result = Err(error);
+        }
+    }
+}
+
+fn answers(response: &mut ProduceResponse) -> impl Iterator<Item = &mut PartitionProduceResponse> {
+    response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses)
+}
+
+fn finish(
+    cx: &Context,
+    mut response: ProduceResponse,
+    results: Results,
+) -> Result<Outgoing, Hangup> {
+    for (answer, result) in answers(&mut response).zip(results) {
+        match result {
+            Ok(written) => {
+                answer.base_offset = written.base_offset().get();
+                answer.log_append_time_ms = written.append_time().unwrap_or(-1);
+                answer.log_start_offset = Offset::or_minus_one(written.log_start());
+            }
+            Err(error) => {
+                answer.error_code = cx.partition_code(&error);
+                answer.error_message = Some(error.to_string().into());
+                answer.record_errors.extend(record_error(&error));
+            }
+        }
+    }
+    cx.encode::<ProduceRequest>(&response)
+}
+
+fn record_error(error: &PartitionError) -> Option<BatchIndexAndErrorMessage> {
+    let PartitionError::Batch(
+        BatchError::MissingKey { index } | BatchError::TimestampOutOfRange { index, .. },
+    ) = error
+    else {
+        return None;
+    };
+    let named = BatchIndexAndErrorMessage::default().with_batch_index(index.cast_signed());
+    Some(named.with_batch_index_error_message(Some(error.to_string().into())))
+}

@@ -1,0 +1,61 @@
+//! Why a connection ends.
+
+use std::io;
+use std::time::Duration;
+
+use klamm_protocol::{DecodeError, EncodeError, FrameError};
+
+use crate::meters::api_name;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Hangup {
+    #[error("the client closed it")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the broker is shutting down")]
+    Stopping,
+    #[error("it was silent for connections.max.idle.ms")]
+    Idle,
+    #[error("there are {0} connections, all that max.connections and the open-file limit allow")]
+    TooManyConnections(usize),
+    #[error("{0}{hint}", hint = frame_hint(.0))]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error("{} version {version} is not served", api_name(*key))]
+    NotServed { key: i16, version: i16 },
+    #[error("a request was begun, and nothing more came for {0:?} (klamm.request.read.timeout.ms)")]
+    HalfSent(Duration),
+    #[error("it held a half-sent request while queued.max.request.bytes was used up")]
+    Hoarding,
+    #[error("the client read nothing of a reply for {0:?} (klamm.reply.write.timeout.ms)")]
+    NotReading(Duration),
+    #[error("a produce with acks=0 failed, and closing is the only way to say so: {0}")]
+    UnacknowledgedFailure(String),
+    #[error("a reply could not be sent: {0}")]
+    Unsent(io::Error),
+    #[error(transparent)]
+    Encode(#[from] EncodeError),
+}
+
+fn frame_hint(error: &FrameError) -> &'static str {
+    if matches!(error, FrameError::BadSize { .. }) { " (socket.request.max.bytes)" } else { "" }
+}
+
+impl Hangup {
+    /// A metric's label, unless this is one of the ordinary ends of a connection.
+    pub(crate) fn reason(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Closed | Self::Io(_) | Self::Stopping => return None,
+            Self::Idle => "idle",
+            Self::TooManyConnections(_) => "too_many_connections",
+            Self::Frame(_) | Self::Decode(_) => "malformed",
+            Self::NotServed { .. } => "not_served",
+            Self::HalfSent(_) | Self::Hoarding => "half_sent",
+            Self::NotReading(_) => "not_reading",
+            Self::UnacknowledgedFailure(_) => "produce_failed",
+            Self::Unsent(_) | Self::Encode(_) => "broker_fault",
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! One client's connection.
+//!
+//! Requests take effect in order and are answered in order. Only produces overlap: the next is
+//! appended while earlier ones wait for their sync. Any other request waits for all before it.
+
+mod hangup;
+mod inbox;
+mod outbox;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use klamm_protocol::RequestHead;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::hangup::Hangup;
+use self::inbox::Inbox;
+pub(crate) use self::inbox::RequestMemory;
+use self::outbox::Outbox;
+pub(crate) use self::outbox::Outgoing;
+use crate::api::{self, Pending, Reply};
+use crate::context::{Context, Peer};
+
+/// No further request is read while this many wait for their replies, or this many bytes of them.
+const MAX_PENDING: usize = 1024;
+const MAX_PENDING_BYTES: usize = 32 << 20;
+/// A request that waits longer than this is dropped if its client has gone. A quicker one is
+/// answered even then, since a client may close only its sending half.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn serve(stream: TcpStream, peer: Peer, stopping: CancellationToken) {
+    let peer = Arc::new(peer);
+    let meters = &peer.server.meters;
+    if let Err(error) = stream.set_nodelay(true) {
+        return meters.hung_up(peer.address, &error.into());
+    }
+    let (reading, writing) = stream.into_split();
+    let mut connection = Connection {
+        inbox: Inbox::new(reading, &peer.server),
+        outbox: Outbox::new(writing, &peer.server.engine),
+        pending: VecDeque::new(),
+        pending_bytes: 0,
+        peer: &peer,
+        stopping,
+    };
+    meters.connections.increment(1);
+    let Err(why) = connection.run().await;
+    if !matches!(why, Hangup::Io(_) | Hangup::NotReading(_) | Hangup::Unsent(_) | Hangup::Encode(_))
+    {
+        // What was asked properly before the end is still answered.
+        let _ = connection.flush().await;
+    }
+    meters.connections.decrement(1);
+    meters.hung_up(peer.address, &why);
+}
+
+struct Connection<'a> {
+    peer: &'a Arc<Peer>,
+    inbox: Inbox<'a>,
+    outbox: Outbox<'a>,
+    /// Replies to come, oldest first, each with the size of its request.
+    pending: VecDeque<(Pending, usize)>,
+    pending_bytes: usize,
+    stopping: CancellationToken,
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
+        loop {
+            let has_room =
+                self.pending.len() < MAX_PENDING && self.pending_bytes < MAX_PENDING_BYTES;
+            tokio::select! {
+                biased;
+                reply = oldest(&mut self.pending) => self.send_from(reply).await?,
+                () = self.stopping.cancelled() => return Err(Hangup::Stopping),
+                frame = self.inbox.next(), if has_room => self.handle(frame?).await?,
+            }
+        }
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
+        let (head, size) = (RequestHead::peek(&frame)?, frame.len());
+        let api = api::find(head)?;
+        let serve = (api.serve)(Context::new(self.peer, head), frame);
+        let reply = if api.overlaps {
+            serve.await?
+        } else {
+            self.flush().await?;
+            let client_gone = async {
+                tokio::time::sleep(PATIENCE).await;
+                self.inbox.closed().await
+            };
+            tokio::select! {
+                biased;
+                reply = serve => reply?,
+                () = self.stopping.cancelled() => return Err(Hangup::Stopping),
+                why = client_gone => return Err(why),
+            }
+        };
+        self.inbox.charge_buffer();
+        let pending = match reply {
+            Reply::Nothing => return Ok(()),
+            Reply::Now(outgoing) if self.pending.is_empty() => {
+                return self.outbox.send(outgoing).await;
+            }
+            Reply::Now(outgoing) => std::future::ready(Ok(outgoing)).boxed(),
+            Reply::Later(pending) => pending,
+        };
+        self.pending.push_back((pending, size));
+        self.pending_bytes += size;
+        Ok(())
+    }
+
+    /// Sends the oldest reply, and with it all after it that are ready too.
+    async fn send_from(&mut self, oldest_reply: Result<Outgoing, Hangup>) -> Result<(), Hangup> {
+        let mut outgoing = Outgoing::default();
+        let mut next = Some(oldest_reply);
+        while let Some(reply) = next {
+            self.pending_bytes -= self.pending.pop_front().map_or(0, |(_, size)| size);
+            outgoing.append(reply?);
+            next = oldest(&mut self.pending).now_or_never();
+        }
+        self.outbox.send(outgoing).await
+    }
+
+    async fn flush(&mut self) -> Result<(), Hangup> {
+        while !self.pending.is_empty() {
+            let reply = oldest(&mut self.pending).await;
+            self.send_from(reply).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Waits for the oldest reply, which stays in the queue; for ever if there is none.
+async fn oldest(pending: &mut VecDeque<(Pending, usize)>) -> Result<Outgoing, Hangup> {
+    match pending.front_mut() {
+        Some((reply, _)) => reply.await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,155 @@
+//! Writes replies. Records stay on disk until the socket takes them, so a client that does not read
+//! holds next to no memory.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use klamm_engine::{Engine, Slice};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::time::timeout;
+
+use super::Hangup;
+
+/// Smaller pieces are gathered into one write; larger ones go from file to socket by themselves.
+const DIRECT_BYTES: usize = 32 << 10;
+const GATHER_BYTES: usize = 128 << 10;
+
+/// Encoded replies, with the records that belong in their holes.
+#[derive(Default)]
+pub(crate) struct Outgoing {
+    pub(crate) bytes: BytesMut,
+    /// Each with its place in `bytes`, in order.
+    pub(crate) slices: Vec<(usize, Slice)>,
+}
+
+impl Outgoing {
+    pub(super) fn append(&mut self, later: Self) {
+        let shift = self.bytes.len();
+        self.slices.extend(later.slices.into_iter().map(|(at, slice)| (at + shift, slice)));
+        self.bytes.unsplit(later.bytes);
+    }
+}
+
+pub(super) struct Outbox<'a> {
+    socket: Arc<OwnedWriteHalf>,
+    engine: &'a Engine,
+    patience: Duration,
+}
+
+impl<'a> Outbox<'a> {
+    pub(super) fn new(socket: OwnedWriteHalf, engine: &'a Engine) -> Self {
+        Self { socket: Arc::new(socket), engine, patience: engine.settings().reply_write_timeout }
+    }
+
+    pub(super) async fn send(&mut self, outgoing: Outgoing) -> Result<(), Hangup> {
+        let mut bytes = outgoing.bytes.freeze();
+        if outgoing.slices.is_empty() {
+            while !bytes.is_empty() {
+                self.writable().await?;
+                unless_full(self.socket.try_write(&bytes).map(|written| bytes.advance(written)))?;
+            }
+            return Ok(());
+        }
+
+        let mut transfer = Transfer::new(bytes, outgoing.slices);
+        while !transfer.is_done() {
+            self.writable().await?;
+            let socket = Arc::clone(&self.socket);
+            let pump = move || unless_full(transfer.pump(&socket)).map(|()| transfer);
+            transfer = self.engine.pool().run(pump).await?;
+        }
+        Ok(())
+    }
+
+    async fn writable(&self) -> Result<(), Hangup> {
+        let ready = timeout(self.patience, self.socket.writable()).await;
+        Ok(ready.or(Err(Hangup::NotReading(self.patience)))??)
+    }
+}
+
+fn unless_full(outcome: io::Result<()>) -> Result<(), Hangup> {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, WouldBlock};
+    outcome.or_else(|error| match error.kind() {
+        WouldBlock => Ok(()),
+        BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut => Err(error.into()),
+        _ => Err(Hangup::Unsent(error)),
+    })
+}
+
+enum Part {
+    Memory(Bytes),
+    Disk(Slice),
+}
+
+/// A reply on its way out.
+struct Transfer {
+    /// Goes before the parts.
+    gathered: VecDeque<u8>,
+    parts: VecDeque<Part>,
+    can_send_files: bool,
+}
+
+impl Transfer {
+    fn new(mut bytes: Bytes, slices: Vec<(usize, Slice)>) -> Self {
+        let (mut parts, mut taken) = (VecDeque::new(), 0);
+        for (at, slice) in slices {
+            parts.extend([Part::Memory(bytes.split_to(at - taken)), Part::Disk(slice)]);
+            taken = at;
+        }
+        parts.push_back(Part::Memory(bytes));
+        Self { gathered: VecDeque::new(), parts, can_send_files: true }
+    }
+
+    fn is_done(&self) -> bool {
+        self.gathered.is_empty() && self.parts.is_empty()
+    }
+
+    /// Writes until all is sent or the socket is full. This may wait for the disk.
+    fn pump(&mut self, socket: &OwnedWriteHalf) -> io::Result<()> {
+        let socket: &TcpStream = socket.as_ref();
+        loop {
+            while !self.gathered.is_empty() {
+                let written = socket.try_write(self.gathered.as_slices().0)?;
+                self.gathered.drain(..written);
+            }
+            match self.parts.front_mut() {
+                None => return Ok(()),
+                Some(Part::Disk(slice)) if self.can_send_files && slice.len() >= DIRECT_BYTES => {
+                    let send = || slice.send(socket.as_fd()).transpose();
+                    self.can_send_files = socket.try_io(Interest::WRITABLE, send)?.is_some();
+                }
+                Some(_) => self.gather()?,
+            }
+        }
+    }
+
+    fn gather(&mut self) -> io::Result<()> {
+        let mut buffer = Vec::from(std::mem::take(&mut self.gathered));
+        while let Some(part) = self.parts.front_mut()
+            && let room @ 1.. = GATHER_BYTES - buffer.len()
+        {
+            let left = match part {
+                Part::Disk(slice) if self.can_send_files && slice.len() >= DIRECT_BYTES => break,
+                Part::Disk(slice) => {
+                    slice.read_into(&mut buffer, room).map_err(io::Error::other)?;
+                    slice.len()
+                }
+                Part::Memory(bytes) => {
+                    buffer.extend_from_slice(&bytes.split_to(room.min(bytes.len())));
+                    bytes.len()
+                }
+            };
+            if left == 0 {
+                self.parts.pop_front();
+            }
+        }
+        self.gathered = buffer.into();
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! What a handler knows about the request that it answers.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use klamm_engine::{Engine, Partition, PartitionError};
+use klamm_metadata::{Broker, Endpoint, Image, Namespace};
+use klamm_protocol::{ErrorCode, Request, RequestHead, StrBytes, decode_request, encode_response};
+
+use crate::codes::wire_code;
+use crate::connection::{Hangup, Outgoing, RequestMemory};
+use crate::meters::Meters;
+
+/// What all connections share.
+pub(crate) struct Server {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) meters: Meters,
+    pub(crate) request_memory: RequestMemory,
+}
+
+impl Server {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        let request_memory = RequestMemory::new(engine.settings().max_queued_request_bytes);
+        Self { meters: Meters::new(engine.meters()), request_memory, engine }
+    }
+}
+
+/// One connection.
+pub(crate) struct Peer {
+    pub(crate) server: Arc<Server>,
+    pub(crate) address: SocketAddr,
+    /// The name of the listener that it arrived on.
+    pub(crate) listener: Arc<str>,
+    pub(crate) namespace: Namespace,
+}
+
+/// One request. Dropping it counts the request and its duration.
+pub(crate) struct Context {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) version: i16,
+    /// Points into the request's frame.
+    pub(crate) client_id: StrBytes,
+    pub(crate) key: i16,
+    pub(crate) correlation_id: i32,
+    began: Instant,
+}
+
+impl Context {
+    pub(crate) fn new(peer: &Arc<Peer>, head: RequestHead) -> Self {
+        let RequestHead { key, version, correlation_id } = head;
+        let (peer, client_id) = (Arc::clone(peer), StrBytes::new());
+        Self { peer, version, client_id, key, correlation_id, began: Instant::now() }
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.peer.server.engine
+    }
+
+    pub(crate) fn namespace(&self) -> &Namespace {
+        &self.peer.namespace
+    }
+
+    pub(crate) fn partition(&self, topic: &str, index: i32) -> Result<Partition, PartitionError> {
+        self.engine().topic_named(self.namespace(), topic)?.partition(index)
+    }
+
+    /// The brokers that have the listener that this client came in on, each with its address there.
+    pub(crate) fn reachable_brokers<'a>(
+        &self,
+        image: &'a Image,
+    ) -> impl Iterator<Item = (&'a Broker, &'a Endpoint)> {
+        image
+            .brokers()
+            .filter_map(|broker| Some((&**broker, broker.endpoint(&self.peer.listener)?)))
+    }
+
+    /// The number to put in a reply. Every error passes through here, to be counted.
+    pub(crate) fn code(&self, error: ErrorCode) -> i16 {
+        self.peer.server.meters.count_error(self.key, error);
+        error.code()
+    }
+
+    pub(crate) fn partition_code(&self, error: &PartitionError) -> i16 {
+        if let PartitionError::Disk(cause) = error {
+            self.peer.server.meters.disk_failed(cause);
+        }
+        self.code(wire_code(error, self.key, self.version))
+    }
+
+    pub(crate) fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Hangup> {
+        let (client_id, request) = decode_request(frame)?;
+        self.client_id = client_id;
+        Ok(request)
+    }
+
+    pub(crate) fn encode<R: Request>(&self, response: &R::Response) -> Result<Outgoing, Hangup> {
+        let mut bytes = BytesMut::with_capacity(256);
+        encode_response::<R>(&mut bytes, self.correlation_id, self.version, response)?;
+        Ok(Outgoing { bytes, slices: Vec::new() })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.peer.server.meters.count_request(self.key, self.began.elapsed());
+    }
+}

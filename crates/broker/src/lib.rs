@@ -1,0 +1,11 @@
+//! The Kafka listener: connections, and one file for each API.
+
+mod api;
+mod codes;
+mod connection;
+mod context;
+mod listener;
+mod meters;
+
+pub use api::served_versions;
+pub use listener::{BindError, Broker, Listeners, bind};

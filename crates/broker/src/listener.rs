@@ -1,0 +1,160 @@
+//! Binds the listeners, and accepts their connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_engine::Engine;
+use klamm_metadata::settings::Address;
+use klamm_metadata::{Endpoint, Namespace, NodeSettings};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::connection::{self, Hangup};
+use crate::context::{Peer, Server};
+
+const BACKLOG: u32 = 4096;
+/// Left for the metadata log, the journal and the HTTP listener.
+const RESERVED_FILES: usize = 96;
+/// How long a shutdown waits for the replies to requests that it has already taken on.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}; {}, or change the setting {key}", advice(cause))]
+pub struct BindError {
+    address: Address,
+    key: &'static str,
+    cause: io::Error,
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "stop the program that holds the port",
+        io::ErrorKind::PermissionDenied => "run with the right to use this port",
+        _ => "check that the address is one of this machine's",
+    }
+}
+
+/// Binds the address that the setting `key` names.
+pub async fn bind(
+    address: &Address,
+    key: &'static str,
+    prepare: impl FnOnce(&TcpSocket) -> io::Result<()>,
+) -> Result<(TcpListener, SocketAddr), BindError> {
+    let bound = async {
+        let resolved = tokio::net::lookup_host((address.host.as_str(), address.port)).await?;
+        // Like Java, and so like most clients, prefer IPv4 where a name has both.
+        let resolved = resolved.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+        let socket = if resolved.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        prepare(&socket)?;
+        socket.bind(resolved)?;
+        let listener = socket.listen(BACKLOG)?;
+        listener.local_addr().map(|local| (listener, local))
+    };
+    bound.await.map_err(|cause| BindError { address: address.clone(), key, cause })
+}
+
+/// Bound, but not yet accepting. Clients that connect meanwhile wait in the kernel's queue.
+pub struct Listeners(Vec<(TcpListener, Endpoint)>);
+
+impl Listeners {
+    pub async fn bind(settings: &NodeSettings) -> Result<Self, BindError> {
+        let size_buffers = |socket: &TcpSocket| {
+            settings
+                .send_buffer_bytes
+                .map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+            settings.receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+        };
+        let machine_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let mut bound = Vec::new();
+        for listener in &settings.listeners {
+            let (socket, local) = bind(&listener.bind, "listeners", size_buffers).await?;
+            bound.push((socket, listener.endpoint(local.port(), machine_name)));
+        }
+        Ok(Self(bound))
+    }
+
+    /// The address that each listener gives its clients.
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        self.0.iter().map(|(_, endpoint)| endpoint.clone()).collect()
+    }
+
+    pub fn serve(self, engine: Arc<Engine>) -> Broker {
+        let files = Engine::spare_files().saturating_sub(RESERVED_FILES).max(1);
+        let limit = engine.settings().max_connections.min(files).min(Semaphore::MAX_PERMITS);
+        let server = Arc::new(Server::new(engine));
+        let (seats, stopping) = (Arc::new(Semaphore::new(limit)), CancellationToken::new());
+        let accept = |(socket, endpoint): (TcpListener, Endpoint)| {
+            let (server, seats) = (Arc::clone(&server), Arc::clone(&seats));
+            let listener = endpoint.listener.into();
+            Acceptor { socket, listener, server, seats, limit, stopping: stopping.clone() }.run()
+        };
+        Broker { acceptors: self.0.into_iter().map(accept).collect(), stopping }
+    }
+}
+
+pub struct Broker {
+    acceptors: JoinSet<()>,
+    stopping: CancellationToken,
+}
+
+impl Broker {
+    /// Stops accepting, answers the writes that are under way, and closes every connection.
+    pub async fn shutdown(self) {
+        self.stopping.cancel();
+        self.acceptors.join_all().await;
+    }
+}
+
+struct Acceptor {
+    socket: TcpListener,
+    listener: Arc<str>,
+    server: Arc<Server>,
+    seats: Arc<Semaphore>,
+    limit: usize,
+    stopping: CancellationToken,
+}
+
+impl Acceptor {
+    async fn run(self) {
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.socket.accept() => accepted,
+                Some(_) = connections.join_next() => continue,
+                () = self.stopping.cancelled() => break,
+            };
+            let (stream, address) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(listener = %self.listener, "cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            let Ok(seat) = Arc::clone(&self.seats).try_acquire_owned() else {
+                self.server.meters.hung_up(address, &Hangup::TooManyConnections(self.limit));
+                continue;
+            };
+            let peer = Peer {
+                server: Arc::clone(&self.server),
+                address,
+                listener: Arc::clone(&self.listener),
+                namespace: Namespace::public_default(),
+            };
+            let stopping = self.stopping.child_token();
+            connections.spawn(async move {
+                connection::serve(stream, peer, stopping).await;
+                drop(seat);
+            });
+        }
+        drop(self.socket);
+        let finished = async { while connections.join_next().await.is_some() {} };
+        let _ = tokio::time::timeout(GRACE, finished).await;
+        connections.shutdown().await;
+    }
+}

@@ -1,0 +1,111 @@
+//! What the listener counts and logs about its clients.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use klamm_engine::StorageError;
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::ApiKey;
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram, with_local_recorder};
+use parking_lot::Mutex;
+
+use crate::api::APIS;
+use crate::connection::Hangup;
+
+const REQUESTS: &str = "klamm_requests_total";
+const DURATION: &str = "klamm_request_duration_seconds";
+const ERRORS: &str = "klamm_request_errors_total";
+const CONNECTIONS: &str = "klamm_connections";
+const HANGUPS: &str = "klamm_connections_dropped_total";
+
+pub(crate) struct Meters {
+    recorder: klamm_engine::Meters,
+    /// By API key. A series appears with its first request.
+    requests: Vec<OnceLock<(Counter, Histogram)>>,
+    errors: Mutex<HashMap<(i16, i16), Counter>>,
+    pub(crate) connections: Gauge,
+    hangup_lines: LineLimit,
+    disk_lines: LineLimit,
+}
+
+impl Meters {
+    pub(crate) fn new(recorder: &klamm_engine::Meters) -> Self {
+        let connections = with_local_recorder(&**recorder, || {
+            metrics::describe_counter!(REQUESTS, "Requests, by API.");
+            metrics::describe_histogram!(
+                DURATION,
+                "Time from a whole request to its reply, waiting included."
+            );
+            metrics::describe_counter!(ERRORS, "Error codes in replies, by API and error.");
+            metrics::describe_counter!(HANGUPS, "Connections that the broker closed, by reason.");
+            metrics::describe_gauge!(CONNECTIONS, "Open client connections.");
+            gauge!(CONNECTIONS)
+        });
+        let keys = APIS.iter().map(|api| api.key as usize + 1).max().unwrap_or_default();
+        Self {
+            recorder: recorder.clone(),
+            requests: vec![OnceLock::new(); keys],
+            errors: Mutex::default(),
+            connections,
+            hangup_lines: LineLimit::default(),
+            disk_lines: LineLimit::default(),
+        }
+    }
+
+    pub(crate) fn count_request(&self, key: i16, duration: Duration) {
+        let (count, seconds) = self.requests[key as usize].get_or_init(|| {
+            let labels = [("api", api_name(key))];
+            with_local_recorder(&*self.recorder, || {
+                (counter!(REQUESTS, &labels), histogram!(DURATION, &labels))
+            })
+        });
+        count.increment(1);
+        seconds.record(duration);
+    }
+
+    pub(crate) fn count_error(&self, key: i16, error: ErrorCode) {
+        let register = || counter!(ERRORS, "api" => api_name(key), "error" => format!("{error:?}"));
+        let mut errors = self.errors.lock();
+        let count = errors.entry((key, error.code()));
+        count.or_insert_with(|| with_local_recorder(&*self.recorder, register)).increment(1);
+    }
+
+    pub(crate) fn hung_up(&self, client: SocketAddr, why: &Hangup) {
+        let Some(reason) = why.reason() else {
+            return tracing::debug!(%client, "a connection ended: {why}");
+        };
+        with_local_recorder(&*self.recorder, || counter!(HANGUPS, "reason" => reason)).increment(1);
+        if !matches!(why, Hangup::Idle) && self.hangup_lines.admit() {
+            tracing::warn!(%client, "closing a connection: {why}");
+        }
+    }
+
+    pub(crate) fn disk_failed(&self, cause: &StorageError) {
+        if !matches!(cause, StorageError::DiskFull) && self.disk_lines.admit() {
+            tracing::error!("{cause}");
+        }
+    }
+}
+
+pub(crate) fn api_name(key: i16) -> String {
+    ApiKey::try_from(key).map_or_else(|()| format!("API key {key}"), |api| format!("{api:?}"))
+}
+
+/// Keeps a client that repeats its mistake from filling the log. The metrics count every case.
+#[derive(Default)]
+struct LineLimit(Mutex<Option<(Instant, u32)>>);
+
+impl LineLimit {
+    const LINES: u32 = 20;
+    const PER: Duration = Duration::from_secs(10);
+
+    fn admit(&self) -> bool {
+        let mut window = self.0.lock();
+        window.take_if(|(began, _)| began.elapsed() >= Self::PER);
+        let (_, lines) = window.get_or_insert_with(|| (Instant::now(), 0));
+        *lines = lines.saturating_add(1);
+        *lines <= Self::LINES
+    }
+}

@@ -1,0 +1,27 @@
+//! Creates topics on first use.
+
+use klamm_metadata::{Command, Layout, NewTopic, Outcome, Overrides, TopicName};
+use klamm_protocol::TopicId;
+
+use crate::{Engine, SubmitError};
+
+impl Engine {
+    /// Creates each topic with the broker's defaults, and returns a result for each.
+    pub async fn create_on_first_use(&self, names: Vec<TopicName>) -> Vec<Result<(), SubmitError>> {
+        let create = |name| {
+            let layout = Layout::Spread {
+                partitions: self.settings.default_partitions,
+                replication_factor: self.settings.default_replication_factor,
+            };
+            let (id, overrides) = (TopicId::random(), Overrides::new());
+            Command::CreateTopic(NewTopic { id, name, layout, overrides })
+        };
+        let outcomes = self.quorum.submit_all(names.into_iter().map(create).collect()).await;
+        let note = |outcome| {
+            if let Outcome::Created(topic) = outcome {
+                tracing::info!(topic = %topic.name, id = %topic.id, "created a topic on first use");
+            }
+        };
+        outcomes.into_iter().map(|outcome| outcome.map(note)).collect()
+    }
+}

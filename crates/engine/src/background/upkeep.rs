@@ -1,0 +1,149 @@
+//! Decides which logs retention and compaction look at: those that were appended to or
+//! reconfigured, and those whose own deadline has come. The rest cost nothing.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use klamm_metadata::TopicSettings;
+use klamm_protocol::{PartitionId, TopicId};
+use klamm_storage::{Compaction, Retention, StorageError};
+use parking_lot::{Condvar, Mutex};
+
+use crate::{Engine, Partition, now_ms};
+
+/// A log whose upkeep failed is left alone for this long.
+const RETRY_MS: i64 = 60_000;
+
+/// A compacted topic's retention is applied along with its compaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Retention,
+    Compaction,
+}
+
+#[derive(Default)]
+pub(crate) struct Upkeep {
+    inboxes: [Mutex<Inbox>; 2],
+    stopping: AtomicBool,
+    sleep: Mutex<()>,
+    alarm: Condvar,
+}
+
+#[derive(Default)]
+struct Inbox {
+    logs: HashSet<PartitionId>,
+    topics: HashSet<TopicId>,
+}
+
+#[derive(Default)]
+struct Deadlines {
+    by_time: BTreeSet<(i64, PartitionId)>,
+    by_log: HashMap<PartitionId, i64>,
+}
+
+impl Kind {
+    fn of(settings: &TopicSettings) -> Self {
+        if settings.cleanup.compact { Self::Compaction } else { Self::Retention }
+    }
+}
+
+impl Upkeep {
+    /// Has the partition looked at in the next pass.
+    pub(crate) fn request(&self, partition: &Partition) {
+        let awaits = &partition.replica.awaits_upkeep;
+        if !awaits.load(SeqCst) && !awaits.swap(true, SeqCst) {
+            let inbox = &self.inboxes[Kind::of(&partition.settings) as usize];
+            inbox.lock().logs.insert(partition.replica.log.id());
+        }
+    }
+
+    /// Has every log of these topics looked at in the next pass.
+    pub(super) fn review(&self, topics: impl IntoIterator<Item = TopicId> + Clone) {
+        self.inboxes.iter().for_each(|inbox| inbox.lock().topics.extend(topics.clone()));
+    }
+
+    pub(super) fn stop(&self) {
+        let _sleep = self.sleep.lock();
+        self.stopping.store(true, SeqCst);
+        self.alarm.notify_all();
+    }
+
+    /// False if it is time to stop.
+    fn pause(&self, time: Duration) -> bool {
+        let mut sleep = self.sleep.lock();
+        self.alarm.wait_while_for(&mut sleep, |()| !self.stopping.load(SeqCst), time);
+        !self.stopping.load(SeqCst)
+    }
+}
+
+impl Deadlines {
+    fn set(&mut self, log: PartitionId, due_ms: Option<i64>) {
+        if let Some(before) = self.by_log.remove(&log) {
+            self.by_time.remove(&(before, log));
+        }
+        if let Some(due_ms) = due_ms.filter(|&due_ms| due_ms < i64::MAX) {
+            self.by_log.insert(log, due_ms);
+            self.by_time.insert((due_ms, log));
+        }
+    }
+
+    fn due(&self, now_ms: i64) -> impl Iterator<Item = PartitionId> {
+        self.by_time.iter().take_while(move |(due_ms, _)| *due_ms <= now_ms).map(|&(_, log)| log)
+    }
+}
+
+impl Engine {
+    pub(super) fn run_upkeep(&self, kind: Kind) {
+        let upkeep = &self.background.upkeep;
+        let interval = match kind {
+            Kind::Retention => self.settings.retention_check_interval,
+            Kind::Compaction => self.settings.cleaner_backoff,
+        };
+        let mut deadlines = Deadlines::default();
+        while upkeep.pause(interval.max(Duration::from_millis(10))) {
+            let Inbox { mut logs, topics } =
+                std::mem::take(&mut *upkeep.inboxes[kind as usize].lock());
+            let reviewed = topics.into_iter().flat_map(|topic| self.store.logs_of(topic));
+            logs.extend(reviewed.map(|log| log.id()).chain(deadlines.due(now_ms())));
+            for id in logs.into_iter().take_while(|_| !upkeep.stopping.load(SeqCst)) {
+                deadlines.set(id, self.keep_up(id, kind));
+            }
+        }
+    }
+
+    /// Returns when the log should be looked at again.
+    fn keep_up(&self, id: PartitionId, kind: Kind) -> Option<i64> {
+        let partition = self.partition(id).ok()?;
+        let (replica, settings) = (&partition.replica, &*partition.settings);
+        replica.awaits_upkeep.store(false, SeqCst);
+        // The change of settings that moved a log to the other thread has told that thread too.
+        let before = partition.bounds().ok().filter(|_| Kind::of(settings) == kind)?;
+        let outcome =
+            replica.log.keep_up(&self.rules(settings), now_ms(), &self.background.upkeep.stopping);
+        if partition.bounds().is_ok_and(|after| after.start > before.start) {
+            replica.wake();
+        }
+        outcome.unwrap_or_else(|error| {
+            if !matches!(error, StorageError::Deleted) {
+                tracing::error!(partition = %id, "compaction failed: {error}");
+            }
+            Some(now_ms() + RETRY_MS)
+        })
+    }
+
+    fn rules(&self, settings: &TopicSettings) -> klamm_storage::Upkeep {
+        let retention = Retention { ms: settings.retention_ms, bytes: settings.retention_bytes };
+        klamm_storage::Upkeep {
+            retention: if settings.cleanup.delete { retention } else { Retention::default() },
+            compaction: settings.cleanup.compact.then_some(Compaction {
+                min_dirty_ratio: settings.min_cleanable_dirty_ratio,
+                min_lag_ms: settings.min_compaction_lag_ms,
+                max_lag_ms: settings.max_compaction_lag_ms,
+                tombstone_ms: settings.delete_retention_ms,
+                segment_bytes: settings.segment_bytes.into(),
+                key_map_bytes: self.settings.cleaner_buffer_bytes,
+            }),
+        }
+    }
+}

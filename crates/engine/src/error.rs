@@ -1,0 +1,109 @@
+use std::io;
+use std::path::PathBuf;
+
+use klamm_protocol::batch::BatchError;
+use klamm_storage::{AppendError, ReadError, StorageError};
+
+/// One line that says why the node did not start, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "cannot write to the data directory {}: {cause}; fix its permissions, or set log.dirs to \
+         another folder",
+        path.display()
+    )]
+    Unwritable { path: PathBuf, cause: io::Error },
+    #[error(
+        "the data directory {} is in use by another Klamm; stop that one, or set log.dirs to \
+         another folder",
+        .0.display()
+    )]
+    Locked(PathBuf),
+    #[error(
+        "{} holds Apache Kafka's data, which Klamm cannot read; set log.dirs to another folder",
+        .0.display()
+    )]
+    KafkaData(PathBuf),
+    #[error(
+        "{} is missing, though {} is there; restore the data directory from a backup, or set \
+         log.dirs to another folder",
+        missing.display(), present.display()
+    )]
+    Incomplete { missing: PathBuf, present: PathBuf },
+    #[error(transparent)]
+    Quorum(#[from] klamm_quorum::StartError),
+    #[error("cannot register this broker: {0}")]
+    Register(#[from] klamm_quorum::SubmitError),
+    #[error("{0}{advice}", advice = advice(.0))]
+    Storage(#[from] StorageError),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+}
+
+fn advice(error: &StorageError) -> &'static str {
+    match error {
+        StorageError::Damaged { .. } => "; restore the data directory from a backup",
+        StorageError::Io { .. } => "; check the disk's free space and the file's permissions",
+        _ => "",
+    }
+}
+
+/// Why one partition of a request failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PartitionError {
+    #[error("the topic or the partition does not exist")]
+    Unknown,
+    #[error("no topic has this id")]
+    UnknownTopicId,
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the request's leader epoch is older than the broker's")]
+    FencedEpoch,
+    #[error("the request's leader epoch is newer than the broker's")]
+    UnknownEpoch,
+    #[error("the offset is outside the partition's range")]
+    OutOfRange,
+    #[error("only the broker may change an internal topic")]
+    Internal,
+    #[error("records can be deleted only from a topic whose cleanup.policy includes delete")]
+    NotDeletable,
+    #[error("the batch belongs to no open transaction")]
+    NoTransaction,
+    #[error("this client is too old for zstd")]
+    NeedsZstd,
+    #[error("the write was not confirmed within the request's timeout")]
+    TimedOut,
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Append(AppendError),
+    #[error(transparent)]
+    Disk(StorageError),
+}
+
+impl From<StorageError> for PartitionError {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::Deleted => Self::Unknown,
+            error => Self::Disk(error),
+        }
+    }
+}
+
+impl From<AppendError> for PartitionError {
+    fn from(error: AppendError) -> Self {
+        match error {
+            AppendError::Storage(error) => error.into(),
+            refusal => Self::Append(refusal),
+        }
+    }
+}
+
+impl From<ReadError> for PartitionError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::OutOfRange { .. } => Self::OutOfRange,
+            ReadError::Storage(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads that wait for data, over any number of partitions.
+
+mod reader;
+mod reading;
+mod sessions;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use klamm_metadata::Namespace;
+use klamm_protocol::{LeaderEpoch, Offset};
+use klamm_storage::{Bounds, Slice};
+use tokio::time::Instant;
+
+use self::reader::Reader;
+use self::reading::Budget;
+pub(crate) use self::sessions::Sessions;
+pub use self::sessions::{SessionAsk, SessionError};
+use crate::{Engine, EpochEnd, PartitionError, TopicKey};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PartitionKey {
+    pub topic: TopicKey,
+    pub index: i32,
+}
+
+/// What a client wants from one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    /// `None` is a negative offset, which is out of every range.
+    pub offset: Option<Offset>,
+    pub max_bytes: usize,
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// The epoch of the record before `offset`, if the client wants to know of a truncation.
+    pub last_fetched_epoch: Option<LeaderEpoch>,
+}
+
+pub struct Fetch {
+    pub session: SessionAsk,
+    /// Whether the topics are named by id. A session keeps to one way.
+    pub by_id: bool,
+    pub wants: Vec<(PartitionKey, Want)>,
+    pub forgotten: Vec<PartitionKey>,
+    pub max_wait: Duration,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub reads_zstd: bool,
+}
+
+pub struct Fetched {
+    /// 0 if there is no session.
+    pub session_id: i32,
+    /// In the order asked. Within a session, only the partitions that have news.
+    pub partitions: Vec<(PartitionKey, Result<News, PartitionError>)>,
+}
+
+pub struct News {
+    pub bounds: Bounds,
+    pub records: Records,
+    /// Where the client's history parts from the log's.
+    pub diverging: Option<EpochEnd>,
+}
+
+/// Whole batches.
+pub enum Records {
+    InMemory(Bytes),
+    OnDisk(Slice),
+}
+
+impl Engine {
+    /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed.
+    pub async fn fetch(
+        &self,
+        namespace: &Namespace,
+        fetch: Fetch,
+    ) -> Result<Fetched, SessionError> {
+        let deadline = Instant::now() + fetch.max_wait;
+        let (mut reader, lease) = self.sessions.take(namespace, fetch.session, fetch.by_id)?;
+        reader.update(fetch.wants, &fetch.forgotten);
+        let lease = lease
+            .and_then(|lease| self.sessions.reserve(lease, &reader).transpose())
+            .transpose()?;
+
+        let waits = !fetch.max_wait.is_zero() && fetch.min_bytes > 0 && !reader.is_empty();
+        if !waits {
+            for partition in reader.look(self, namespace, fetch.reads_zstd).partitions() {
+                // A failure shows again below.
+                let _ = partition.caught_up().await;
+            }
+        }
+        let budget = Budget {
+            min_bytes: if waits { fetch.min_bytes } else { 0 },
+            max_bytes: fetch.max_bytes.min(self.settings.max_fetch_bytes).min(Budget::MAX_BYTES),
+        };
+        let partitions =
+            self.poll(&mut reader, namespace, budget, deadline, fetch.reads_zstd).await;
+        let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
+        Ok(Fetched { session_id, partitions })
+    }
+
+    async fn poll(
+        &self,
+        reader: &mut Reader,
+        namespace: &Namespace,
+        mut budget: Budget,
+        deadline: Instant,
+        reads_zstd: bool,
+    ) -> Vec<(PartitionKey, Result<News, PartitionError>)> {
+        loop {
+            let reader = reader.look(self, namespace, reads_zstd);
+            // Checked here too, since a stream of small appends would never let the timer fire.
+            if reader.has_error() || Instant::now() >= deadline {
+                budget.min_bytes = 0;
+            }
+            let reads = reader.reads();
+            let read = if reads.is_empty() {
+                budget.read(reads)
+            } else {
+                self.pool.run(move || budget.read(reads)).await
+            };
+            if let Some(results) = read {
+                return reader.report(results);
+            }
+            let _ = tokio::time::timeout_at(deadline, reader.changed()).await;
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! A running node: its partitions, waiting reads, coordinators and background work.
+//!
+//! Nothing here knows a wire format. Whatever may wait for the disk runs in the [`DiskPool`], so the
+//! async threads stay free for heartbeats and metadata.
+
+mod append;
+mod auto_create;
+mod background;
+mod data_dir;
+mod error;
+pub mod fetch;
+mod node;
+mod offsets;
+mod partition;
+mod pool;
+mod producer_ids;
+mod topics;
+mod watch;
+
+pub use append::Written;
+pub use error::{PartitionError, StartError};
+pub use klamm_quorum::SubmitError;
+pub use klamm_storage::{AppendError, Bounds, Found, Slice, StorageError};
+pub use node::{Engine, Meters, Options};
+pub use offsets::{Cutoff, EpochEnd, Target};
+pub use partition::Partition;
+pub use pool::DiskPool;
+pub use topics::{LocalTopic, TopicKey, TopicStats};
+
+/// Milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,167 @@
+//! Puts a node's parts together, and takes them apart.
+
+use std::sync::Arc;
+
+use klamm_metadata::{Command, Endpoint, Image, NodeSettings};
+use klamm_quorum::Quorum;
+use klamm_storage::disk::{Disk, OsDisk, OsDiskOptions};
+use klamm_storage::{Store, StoreOptions};
+use rustix::process::{Resource, getrlimit};
+
+use crate::background::Background;
+use crate::data_dir::DataDir;
+use crate::fetch::Sessions;
+use crate::producer_ids::ProducerIds;
+use crate::topics::Topics;
+use crate::{DiskPool, StartError, now_ms};
+
+/// Where a node's metrics are registered. Each node has its own, so several can share a process.
+pub type Meters = Arc<dyn metrics::Recorder + Send + Sync>;
+
+pub struct Options {
+    pub settings: NodeSettings,
+    /// The addresses that clients are sent to.
+    pub endpoints: Vec<Endpoint>,
+    pub meters: Meters,
+    /// Without syncs, a power cut may ruin the data directory.
+    pub sync: bool,
+    /// Takes the place of the real disk under the logs.
+    pub disk: Option<Arc<dyn Disk>>,
+}
+
+pub struct Engine {
+    pub(crate) settings: NodeSettings,
+    pub(crate) quorum: Quorum,
+    pub(crate) store: Arc<Store>,
+    pub(crate) topics: Topics,
+    pub(crate) pool: DiskPool,
+    pub(crate) sessions: Sessions,
+    pub(crate) producer_ids: ProducerIds,
+    pub(crate) background: Background,
+    pub(crate) meters: Meters,
+    data_dir: DataDir,
+}
+
+impl Engine {
+    /// Returns once everything that was ever acknowledged can be served. The node runs until
+    /// [`Engine::shutdown`].
+    pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
+        let Options { settings, endpoints, meters, sync, disk } = options;
+        let data_dir = DataDir::lock(&settings.data_dir)?;
+        let quorum = Quorum::start(klamm_quorum::Options {
+            dir: data_dir.metadata(),
+            node: settings.node_id,
+            cluster_id: settings.cluster_id.clone(),
+            sync,
+        })
+        .await?;
+
+        let pool = DiskPool::new();
+        let opened = async {
+            let image = quorum.image();
+            data_dir.prepare_logs(image.topics().len() > 0, sync)?;
+            let disk = disk.map_or_else(|| os_disk(&data_dir, &settings, sync), Ok)?;
+            let (root, options) = (data_dir.logs(), store_options(&settings, sync));
+            let open =
+                move || Store::open(disk, root, options, |id| image.was_deleted(id), now_ms());
+            let (id, rack) = (settings.node_id, settings.rack.clone());
+            let register = quorum.submit(Command::RegisterBroker { id, rack, endpoints });
+            let (store, registered) = tokio::join!(pool.run(open), register);
+            registered?;
+            Ok(store?)
+        };
+        let store = match opened.await {
+            Ok(store) => Arc::new(store),
+            Err(error) => {
+                quorum.shutdown().await;
+                return Err(error);
+            }
+        };
+
+        let engine = Arc::new(Self {
+            topics: Topics::default(),
+            sessions: Sessions::new(settings.fetch_session_slots),
+            producer_ids: ProducerIds::default(),
+            background: Background::default(),
+            settings,
+            quorum,
+            store,
+            pool,
+            meters,
+            data_dir,
+        });
+        if let Err(error) = engine.start_background() {
+            engine.shutdown().await;
+            return Err(StartError::Thread(error));
+        }
+        Ok(engine)
+    }
+
+    /// Syncs everything and releases the data directory. Stop the listeners first. False if the last
+    /// checkpoint failed, in which case the next start recovers as after a crash.
+    pub async fn shutdown(self: &Arc<Self>) -> bool {
+        self.stop_background().await;
+        let store = Arc::clone(&self.store);
+        let closed = self.pool.run(move || store.close(now_ms())).await;
+        self.quorum.shutdown().await;
+        self.data_dir.unlock();
+        closed.inspect_err(|error| tracing::error!("the last checkpoint failed: {error}")).is_ok()
+    }
+
+    pub fn settings(&self) -> &NodeSettings {
+        &self.settings
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.quorum.image()
+    }
+
+    pub fn pool(&self) -> &DiskPool {
+        &self.pool
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.meters
+    }
+
+    /// How many files the process may open for other things than logs.
+    pub fn spare_files() -> usize {
+        file_limit() - max_open_segments()
+    }
+}
+
+fn os_disk(
+    dir: &DataDir,
+    settings: &NodeSettings,
+    sync: bool,
+) -> Result<Arc<dyn Disk>, StartError> {
+    let options = OsDiskOptions { portable: settings.portable_io, skip_syncs: !sync };
+    Ok(Arc::new(OsDisk::new(&dir.logs(), options).map_err(|cause| dir.unwritable(cause))?))
+}
+
+fn store_options(settings: &NodeSettings, sync: bool) -> StoreOptions {
+    let usual = StoreOptions::default();
+    StoreOptions {
+        max_open_files: max_open_segments(),
+        producer_expiry_ms: settings
+            .producer_id_expiration
+            .as_millis()
+            .try_into()
+            .unwrap_or(i64::MAX),
+        // Data that nobody syncs is not worth disk space of its own.
+        reserve_bytes: if sync { usual.reserve_bytes } else { 0 },
+        journal_file_bytes: if sync { usual.journal_file_bytes } else { 0 },
+        ..usual
+    }
+}
+
+fn file_limit() -> usize {
+    getrlimit(Resource::Nofile)
+        .current
+        .and_then(|limit| limit.try_into().ok())
+        .unwrap_or(usize::MAX)
+}
+
+fn max_open_segments() -> usize {
+    (file_limit() / 4).min(16_384)
+}

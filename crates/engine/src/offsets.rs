@@ -1,0 +1,158 @@
+//! Questions about a partition's offsets, and deleting its oldest records.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use klamm_protocol::batch::NO_TIMESTAMP;
+use klamm_protocol::{LeaderEpoch, Offset};
+use klamm_storage::Found;
+
+use crate::{Engine, Partition, PartitionError, now_ms};
+
+type Each<T> = Vec<Result<T, PartitionError>>;
+
+/// What a lookup asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Earliest,
+    /// The high watermark.
+    Latest,
+    MaxTimestamp,
+    /// The first record with this timestamp or a later one.
+    Time(i64),
+    /// The first record at this offset or a later one.
+    Record(Offset),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cutoff {
+    HighWatermark,
+    Before(Offset),
+}
+
+/// The newest epoch up to the one asked about, and where its records end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EpochEnd {
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
+}
+
+impl Engine {
+    /// Each answer covers all that was appended before the call. `None` is "no such record".
+    pub async fn look_up(&self, asks: Each<(Partition, Target)>) -> Each<Option<Found>> {
+        let needs_disk = asks.iter().flatten().any(|(_, target)| *target != Target::Latest);
+        let find =
+            |(partition, target): (Partition, Target)| Ok((partition.find(target)?, partition));
+        let found = if needs_disk {
+            self.pool.each(asks, find).await
+        } else {
+            asks.into_iter().map(|ask| ask.and_then(find)).collect()
+        };
+        let mut answers = Vec::with_capacity(found.len());
+        for result in found {
+            answers.push(match result {
+                Ok(((found, needed), partition)) => {
+                    partition.committed(needed).await.map(|_| found)
+                }
+                Err(error) => Err(error),
+            });
+        }
+        answers
+    }
+
+    /// `None` for an epoch that the partition has not reached.
+    pub async fn epoch_ends(
+        &self,
+        asks: Each<(Partition, Option<LeaderEpoch>)>,
+    ) -> Each<Option<EpochEnd>> {
+        self.pool
+            .each(asks, |(partition, epoch)| {
+                epoch.map_or(Ok(None), |epoch| partition.epoch_end(epoch))
+            })
+            .await
+    }
+
+    /// Returns each partition's new start, once that is durable.
+    pub async fn delete_records(&self, asks: Each<(Partition, Cutoff)>) -> Each<Offset> {
+        for (partition, _) in asks.iter().flatten() {
+            // A failure shows again below.
+            let _ = partition.caught_up().await;
+        }
+        let store = Arc::clone(&self.store);
+        let delete = move || {
+            let delete = |(partition, cutoff): (Partition, Cutoff)| {
+                Ok((partition.delete_before(cutoff)?, partition))
+            };
+            let starts: Each<_> = asks.into_iter().map(|ask| ask.and_then(delete)).collect();
+            let any_moved = starts.iter().any(Result::is_ok);
+            let recorded = if any_moved { store.checkpoint(now_ms()) } else { Ok(()) };
+            let confirm = |(start, partition): (Offset, Partition)| {
+                recorded.clone()?;
+                partition.bounds().map(|_| start)
+            };
+            starts.into_iter().map(|start| start.and_then(confirm)).collect()
+        };
+        self.pool.run(delete).await
+    }
+
+    /// Whole committed batches of an internal log, from the one that holds `from`. Empty at its end.
+    pub async fn read_own(
+        &self,
+        partition: &Partition,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Bytes, PartitionError> {
+        let log = Arc::clone(&partition.replica.log);
+        let read = move || {
+            let mut bytes = Vec::new();
+            if let Some(mut slice) = log.read(from, max_bytes, true)?.slice {
+                slice.read_into(&mut bytes, usize::MAX)?;
+            }
+            Ok(bytes.into())
+        };
+        self.pool.run(read).await
+    }
+}
+
+/// These may wait for the disk.
+impl Partition {
+    /// The answer, and how far the partition must have committed before it may be given.
+    fn find(&self, target: Target) -> Result<(Option<Found>, Offset), PartitionError> {
+        let (log, bounds) = (&self.replica.log, self.bounds()?);
+        let edge =
+            |offset, epoch| Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: Some(epoch) };
+        let record = match target {
+            Target::Latest => return Ok((Some(edge(bounds.end, self.leader_epoch)), bounds.end)),
+            Target::Earliest => {
+                let epoch = log.epoch_at(bounds.start)?.unwrap_or(self.leader_epoch);
+                return Ok((Some(edge(bounds.start, epoch)), Offset::ZERO));
+            }
+            Target::MaxTimestamp => log.with_max_timestamp()?.filter(|found| found.timestamp >= 0),
+            Target::Time(timestamp) => log.first_record(Offset::ZERO, timestamp)?,
+            Target::Record(offset) => log.first_record(offset, i64::MIN)?,
+        };
+        Ok((record, record.map_or(Offset::ZERO, |record| record.offset + 1)))
+    }
+
+    pub(crate) fn epoch_end(&self, epoch: LeaderEpoch) -> Result<Option<EpochEnd>, PartitionError> {
+        let (newest, end) = self.replica.log.end_of_epoch(epoch)?;
+        let newest = newest.filter(|_| epoch < self.leader_epoch).unwrap_or(epoch);
+        Ok((epoch <= self.leader_epoch).then_some(EpochEnd { epoch: newest, end }))
+    }
+
+    fn delete_before(&self, cutoff: Cutoff) -> Result<Offset, PartitionError> {
+        if self.is_internal {
+            return Err(PartitionError::Internal);
+        }
+        let cleanup = self.settings.cleanup;
+        if cleanup.compact && !cleanup.delete {
+            return Err(PartitionError::NotDeletable);
+        }
+        let start = self.replica.log.delete_before(match cutoff {
+            Cutoff::HighWatermark => self.bounds()?.committed,
+            Cutoff::Before(offset) => offset,
+        })?;
+        self.replica.wake();
+        Ok(start)
+    }
+}
