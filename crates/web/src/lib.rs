@@ -1,0 +1,91 @@
+//! The HTTP listener: `/metrics`, `/healthz` and `/readyz`.
+
+mod exposition;
+mod metrics;
+mod server;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use klamm_engine::{Engine, Meters};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::metrics::Metrics;
+
+/// Serves from before the node has started, so that a long recovery does not look like a death.
+/// Dropping it stops it.
+pub struct Web {
+    node: Arc<Node>,
+    tasks: JoinSet<()>,
+}
+
+struct Node {
+    engine: OnceLock<Arc<Engine>>,
+    is_stopping: AtomicBool,
+    metrics: Metrics,
+}
+
+impl Web {
+    pub fn start(listener: TcpListener) -> Self {
+        let node = Arc::new(Node { engine: OnceLock::new(), is_stopping: false.into(), metrics: Metrics::new() });
+        let routes = Router::new()
+            .route("/healthz", get(health))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics::page))
+            .with_state(Arc::clone(&node));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(server::serve(listener, routes));
+        tasks.spawn(node.metrics.keep_up());
+        Self { node, tasks }
+    }
+
+    pub fn meters(&self) -> Meters {
+        self.node.metrics.recorder()
+    }
+
+    /// The node is serving clients.
+    pub fn ready(&self, engine: Arc<Engine>) {
+        self.node.engine.get_or_init(|| engine);
+    }
+
+    /// The node takes no new clients.
+    pub fn stopping(&self) {
+        self.node.is_stopping.store(true, Relaxed);
+    }
+
+    /// Returns once the port is free.
+    pub async fn shutdown(mut self) {
+        self.tasks.shutdown().await;
+    }
+}
+
+impl Node {
+    fn has_failed(&self) -> bool {
+        !self.is_stopping.load(Relaxed) && self.engine.get().is_some_and(|engine| !engine.is_healthy())
+    }
+}
+
+type Verdict = (StatusCode, &'static str);
+
+async fn health(State(node): State<Arc<Node>>) -> Verdict {
+    if node.has_failed() {
+        (StatusCode::INTERNAL_SERVER_ERROR, "background work has died; see the log\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
+
+async fn readiness(State(node): State<Arc<Node>>) -> Verdict {
+    if node.is_stopping.load(Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if node.engine.get().is_none() {
+        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+    } else {
+        health(State(node)).await
+    }
+}
