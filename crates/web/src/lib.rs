@@ -32,7 +32,11 @@ struct Node {
 
 impl Web {
     pub fn start(listener: TcpListener) -> Self {
-        let node = Arc::new(Node { engine: OnceLock::new(), is_stopping: false.into(), metrics: Metrics::new() });
+        let node = Arc::new(Node {
+            engine: OnceLock::new(),
+            is_stopping: false.into(),
+            metrics: Metrics::new(),
+        });
         let routes = Router::new()
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
@@ -66,7 +70,8 @@ impl Web {
 
 impl Node {
     fn has_failed(&self) -> bool {
-        !self.is_stopping.load(Relaxed) && self.engine.get().is_some_and(|engine| !engine.is_healthy())
+        !self.is_stopping.load(Relaxed)
+            && self.engine.get().is_some_and(|engine| !engine.is_healthy())
     }
 }
 

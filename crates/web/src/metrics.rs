@@ -13,7 +13,8 @@ use tokio::sync::Mutex;
 use crate::Node;
 use crate::exposition::Page;
 
-const SECONDS: [f64; 14] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
+const SECONDS: [f64; 14] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
 /// The exporter queues every sample of a histogram until it is told to sort them into buckets.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -63,32 +64,46 @@ pub(crate) async fn page(State(node): State<Arc<Node>>) -> impl IntoResponse {
 fn render(mut page: Page, engine: &Engine) -> String {
     let (image, topics) = (engine.image(), engine.topic_stats());
     let offline = topics.iter().flat_map(|topic| &topic.logs).filter(|log| log.1.is_none()).count();
-    page.gauge("klamm_build_info", "The running version.").sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.gauge("klamm_build_info", "The running version.")
+        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.gauge("klamm_topics", "Topics in the cluster.").sample(&[], topics.len());
-    page.gauge("klamm_partitions", "Partitions in the cluster.").sample(&[], image.partition_count());
-    page.gauge("klamm_offline_partitions", "Partitions whose log is damaged, or whose sync failed.").sample(&[], offline);
-    page.gauge("klamm_disk_full", "1 while producers are refused for lack of space.").sample(&[], u8::from(engine.is_disk_full()));
+    page.gauge("klamm_partitions", "Partitions in the cluster.")
+        .sample(&[], image.partition_count());
+    page.gauge(
+        "klamm_offline_partitions",
+        "Partitions whose log is damaged, or whose sync failed.",
+    )
+    .sample(&[], offline);
+    page.gauge("klamm_disk_full", "1 while producers are refused for lack of space.")
+        .sample(&[], u8::from(engine.is_disk_full()));
 
     let mut by_topic = |name, help, value: fn(&TopicStats) -> u64| {
         let mut family = page.counter(name, help);
         topics.iter().for_each(|topic| family.sample(&topic_labels(topic), value(topic)));
     };
     by_topic("klamm_topic_received_records_total", "Records produced.", |topic| topic.records_in);
-    by_topic("klamm_topic_received_bytes_total", "Bytes produced, as stored.", |topic| topic.bytes_in);
+    by_topic("klamm_topic_received_bytes_total", "Bytes produced, as stored.", |topic| {
+        topic.bytes_in
+    });
     by_topic("klamm_topic_sent_bytes_total", "Bytes fetched.", |topic| topic.bytes_out);
 
     let mut by_log = |name, help, value: fn(Bounds) -> u64| {
         let mut family = page.gauge(name, help);
         for topic in &topics {
             let [namespace, name] = topic_labels(topic);
-            for (index, bounds) in topic.logs.iter().filter_map(|&(index, log)| Some((index, log?))) {
+            for (index, bounds) in topic.logs.iter().filter_map(|&(index, log)| Some((index, log?)))
+            {
                 family.sample(&[namespace, name, ("partition", &index.to_string())], value(bounds));
             }
         }
     };
     by_log("klamm_log_size_bytes", "Bytes of batches in the partition.", |log| log.bytes);
-    by_log("klamm_log_start_offset", "The partition's first offset.", |log| log.start.get().cast_unsigned());
-    by_log("klamm_log_end_offset", "The partition's high watermark.", |log| log.committed.get().cast_unsigned());
+    by_log("klamm_log_start_offset", "The partition's first offset.", |log| {
+        log.start.get().cast_unsigned()
+    });
+    by_log("klamm_log_end_offset", "The partition's high watermark.", |log| {
+        log.committed.get().cast_unsigned()
+    });
     page.0
 }
 

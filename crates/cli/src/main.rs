@@ -1,0 +1,31 @@
+mod serve;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A message broker that speaks Apache Kafka's protocol
+#[derive(Debug, Parser)]
+#[command(name = "klamm", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Run a broker (the default)
+    Serve(serve::Serve),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        None => serve::Serve::default().run(),
+        Some(Command::Serve(serve)) => serve.run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // There is nowhere left to report that standard error is closed.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,136 @@
+//! Puts a node together on a runtime of its own, and takes it apart in the opposite order.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use klamm_broker::Listeners;
+use klamm_engine::{Engine, Meters, Options};
+use klamm_metadata::NodeSettings;
+use klamm_metadata::settings::Address;
+use klamm_web::Web;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use crate::Error;
+
+/// How many jobs may wait for the disk at once.
+const MAX_BLOCKING_THREADS: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Addresses {
+    pub(crate) bootstrap_server: String,
+    pub(crate) http: Option<SocketAddr>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Running {
+    pub(crate) addresses: Addresses,
+    pub(crate) data_dir: PathBuf,
+    /// Dropping the sender stops the node.
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<Result<(), Error>>>,
+}
+
+impl Running {
+    /// With a `temporary` folder nothing is synced, and the folder is removed at the end.
+    pub(crate) fn start(settings: NodeSettings, temporary: Option<TempDir>) -> Result<Self, Error> {
+        let data_dir = settings.data_dir.clone();
+        let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), oneshot::channel());
+        let cannot_spawn = |cause| Error::new(format!("cannot start a thread: {cause}"));
+        let live = move || {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            runtime.enable_all().thread_name("klamm").max_blocking_threads(MAX_BLOCKING_THREADS);
+            let outcome = runtime.build().map_err(cannot_spawn)?.block_on(run(
+                settings,
+                temporary.is_none(),
+                ready,
+                is_stopped,
+            ));
+            drop(temporary);
+            outcome
+        };
+        let thread =
+            thread::Builder::new().name("klamm".into()).spawn(live).map_err(cannot_spawn)?;
+        match is_ready.recv() {
+            Ok(addresses) => {
+                Ok(Self { addresses, data_dir, stop: Some(stop), thread: Some(thread) })
+            }
+            Err(_) => {
+                Err(join(thread).expect_err("a node ends before it is ready only by failing"))
+            }
+        }
+    }
+
+    pub(crate) fn stop(&mut self) -> Result<(), Error> {
+        self.stop = None;
+        self.thread.take().map_or(Ok(()), join)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // The log has the cause.
+        let _ = self.stop();
+    }
+}
+
+fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
+    thread.join().unwrap_or_else(|_| Err(Error::new("the broker panicked")))
+}
+
+async fn run(
+    settings: NodeSettings,
+    sync: bool,
+    ready: mpsc::Sender<Addresses>,
+    stop: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let began = Instant::now();
+    // Ports come first: a start that cannot have them leaves no trace on the disk.
+    let listeners = Listeners::bind(&settings).await.map_err(Error::new)?;
+    let (mut web, mut http) = (None, None);
+    if let Some(address) = &settings.http_listener {
+        let bound = klamm_broker::bind(address, "klamm.http.listener", |_| Ok(())).await;
+        let (listener, local) = bound.map_err(Error::new)?;
+        (web, http) = (Some(Web::start(listener)), Some(local));
+    }
+
+    let endpoints = listeners.endpoints();
+    let addresses: Vec<_> = endpoints
+        .iter()
+        .map(|e| Address { host: e.host.clone(), port: e.port }.to_string())
+        .collect();
+    let meters: Meters =
+        web.as_ref().map_or_else(|| Arc::new(metrics::NoopRecorder) as _, Web::meters);
+    let engine = Engine::start(Options { settings, endpoints, meters, sync, disk: None })
+        .await
+        .map_err(Error::new)?;
+    let broker = listeners.serve(Arc::clone(&engine));
+    web.iter().for_each(|web| web.ready(Arc::clone(&engine)));
+    tracing::info!(
+        version = %env!("CARGO_PKG_VERSION"),
+        kafka = %addresses.join(","),
+        http = http.map(tracing::field::display),
+        data = %engine.settings().data_dir.display(),
+        millis = began.elapsed().as_millis() as u64,
+        "Klamm is ready"
+    );
+    let _ = ready.send(Addresses {
+        bootstrap_server: addresses.into_iter().next().unwrap_or_default(),
+        http,
+    });
+
+    let _ = stop.await;
+    web.iter().for_each(Web::stopping);
+    broker.shutdown().await;
+    let is_clean = engine.shutdown().await;
+    if let Some(web) = web {
+        web.shutdown().await;
+    }
+    tracing::info!("Klamm has stopped");
+    is_clean.then_some(()).ok_or_else(|| {
+        Error::new("the last checkpoint failed; the next start recovers as after a crash")
+    })
+}

@@ -1,0 +1,79 @@
+//! `klamm serve`: runs a broker until it is told to stop.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use klamm::Broker;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Serve {
+    /// A Java properties file, such as Kafka's server.properties
+    file: Option<PathBuf>,
+    /// A setting that wins over the file and the KAFKA_* variables
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = assignment)]
+    overrides: Vec<(String, String)>,
+    /// For tests: free ports, a temporary folder, no syncs and no rebalance delay. Prints the
+    /// addresses as one JSON line
+    #[arg(long)]
+    ephemeral: bool,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().into(), value.into()))
+}
+
+impl Serve {
+    pub(crate) fn run(self) -> Result<()> {
+        raise_file_limit();
+        // Listening begins before the start, so that an early signal is not lost.
+        let signals = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let listen =
+            |kind| signals.block_on(async { signal(kind) }).context("cannot listen for signals");
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+
+        let mut builder = Broker::builder().environment().log_to_stderr();
+        if let Some(file) = self.file {
+            builder = builder.file(file);
+        }
+        if self.ephemeral {
+            builder = builder.ephemeral();
+        }
+        let broker = self
+            .overrides
+            .into_iter()
+            .fold(builder, |b, (key, value)| b.set(key, value))
+            .start()?;
+        if self.ephemeral {
+            let addresses = serde_json::json!({
+                "bootstrap_server": broker.bootstrap_server(),
+                "http": broker.http_address().map(|address| format!("http://{address}")),
+                "data_dir": broker.data_dir().display().to_string(),
+            });
+            writeln!(std::io::stdout(), "{addresses}").context("cannot print the addresses")?;
+        }
+
+        signals.block_on(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+        Ok(broker.shutdown()?)
+    }
+}
+
+/// The usual soft limit of 1,024 would cap connections far below what the machine allows.
+fn raise_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS reports no hard limit, and yet refuses more than this.
+    let wanted = maximum.unwrap_or(10_240);
+    if current.is_some_and(|current| current < wanted) {
+        // The broker works within whichever limit it gets.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
