@@ -12,7 +12,7 @@ import zipfile
 from typing import Any
 
 # The APIs whose requests or replies Klamm decodes.
-KEYS = {*range(4), *range(8, 17), *range(18, 24), 32, 33, 37, 42, 44, 47, 60}
+KEYS = {*range(4), *range(8, 17), *range(18, 24), 32, 33, 37, 42, 44, 47, 60, 69}
 WIDTHS = {"bool": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "int64": 8, "uuid": 16}
 HEAD = """\
 //! The layout of each message, written by `scripts/derive_shapes.py`. Do not edit.

@@ -308,4 +308,19 @@ pub(super) const SHAPES: &[ApiShape] = &[
             Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Text), field(0, ANY, Fixed(4)),
             field(0, ANY, Text), field(2, ANY, Fixed(1))]))), field(0, ANY, Fixed(4))],
     },
+    // ConsumerGroupDescribe
+    ApiShape {
+        key: 69,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Text)), field(0, ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(4)),
+            field(0, ANY, Fixed(4)), field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0,
+            ANY, Text), field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0,
+            ANY, Text), field(0, ANY, Text), field(0, ANY, Array(&Text)), field(0, ANY, Text),
+            field(0, ANY, Struct(&[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(16)), field(0,
+            ANY, Text), field(0, ANY, Array(&Fixed(4)))])))])), field(0, ANY, Struct(&[field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(16)), field(0, ANY, Text), field(0, ANY,
+            Array(&Fixed(4)))])))])), field(1, ANY, Fixed(1))]))), field(0, ANY, Fixed(4))])))],
+    },
 ];

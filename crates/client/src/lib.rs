@@ -1,0 +1,39 @@
+//! The client side of Kafka's protocol, for any broker: a [`Connection`] that negotiates versions
+//! and pipelines requests, and a [`Cluster`] that finds leaders and coordinators.
+
+mod cluster;
+mod connection;
+mod error;
+mod metadata;
+mod retry;
+mod socket;
+
+use std::time::Duration;
+
+pub use cluster::Cluster;
+pub use connection::{Connection, Pending};
+pub use error::{ClientError, check};
+pub use metadata::{Broker, Metadata, Partition, Topic};
+pub use retry::Backoff;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub client_id: String,
+    /// Covers the TCP handshake and the exchange of versions.
+    pub connect_timeout: Duration,
+    /// How long a reply may take, beyond any wait that the request itself asks for.
+    pub request_timeout: Duration,
+    /// How long passing failures, such as a change of leader, are retried.
+    pub retry_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            client_id: "klamm".to_owned(),
+            connect_timeout: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(30),
+            retry_timeout: Duration::from_secs(60),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a cluster says about itself, with the wire's sentinels turned into options.
+
+use klamm_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use klamm_protocol::messages::{BrokerId, MetadataResponse, TopicName};
+use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId};
+
+use crate::{ClientError, check};
+
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    /// In order of id.
+    pub brokers: Vec<Broker>,
+    pub controller: Option<NodeId>,
+    /// In order of name.
+    pub topics: Vec<Topic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Broker {
+    pub id: NodeId,
+    pub address: String,
+    pub rack: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: String,
+    /// Brokers before Kafka 2.8 have no ids.
+    pub id: Option<TopicId>,
+    pub is_internal: bool,
+    /// In order of index.
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub index: i32,
+    pub leader: Option<NodeId>,
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+}
+
+impl Topic {
+    pub fn wire_name(&self) -> TopicName {
+        TopicName(self.name.clone().into())
+    }
+
+    pub fn indexes(&self) -> Vec<i32> {
+        self.partitions.iter().map(|partition| partition.index).collect()
+    }
+
+    /// Having no leader is a retriable error.
+    pub fn leader(&self, index: i32) -> Result<NodeId, ClientError> {
+        let place = self.partitions.binary_search_by_key(&index, |partition| partition.index);
+        place.ok().and_then(|place| self.partitions[place].leader).ok_or_else(|| {
+            ClientError::refused(
+                format_args!("{}-{index}", self.name),
+                ErrorCode::LeaderNotAvailable,
+            )
+        })
+    }
+}
+
+impl Metadata {
+    pub(crate) fn from_wire(response: MetadataResponse) -> Result<Self, ClientError> {
+        check("metadata", response.error_code, None)?;
+        let mut brokers: Vec<_> = response.brokers.iter().filter_map(broker).collect();
+        brokers.sort_by_key(|broker| broker.id);
+        let mut topics = response.topics.into_iter().map(topic).collect::<Result<Vec<_>, _>>()?;
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Self { brokers, controller: NodeId::new(*response.controller_id), topics })
+    }
+}
+
+pub(crate) fn address(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+fn broker(wire: &MetadataResponseBroker) -> Option<Broker> {
+    Some(Broker {
+        id: NodeId::new(*wire.node_id)?,
+        address: address(&wire.host, wire.port),
+        rack: wire.rack.as_ref().map(StrBytes::to_string),
+    })
+}
+
+fn topic(wire: MetadataResponseTopic) -> Result<Topic, ClientError> {
+    let name = wire.name.unwrap_or_default().to_string();
+    if wire.error_code == ErrorCode::UnknownTopicOrPartition.code() {
+        return Err(ClientError::NoSuchTopic(name));
+    }
+    check(format_args!("topic {name:?}"), wire.error_code, None)?;
+    let mut partitions: Vec<_> = wire.partitions.iter().map(partition).collect();
+    partitions.sort_by_key(|partition| partition.index);
+    Ok(Topic { name, id: TopicId::new(wire.topic_id), is_internal: wire.is_internal, partitions })
+}
+
+fn partition(wire: &MetadataResponsePartition) -> Partition {
+    let nodes = |ids: &[BrokerId]| ids.iter().filter_map(|id| NodeId::new(**id)).collect();
+    Partition {
+        index: wire.partition_index,
+        leader: NodeId::new(*wire.leader_id),
+        replicas: nodes(&wire.replica_nodes),
+        in_sync: nodes(&wire.isr_nodes),
+    }
+}
