@@ -17,15 +17,28 @@ struct Cli {
 enum Command {
     /// Run a broker (the default)
     Serve(serve::Serve),
+    #[command(flatten)]
+    Tool(klamm_tools::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         None => serve::Serve::default().run(),
         Some(Command::Serve(serve)) => serve.run(),
+        Some(Command::Tool(tool)) => tool.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // There is nowhere left to report that standard error is closed.
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    let _ = writeln!(io::stderr(), "error: {}", klamm_tools::printable(&format!("{error:#}")));
     ExitCode::FAILURE
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_options_clash() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -1,0 +1,8 @@
+import pytest
+
+from harness.commands import Klamm
+
+
+@pytest.fixture
+def klamm(broker):
+    return Klamm(broker)

@@ -1,0 +1,76 @@
+"""The commands against what only Apache Kafka offers so far: several brokers, and KIP-848."""
+
+import confluent_kafka
+import pytest
+
+from harness.broker import kafka_cluster
+from harness.commands import Klamm
+from harness.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    nodes = kafka_cluster(tmp_path_factory.mktemp("cluster"), 2)
+    try:
+        for node in nodes:
+            node.launch()
+        for node in nodes:
+            node.wait_until_serving()
+        wait_for("both brokers", lambda: len(Klamm(nodes[0]).json("broker-api-versions")) == 2)
+        yield nodes
+    finally:
+        for node in nodes:
+            node.kill()
+
+
+def test_requests_reach_every_leader_and_coordinator(nodes):
+    first, second = map(Klamm, nodes)
+    lines = [f"{number}:v" for number in range(200)]
+    groups = ["a", "b", "c"]
+
+    first("topic", "create", "spread", "--partitions", 4)
+    second("produce", "spread", "-k", ":", stdin="\n".join(lines))
+
+    assert {p["leader"] for p in first.json("topic", "describe", "spread")["partitions"]} == {1, 2}
+    for group in groups:
+        read = first("consume", "spread", "--from-beginning", "-e", "-k", ":", "--group", group)
+        assert sorted(read.split()) == sorted(lines)
+        second("group", "reset-offsets", group, "--all-topics", "--shift-by", -1)
+        assert first.json("group", "describe", group)["total_lag"] == 4
+    assert {group["group"] for group in second.json("group", "list")} >= set(groups)
+    trimmed = first.json("topic", "delete-records", "spread", "--all")
+    assert sum(row["start_offset"] for row in trimmed) == len(lines)
+
+
+def test_a_group_that_the_broker_assigns_is_described(nodes):
+    klamm = Klamm(nodes[0])
+    klamm("topic", "create", "modern", "--partitions", 2)
+    settings = {"group.id": "modern", "group.protocol": "consumer"}
+    consumer = confluent_kafka.Consumer(settings | {"bootstrap.servers": klamm.address})
+    consumer.subscribe(["modern"])
+    wait_for("an assignment", lambda: consumer.poll(0.1) or consumer.assignment())
+
+    (member,) = klamm.json("group", "describe", "modern")["members"]
+    consumer.close()
+
+    assert sorted(member["assignment"]["modern"]) == [0, 1]
+
+
+def test_records_follow_a_leader_that_moves_and_an_outage_can_be_described(nodes):
+    klamm = Klamm(nodes[0])
+    klamm("topic", "create", "moving", "--partitions", 2, "--replication-factor", 2)
+    klamm("topic", "create", "fragile", "--partitions", 2)
+    lines = [f"{number}:v" for number in range(2000)]
+    reading = ["consume", "moving", "--from-beginning", "-k", ":", "-n", len(lines)]
+
+    with klamm.start(*reading) as consumer, klamm.start("produce", "moving", "-k", ":") as producer:
+        producer.write("\n".join(lines[:1000]) + "\n")
+        consumer.wait_for_lines(1000)
+        nodes[1].stop()
+        producer.write("\n".join(lines[1000:]))
+        producer.finish()
+        consumer.finish()
+
+    assert sorted(consumer.lines) == sorted(lines)
+    partitions = klamm.json("topic", "describe", "fragile")["partitions"]
+    assert {(p["leader"], p["end_offset"]) for p in partitions} == {(1, 0), (None, None)}

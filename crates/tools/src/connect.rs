@@ -1,0 +1,125 @@
+//! The options that say where the cluster is and how to talk to it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use java_properties::PropertiesIter;
+use klamm_client::{Cluster, Options};
+
+use crate::output::warn;
+
+const DEFAULT_SERVER: &str = "127.0.0.1:9092";
+const DEFAULT_PORT: u16 = 9092;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connect {
+    /// Brokers to start from, separated by commas [default: 127.0.0.1:9092]
+    #[arg(short, long, global = true, value_name = "HOST:PORT")]
+    bootstrap_server: Option<String>,
+    /// A properties file of Kafka client settings
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+struct ClientConfig {
+    servers: Option<String>,
+    options: Options,
+    ignored: Vec<String>,
+}
+
+impl Connect {
+    pub(crate) async fn cluster(&self) -> anyhow::Result<Cluster> {
+        let mut config = ClientConfig::default();
+        if let Some(path) = &self.command_config {
+            let file = path.display();
+            let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
+            config = ClientConfig::parse(&text).with_context(|| file.to_string())?;
+            if !config.ignored.is_empty() {
+                warn(format_args!("{file}: no effect here: {}", config.ignored.join(", ")));
+            }
+        }
+        let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
+        Ok(Cluster::connect(addresses(servers.unwrap_or(DEFAULT_SERVER))?, config.options).await?)
+    }
+}
+
+impl ClientConfig {
+    fn parse(text: &[u8]) -> anyhow::Result<Self> {
+        let mut properties = BTreeMap::new();
+        PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8).read_into(|key, value| {
+            properties.insert(key.trim().to_lowercase(), value.trim().to_owned());
+        })?;
+        let mut config = Self::default();
+        for (key, value) in properties {
+            let options = &mut config.options;
+            let milliseconds = || {
+                let parsed = value.parse::<u32>().map(|ms| Duration::from_millis(ms.into()));
+                parsed
+                    .ok()
+                    .with_context(|| format!("{key} is {value:?}, not a count of milliseconds"))
+            };
+            match key.as_str() {
+                "bootstrap.servers" => config.servers = Some(value),
+                "client.id" => options.client_id = value,
+                "request.timeout.ms" => options.request_timeout = milliseconds()?,
+                "default.api.timeout.ms" => options.retry_timeout = milliseconds()?,
+                "socket.connection.setup.timeout.ms" => options.connect_timeout = milliseconds()?,
+                "security.protocol" => ensure!(
+                    value.eq_ignore_ascii_case("PLAINTEXT"),
+                    "security.protocol is {value:?}, but these commands speak only PLAINTEXT"
+                ),
+                "isolation.level" => ensure!(
+                    value.eq_ignore_ascii_case("read_uncommitted"),
+                    "isolation.level is {value:?}, but these commands offer only read_uncommitted"
+                ),
+                _ => config.ignored.push(key),
+            }
+        }
+        Ok(config)
+    }
+}
+
+/// Reads a list of `HOST`, `HOST:PORT` or `PLAINTEXT://HOST:PORT`.
+fn addresses(list: &str) -> anyhow::Result<Vec<String>> {
+    let address = |entry: &str| {
+        let (scheme, address) = entry.split_once("://").unwrap_or(("PLAINTEXT", entry));
+        if !scheme.eq_ignore_ascii_case("PLAINTEXT") {
+            bail!("cannot use {entry:?}: these commands speak only PLAINTEXT");
+        }
+        match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+            None => Ok(format!("{address}:{DEFAULT_PORT}")),
+            Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+                Ok(address.to_owned())
+            }
+            Some(_) => bail!("{entry:?} is not a broker's address: write HOST:PORT"),
+        }
+    };
+    list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(address).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        let found = addresses("a, PLAINTEXT://b:1,[::1],[::1]:2,").unwrap();
+        assert_eq!(found, ["a:9092", "b:1", "[::1]:9092", "[::1]:2"]);
+        for bad in ["a:port", ":1", "a:70000", "SASL_SSL://a:1"] {
+            assert!(addresses(bad).unwrap_err().to_string().contains(bad));
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let text = "\u{feff}Client.Id = bücher \r\n\r\n# note\r\nrequest.timeout.ms: 5\r\nacks=1";
+        let config = ClientConfig::parse(text.as_bytes()).unwrap();
+        assert_eq!(config.options.client_id, "bücher");
+        assert_eq!(config.options.request_timeout, Duration::from_millis(5));
+        assert_eq!(config.ignored, ["acks"]);
+    }
+}

@@ -1,0 +1,185 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use klamm_client::{ClientError, Cluster, Connection, check};
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
+use serde::Serialize;
+
+use super::consumer_protocol::{Assignment, PROTOCOL_TYPE, decode_assignment};
+use super::{commits, no_such_group, wire_id};
+use crate::offsets::{Offsets, Place, locate_available};
+use crate::output::{joined, optional, table};
+
+#[derive(Serialize)]
+pub(super) struct Description {
+    group: String,
+    #[serde(flatten)]
+    membership: Membership,
+    total_lag: i64,
+    offsets: Vec<Progress>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Membership {
+    state: String,
+    assignor: String,
+    pub members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Member {
+    member_id: String,
+    instance_id: Option<String>,
+    client_id: String,
+    host: String,
+    assignment: Assignment,
+}
+
+#[derive(Serialize)]
+struct Progress {
+    topic: String,
+    partition: i32,
+    committed_offset: Option<i64>,
+    end_offset: Option<i64>,
+    lag: Option<i64>,
+    member_id: Option<String>,
+}
+
+pub(super) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<Description> {
+    let membership = membership(cluster, group).await?.ok_or_else(|| no_such_group(group))?;
+    let commits = commits::fetch(cluster, group).await?;
+    let mut owners = BTreeMap::<&String, BTreeMap<i32, &String>>::new();
+    for member in &membership.members {
+        for (topic, partitions) in &member.assignment {
+            let owned = partitions.iter().map(|&index| (index, &member.member_id));
+            owners.entry(topic).or_default().extend(owned);
+        }
+    }
+    let mut offsets = Vec::new();
+    for topic in commits.keys().chain(owners.keys().copied()).collect::<BTreeSet<_>>() {
+        let ends = match cluster.retry(|| cluster.topic(topic)).await {
+            Err(ClientError::NoSuchTopic(_)) => Offsets::new(),
+            found => locate_available(cluster, &found?, Place::End).await?,
+        };
+        let committed = commits.get(topic).cloned().unwrap_or_default();
+        let owners = owners.get(topic).cloned().unwrap_or_default();
+        for &partition in committed.keys().chain(owners.keys()).collect::<BTreeSet<_>>() {
+            let (done, end) = (committed.get(&partition).copied(), ends.get(&partition).copied());
+            offsets.push(Progress {
+                topic: topic.clone(),
+                partition,
+                committed_offset: done,
+                end_offset: end,
+                lag: end.zip(done).map(|(end, done)| end - done),
+                member_id: owners.get(&partition).map(ToString::to_string),
+            });
+        }
+    }
+    // An offset past the end shows as negative lag, and must not hide the lag of the others.
+    let total_lag = offsets.iter().filter_map(|progress| progress.lag).map(|lag| lag.max(0)).sum();
+    Ok(Description { group: group.to_owned(), membership, total_lag, offsets })
+}
+
+/// `None` if there is no such group.
+pub(super) async fn membership(
+    cluster: &Cluster,
+    group: &str,
+) -> Result<Option<Membership>, ClientError> {
+    let attempt = || async {
+        let coordinator = cluster.coordinator(group).await?;
+        let found = match classic(&coordinator, group).await {
+            // The classic API does not see the groups of KIP-848.
+            Err(error)
+                if error.code() == Some(ErrorCode::GroupIdNotFound)
+                    && coordinator.version::<ConsumerGroupDescribeRequest>().is_ok() =>
+            {
+                broker_assigned(&coordinator, group).await
+            }
+            found => found,
+        };
+        match found {
+            Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => Ok(None),
+            found => found.map(Some),
+        }
+    };
+    cluster.retry(attempt).await
+}
+
+async fn classic(coordinator: &Connection, group: &str) -> Result<Membership, ClientError> {
+    let request = DescribeGroupsRequest::default().with_groups(vec![wire_id(group)]);
+    let found = coordinator.only(coordinator.call(&request).await?.groups)?;
+    check(format_args!("group {group:?}"), found.error_code, found.error_message.as_ref())?;
+    // This is how versions before 6 say that there is no such group.
+    if found.group_state == *"Dead" {
+        return Err(ClientError::refused(group, ErrorCode::GroupIdNotFound));
+    }
+    let members = found.members.iter().map(|member| Member {
+        member_id: member.member_id.to_string(),
+        instance_id: member.group_instance_id.as_deref().map(str::to_owned),
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: decode_assignment(&member.member_assignment)
+            .filter(|_| found.protocol_type == *PROTOCOL_TYPE)
+            .unwrap_or_default(),
+    });
+    Ok(Membership {
+        state: found.group_state.to_string(),
+        assignor: found.protocol_data.to_string(),
+        members: members.collect(),
+    })
+}
+
+async fn broker_assigned(coordinator: &Connection, group: &str) -> Result<Membership, ClientError> {
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![wire_id(group)]);
+    let found = coordinator.only(coordinator.call(&request).await?.groups)?;
+    check(format_args!("group {group:?}"), found.error_code, found.error_message.as_ref())?;
+    let members = found.members.into_iter().map(|member| Member {
+        member_id: member.member_id.to_string(),
+        instance_id: member.instance_id.as_deref().map(str::to_owned),
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: (member.assignment.topic_partitions.into_iter())
+            .map(|topic| (topic.topic_name.to_string(), topic.partitions))
+            .collect(),
+    });
+    Ok(Membership {
+        state: found.group_state.to_string(),
+        assignor: found.assignor_name.to_string(),
+        members: members.collect(),
+    })
+}
+
+pub(super) fn render(description: &Description) -> String {
+    let Description { group, membership, total_lag, offsets } = description;
+    let Membership { state, assignor, members } = membership;
+    let head = [group, state, assignor, &members.len().to_string(), &total_lag.to_string()];
+    let mut tables =
+        vec![table(["GROUP", "STATE", "ASSIGNOR", "MEMBERS", "LAG"], [head.map(String::clone)])];
+    if !offsets.is_empty() {
+        let rows = offsets.iter().map(|p| {
+            [
+                p.topic.clone(),
+                p.partition.to_string(),
+                optional(p.committed_offset),
+                optional(p.end_offset),
+                optional(p.lag),
+                optional(p.member_id.as_ref()),
+            ]
+        });
+        tables.push(table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows));
+    }
+    if !members.is_empty() {
+        let rows = members.iter().map(|m| {
+            let topics = m.assignment.iter().map(|(name, own)| format!("{name}:{}", joined(own)));
+            [
+                m.member_id.clone(),
+                optional(m.instance_id.as_ref()),
+                m.client_id.clone(),
+                m.host.clone(),
+                topics.collect::<Vec<_>>().join(" "),
+            ]
+        });
+        tables.push(table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows));
+    }
+    tables.join("\n\n")
+}

@@ -1,0 +1,55 @@
+//! The commands that talk to a cluster, Klamm's or any other. `docs/commands.md` is their manual.
+
+mod api_versions;
+mod bench;
+mod connect;
+mod consume;
+mod group;
+mod offsets;
+mod output;
+mod produce;
+mod topic;
+
+pub use output::printable;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Create, list, describe, change and delete topics
+    Topic(topic::Args),
+    /// List, describe, reset and delete consumer groups
+    Group(group::Args),
+    /// Write each line of standard input or a file as a record
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// Show which API versions each broker serves
+    BrokerApiVersions(api_versions::Args),
+    /// Measure throughput and latency
+    Bench(bench::Args),
+}
+
+impl Command {
+    /// Runs the command to its end. A reader that stops early, as `head` does, is no failure.
+    pub fn run(self) -> anyhow::Result<()> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            match self {
+                Self::Topic(args) => topic::run(args).await,
+                Self::Group(args) => group::run(args).await,
+                Self::Produce(args) => produce::run(args).await,
+                Self::Consume(args) => consume::run(args).await,
+                Self::BrokerApiVersions(args) => api_versions::run(args).await,
+                Self::Bench(args) => bench::run(args).await,
+            }
+        });
+        // A name lookup that hangs must not keep the process from ending.
+        runtime.shutdown_background();
+        outcome.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+    }
+}
+
+/// Reads an option's `KEY=VALUE`.
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}

@@ -1,0 +1,250 @@
+use std::time::{Duration, Instant};
+
+use klamm_client::{ClientError, Cluster, check};
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use klamm_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use klamm_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use klamm_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use klamm_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    IncrementalAlterConfigsRequest, TopicName,
+};
+
+use super::TOPIC_RESOURCE;
+use crate::key_value;
+use crate::offsets::{
+    Offsets, Place, by_leader, locate, parse_time, request_timeout_ms, select_partitions,
+};
+
+const SPREAD_PATIENCE: Duration = Duration::from_secs(5);
+const SPREAD_POLL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct NewTopic {
+    pub topic: String,
+    /// [default: the broker's num.partitions]
+    #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    pub partitions: Option<i32>,
+    /// [default: the broker's default.replication.factor]
+    #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
+    pub replication_factor: Option<i16>,
+    /// A setting of the topic; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_value)]
+    pub config: Vec<(String, String)>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
+pub(super) struct Alteration {
+    pub topic: String,
+    /// The new number of partitions, which can only grow
+    #[arg(short, long, value_name = "COUNT", group = "changes")]
+    partitions: Option<i32>,
+    /// Set a setting; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_value, group = "changes")]
+    config: Vec<(String, String)>,
+    /// Return a setting to its default; may be repeated
+    #[arg(long, value_name = "KEY", group = "changes")]
+    delete_config: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("cutoff").required(true))]
+pub(super) struct Trim {
+    topic: String,
+    /// Only these partitions [default: all]
+    #[arg(short, long, value_name = "INDEX", value_delimiter = ',')]
+    partition: Vec<i32>,
+    /// Delete the records before this offset
+    #[arg(long, value_name = "OFFSET", group = "cutoff")]
+    #[arg(value_parser = clap::value_parser!(i64).range(0..))]
+    before_offset: Option<i64>,
+    /// Delete the records before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, group = "cutoff")]
+    before_time: Option<i64>,
+    /// Delete every record
+    #[arg(long, group = "cutoff")]
+    all: bool,
+}
+
+fn wire_name(name: &str) -> TopicName {
+    TopicName(name.to_owned().into())
+}
+
+/// Returns false if the topic exists already.
+pub(crate) async fn create(cluster: &Cluster, new: &NewTopic) -> Result<bool, ClientError> {
+    let config = |(key, value): &(String, String)| {
+        CreatableTopicConfig::default()
+            .with_name(key.clone().into())
+            .with_value(Some(value.clone().into()))
+    };
+    let topic = CreatableTopic::default()
+        .with_name(wire_name(&new.topic))
+        .with_num_partitions(new.partitions.unwrap_or(-1))
+        .with_replication_factor(new.replication_factor.unwrap_or(-1))
+        .with_configs(new.config.iter().map(config).collect());
+    let request = CreateTopicsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(request_timeout_ms(cluster));
+    let attempt = || async {
+        let controller = cluster.controller().await?;
+        let result = controller.only(controller.call(&request).await?.topics)?;
+        if result.error_code == ErrorCode::TopicAlreadyExists.code() {
+            return Ok(false);
+        }
+        let subject = format!("cannot create {:?}", new.topic);
+        check(subject, result.error_code, result.error_message.as_ref()).map(|()| true)
+    };
+    let created = cluster.retry(attempt).await?;
+    await_spread(cluster, &new.topic, |partitions| partitions > 0).await;
+    Ok(created)
+}
+
+/// Returns false if there is no such topic.
+pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<bool, ClientError> {
+    let request = DeleteTopicsRequest::default()
+        .with_topic_names(vec![wire_name(name)])
+        .with_timeout_ms(request_timeout_ms(cluster));
+    let attempt = || async {
+        let controller = cluster.controller().await?;
+        // Later versions only add deletion by id.
+        let version = controller.version_up_to::<DeleteTopicsRequest>(5)?;
+        let result = controller.only(controller.call_at(version, &request).await?.responses)?;
+        if result.error_code == ErrorCode::UnknownTopicOrPartition.code() {
+            return Ok(false);
+        }
+        let subject = format!("cannot delete {name:?}");
+        check(subject, result.error_code, result.error_message.as_ref()).map(|()| true)
+    };
+    let deleted = cluster.retry(attempt).await?;
+    await_spread(cluster, name, |partitions| partitions == 0).await;
+    Ok(deleted)
+}
+
+pub(super) async fn alter(cluster: &Cluster, change: &Alteration) -> Result<(), ClientError> {
+    cluster.retry(|| cluster.topic(&change.topic)).await?;
+    // Added partitions cannot be taken back, so a bad setting must not be found after them.
+    cluster.retry(|| alter_configs(cluster, change, true)).await?;
+    if let Some(count) = change.partitions {
+        cluster.retry(|| grow(cluster, &change.topic, count)).await?;
+        await_spread(cluster, &change.topic, |partitions| partitions >= count as usize).await;
+    }
+    cluster.retry(|| alter_configs(cluster, change, false)).await
+}
+
+async fn alter_configs(
+    cluster: &Cluster,
+    change: &Alteration,
+    validate_only: bool,
+) -> Result<(), ClientError> {
+    const SET: i8 = 0;
+    const DELETE: i8 = 1;
+    let config = |operation, key: &String, value: Option<&String>| {
+        AlterableConfig::default()
+            .with_config_operation(operation)
+            .with_name(key.clone().into())
+            .with_value(value.map(|value| value.clone().into()))
+    };
+    let sets = change.config.iter().map(|(key, value)| config(SET, key, Some(value)));
+    let deletions = change.delete_config.iter().map(|key| config(DELETE, key, None));
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(change.topic.clone().into())
+        .with_configs(sets.chain(deletions).collect());
+    if resource.configs.is_empty() {
+        return Ok(());
+    }
+    let request = IncrementalAlterConfigsRequest::default()
+        .with_resources(vec![resource])
+        .with_validate_only(validate_only);
+    let connection = cluster.any().await?;
+    let result = connection.only(connection.call(&request).await?.responses)?;
+    let subject = format!("cannot alter {:?}", change.topic);
+    check(subject, result.error_code, result.error_message.as_ref())
+}
+
+async fn grow(cluster: &Cluster, name: &str, count: i32) -> Result<(), ClientError> {
+    let topic = CreatePartitionsTopic::default()
+        .with_name(wire_name(name))
+        .with_count(count)
+        .with_assignments(None);
+    let request = CreatePartitionsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(request_timeout_ms(cluster));
+    let controller = cluster.controller().await?;
+    let result = controller.only(controller.call(&request).await?.results)?;
+    check(format!("cannot grow {name:?}"), result.error_code, result.error_message.as_ref())
+}
+
+/// Gives every broker a moment to learn of a change, so that the next command sees it whichever
+/// broker it asks. The change is made already, so a broker that cannot say is no failure.
+async fn await_spread(cluster: &Cluster, name: &str, shows_change: impl Fn(usize) -> bool) {
+    let started = Instant::now();
+    let Ok(metadata) = cluster.metadata(Some(&[])).await else { return };
+    for broker in metadata.brokers {
+        while started.elapsed() < SPREAD_PATIENCE {
+            let partitions = match cluster.topic_at(broker.id, name).await {
+                Ok(topic) => topic.partitions.len(),
+                Err(ClientError::NoSuchTopic(_)) => 0,
+                Err(_) => break,
+            };
+            if shows_change(partitions) {
+                break;
+            }
+            tokio::time::sleep(SPREAD_POLL).await;
+        }
+    }
+}
+
+/// Returns where each partition now starts.
+pub(super) async fn delete_records(cluster: &Cluster, trim: &Trim) -> anyhow::Result<Offsets> {
+    let name = &trim.topic;
+    let topic = cluster.retry(|| cluster.topic(name)).await?;
+    let partitions = select_partitions(&topic, &trim.partition)?;
+    let place = trim.before_time.map_or(Place::End, Place::Time);
+    let mut cutoffs = locate(cluster, name, &partitions, place).await?;
+    if let Some(offset) = trim.before_offset {
+        for (index, cutoff) in &mut cutoffs {
+            anyhow::ensure!(
+                offset <= *cutoff,
+                "{name}-{index} ends at offset {cutoff}, before {offset}; nothing was deleted"
+            );
+            *cutoff = offset;
+        }
+    }
+    Ok(cluster.retry(|| cut(cluster, name, &partitions, &cutoffs)).await?)
+}
+
+async fn cut(
+    cluster: &Cluster,
+    name: &str,
+    partitions: &[i32],
+    cutoffs: &Offsets,
+) -> Result<Offsets, ClientError> {
+    let mut starts = Offsets::new();
+    for (leader, indexes) in by_leader(&cluster.topic(name).await?, partitions)? {
+        let ask = |index: &i32| {
+            DeleteRecordsPartition::default()
+                .with_partition_index(*index)
+                .with_offset(cutoffs[index])
+        };
+        let asks = DeleteRecordsTopic::default()
+            .with_name(wire_name(name))
+            .with_partitions(indexes.iter().map(ask).collect());
+        let request = DeleteRecordsRequest::default()
+            .with_topics(vec![asks])
+            .with_timeout_ms(request_timeout_ms(cluster));
+        let connection = cluster.broker(leader).await?;
+        for result in connection.only(connection.call(&request).await?.topics)?.partitions {
+            let index = result.partition_index;
+            check(format_args!("cannot delete from {name}-{index}"), result.error_code, None)?;
+            starts.insert(index, result.low_watermark);
+        }
+    }
+    Ok(starts)
+}

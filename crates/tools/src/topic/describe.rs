@@ -1,0 +1,125 @@
+use std::collections::BTreeMap;
+
+use klamm_client::{ClientError, Cluster, Topic, check};
+use klamm_protocol::NodeId;
+use klamm_protocol::messages::DescribeConfigsRequest;
+use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use serde::Serialize;
+
+use super::TOPIC_RESOURCE;
+use crate::offsets::{Place, locate_available};
+use crate::output::{joined, optional, table};
+
+/// The source of a setting that was made on the topic itself.
+const DYNAMIC_TOPIC_CONFIG: i8 = 1;
+
+#[derive(Serialize)]
+pub(super) struct Summary {
+    topic: String,
+    partitions: usize,
+    replication_factor: usize,
+    internal: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct Description {
+    topic: String,
+    id: Option<String>,
+    internal: bool,
+    /// A null value is one that is unset or secret.
+    configs: BTreeMap<String, Option<String>>,
+    partitions: Vec<PartitionState>,
+}
+
+#[derive(Serialize)]
+struct PartitionState {
+    partition: i32,
+    leader: Option<NodeId>,
+    replicas: Vec<NodeId>,
+    in_sync: Vec<NodeId>,
+    start_offset: Option<i64>,
+    end_offset: Option<i64>,
+}
+
+pub(super) async fn list(cluster: &Cluster, internal: bool) -> Result<Vec<Summary>, ClientError> {
+    let topics = cluster.retry(|| cluster.metadata(None)).await?.topics;
+    let summary = |topic: Topic| Summary {
+        partitions: topic.partitions.len(),
+        replication_factor: topic.partitions.first().map_or(0, |first| first.replicas.len()),
+        internal: topic.is_internal,
+        topic: topic.name,
+    };
+    Ok(topics.into_iter().filter(|topic| internal || !topic.is_internal).map(summary).collect())
+}
+
+pub(super) fn render_list(topics: &[Summary]) -> String {
+    let rows = topics
+        .iter()
+        .map(|t| [t.topic.clone(), t.partitions.to_string(), t.replication_factor.to_string()]);
+    table(["TOPIC", "PARTITIONS", "REPLICAS"], rows)
+}
+
+pub(super) async fn describe(
+    cluster: &Cluster,
+    name: &str,
+    all_configs: bool,
+) -> Result<Description, ClientError> {
+    let topic = cluster.retry(|| cluster.topic(name)).await?;
+    let starts = locate_available(cluster, &topic, Place::Start).await?;
+    let ends = locate_available(cluster, &topic, Place::End).await?;
+    let partitions = topic.partitions.into_iter().map(|partition| PartitionState {
+        partition: partition.index,
+        leader: partition.leader,
+        replicas: partition.replicas,
+        in_sync: partition.in_sync,
+        start_offset: starts.get(&partition.index).copied(),
+        end_offset: ends.get(&partition.index).copied(),
+    });
+    Ok(Description {
+        topic: topic.name,
+        id: topic.id.map(|id| id.to_string()),
+        internal: topic.is_internal,
+        configs: cluster.retry(|| configs(cluster, name, all_configs)).await?,
+        partitions: partitions.collect(),
+    })
+}
+
+async fn configs(
+    cluster: &Cluster,
+    name: &str,
+    all: bool,
+) -> Result<BTreeMap<String, Option<String>>, ClientError> {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(name.to_owned().into())
+        .with_configuration_keys(None);
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    let connection = cluster.any().await?;
+    let result = connection.only(connection.call(&request).await?.results)?;
+    check(format_args!("topic {name:?}"), result.error_code, result.error_message.as_ref())?;
+    let shown = result.configs.iter().filter(|c| all || c.config_source == DYNAMIC_TOPIC_CONFIG);
+    Ok(shown.map(|c| (c.name.to_string(), c.value.as_deref().map(str::to_owned))).collect())
+}
+
+pub(super) fn render(topic: &Description) -> String {
+    let head = [topic.topic.clone(), optional(topic.id.as_ref())];
+    let partitions = topic.partitions.iter().map(|p| {
+        [
+            p.partition.to_string(),
+            optional(p.leader),
+            joined(&p.replicas),
+            joined(&p.in_sync),
+            optional(p.start_offset),
+            optional(p.end_offset),
+        ]
+    });
+    let mut tables = vec![
+        table(["TOPIC", "ID"], [head]),
+        table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], partitions),
+    ];
+    if !topic.configs.is_empty() {
+        let rows = topic.configs.iter().map(|(key, value)| [key.clone(), optional(value.as_ref())]);
+        tables.push(table(["CONFIG", "VALUE"], rows));
+    }
+    tables.join("\n\n")
+}
