@@ -1,6 +1,8 @@
 //! Where errors become wire codes.
 
-use klamm_engine::{AppendError, PartitionError};
+use klamm_coordinator::GroupError;
+use klamm_engine::{AdminError, AppendError, PartitionError, SubmitError};
+use klamm_metadata::Refusal;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{ErrorCode, InflateError};
@@ -55,5 +57,62 @@ fn batch_code(error: &BatchError) -> ErrorCode {
         | BatchError::UnsupportedFormat(_)
         | BatchError::Invalid(_)
         | BatchError::MissingKey { .. } => ErrorCode::InvalidRecord,
+    }
+}
+
+pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCode {
+    match error {
+        GroupError::InvalidGroupId => ErrorCode::InvalidGroupId,
+        GroupError::NameTooLong => ErrorCode::InvalidRequest,
+        GroupError::InvalidSessionTimeout => ErrorCode::InvalidSessionTimeout,
+        GroupError::InconsistentProtocol => ErrorCode::InconsistentGroupProtocol,
+        GroupError::MemberIdRequired(_) => ErrorCode::MemberIdRequired,
+        GroupError::UnknownMember => ErrorCode::UnknownMemberId,
+        GroupError::FencedInstance => ErrorCode::FencedInstanceId,
+        GroupError::IllegalGeneration => ErrorCode::IllegalGeneration,
+        GroupError::Rebalancing => ErrorCode::RebalanceInProgress,
+        GroupError::GroupFull => ErrorCode::GroupMaxSizeReached,
+        // Older consumers know only this way of being told to join again.
+        GroupError::GroupNotFound if key == ApiKey::OffsetCommit as i16 && version < 9 => {
+            ErrorCode::IllegalGeneration
+        }
+        GroupError::GroupNotFound => ErrorCode::GroupIdNotFound,
+        GroupError::NotEmpty => ErrorCode::NonEmptyGroup,
+        GroupError::MetadataTooLarge => ErrorCode::OffsetMetadataTooLarge,
+        GroupError::CommitTooLarge => ErrorCode::InvalidCommitOffsetSize,
+        GroupError::UnknownPartition => ErrorCode::UnknownTopicOrPartition,
+        // Older Java consumers retry only this code here.
+        GroupError::Unavailable if key == ApiKey::OffsetFetch as i16 => ErrorCode::NotCoordinator,
+        GroupError::Unavailable => ErrorCode::CoordinatorNotAvailable,
+        GroupError::NotCoordinator => ErrorCode::NotCoordinator,
+    }
+}
+
+pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
+    match error {
+        AdminError::Malformed(_) => ErrorCode::InvalidRequest,
+        AdminError::InvalidName(_) => ErrorCode::InvalidTopicException,
+        AdminError::UnknownTopicId => ErrorCode::UnknownTopicId,
+        AdminError::InternalTopic | AdminError::TooMany => ErrorCode::PolicyViolation,
+        // Only DeleteTopics raises this, and its clients know the precise code from v3 on.
+        AdminError::DeletionDisabled if version < 3 => ErrorCode::InvalidRequest,
+        AdminError::DeletionDisabled => ErrorCode::TopicDeletionDisabled,
+        AdminError::Submit(SubmitError::Storage(_)) => ErrorCode::KafkaStorageError,
+        AdminError::Submit(SubmitError::Stopped) => ErrorCode::NotController,
+        AdminError::Submit(SubmitError::Refused(refusal)) => refusal_code(refusal),
+    }
+}
+
+fn refusal_code(refusal: &Refusal) -> ErrorCode {
+    match refusal {
+        Refusal::TopicExists(_) => ErrorCode::TopicAlreadyExists,
+        Refusal::TopicCollides(_) => ErrorCode::InvalidTopicException,
+        Refusal::UnknownTopic => ErrorCode::UnknownTopicOrPartition,
+        Refusal::InvalidPartitions(_) => ErrorCode::InvalidPartitions,
+        Refusal::InvalidReplicationFactor(_) => ErrorCode::InvalidReplicationFactor,
+        Refusal::InvalidAssignment(_) => ErrorCode::InvalidReplicaAssignment,
+        Refusal::InvalidConfig(_) => ErrorCode::InvalidConfig,
+        Refusal::StaticConfig(_) => ErrorCode::InvalidRequest,
+        Refusal::TooManyPartitions { .. } => ErrorCode::PolicyViolation,
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use klamm_engine::{Engine, Partition, PartitionError};
+use klamm_coordinator::GroupError;
+use klamm_engine::{AdminError, Engine, Partition, PartitionError};
 use klamm_metadata::{Broker, Endpoint, Image, Namespace};
 use klamm_protocol::{ErrorCode, Request, RequestHead, StrBytes, decode_request, encode_response};
 
-use crate::codes::wire_code;
+use crate::codes::{admin_code, group_code, wire_code};
 use crate::connection::{Hangup, Outgoing, RequestMemory};
 use crate::meters::Meters;
 
@@ -87,6 +88,27 @@ impl Context {
             self.peer.server.meters.disk_failed(cause);
         }
         self.code(wire_code(error, self.key, self.version))
+    }
+
+    pub(crate) fn group_code(&self, error: &GroupError) -> i16 {
+        self.code(group_code(error, self.key, self.version))
+    }
+
+    pub(crate) fn group_result<T>(&self, result: &Result<T, GroupError>) -> i16 {
+        result.as_ref().err().map_or(0, |error| self.group_code(error))
+    }
+
+    /// The code and the message.
+    pub(crate) fn admin_result<T>(
+        &self,
+        result: &Result<T, AdminError>,
+    ) -> (i16, Option<StrBytes>) {
+        match result {
+            Ok(_) => (0, None),
+            Err(error) => {
+                (self.code(admin_code(error, self.version)), Some(error.to_string().into()))
+            }
+        }
     }
 
     pub(crate) fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Hangup> {

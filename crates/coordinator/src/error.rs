@@ -32,6 +32,9 @@ pub enum GroupError {
     MetadataTooLarge,
     #[error("The commit is too large, or groups have reached klamm.groups.max.bytes.")]
     CommitTooLarge,
+    /// Raised by the shell, which knows the topics.
+    #[error("The topic or the partition does not exist.")]
+    UnknownPartition,
     /// Raised by the shell: the log cannot be read or written just now.
     #[error("The group's coordinator is not available.")]
     Unavailable,

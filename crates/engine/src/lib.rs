@@ -3,12 +3,14 @@
 //! Nothing here knows a wire format. Whatever may wait for the disk runs in the [`DiskPool`], so the
 //! async threads stay free for heartbeats and metadata.
 
+mod admin;
 mod append;
 mod auto_create;
 mod background;
 mod data_dir;
 mod error;
 pub mod fetch;
+mod groups;
 mod node;
 mod offsets;
 mod partition;
@@ -17,8 +19,10 @@ mod producer_ids;
 mod topics;
 mod watch;
 
+pub use admin::AdminError;
 pub use append::Written;
 pub use error::{PartitionError, StartError};
+pub use groups::OffsetToCommit;
 pub use klamm_quorum::SubmitError;
 pub use klamm_storage::{AppendError, Bounds, Found, Slice, StorageError};
 pub use node::{Engine, Meters, Options};

@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::background::Background;
 use crate::data_dir::DataDir;
 use crate::fetch::Sessions;
+use crate::groups::Groups;
 use crate::producer_ids::ProducerIds;
 use crate::topics::Topics;
 use crate::{DiskPool, StartError, now_ms};
@@ -37,6 +38,7 @@ pub struct Engine {
     pub(crate) pool: DiskPool,
     pub(crate) sessions: Sessions,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) groups: Groups,
     pub(crate) background: Background,
     pub(crate) meters: Meters,
     data_dir: DataDir,
@@ -82,6 +84,7 @@ impl Engine {
             topics: Topics::default(),
             sessions: Sessions::new(settings.fetch_session_slots),
             producer_ids: ProducerIds::default(),
+            groups: Groups::default(),
             background: Background::default(),
             settings,
             quorum,
@@ -94,12 +97,14 @@ impl Engine {
             engine.shutdown().await;
             return Err(StartError::Thread(error));
         }
+        engine.start_groups();
         Ok(engine)
     }
 
     /// Syncs everything and releases the data directory. Stop the listeners first. False if the last
     /// checkpoint failed, in which case the next start recovers as after a crash.
     pub async fn shutdown(self: &Arc<Self>) -> bool {
+        self.groups.stop().await;
         self.stop_background().await;
         let store = Arc::clone(&self.store);
         let closed = self.pool.run(move || store.close(now_ms())).await;

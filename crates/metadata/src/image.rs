@@ -133,6 +133,11 @@ impl Image {
         self.deleted.contains(&id)
     }
 
+    /// Changes with every deletion of a topic.
+    pub fn last_deletion(&self) -> Option<TopicId> {
+        self.deletions.back().copied()
+    }
+
     pub fn leader_epoch(&self, partition: &Partition) -> LeaderEpoch {
         let leader = partition.leader.and_then(|leader| self.broker(leader));
         let restarts =

@@ -126,7 +126,7 @@ impl Proposer {
     }
 }
 
-fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, Results) {
+pub(crate) fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, Results) {
     let mut records = Vec::new();
     let decide_one = |command| {
         let decision = decide(&image, command)?;

@@ -15,7 +15,7 @@ use crate::format::Folder;
 use crate::log_file::{self, LogFile};
 use crate::log_store::LogStore;
 use crate::network::NoPeers;
-use crate::proposer::{Proposer, QUEUE_LENGTH, Request};
+use crate::proposer::{Proposer, QUEUE_LENGTH, Request, decide_all};
 use crate::snapshot::{self, Snapshot};
 use crate::state_machine::{Applied, StateMachine};
 use crate::stored::{Progress, Records, Types};
@@ -111,6 +111,12 @@ impl Quorum {
         // If the proposer has stopped, `reply` is dropped.
         drop(self.requests.send(Request::Submit(commands, reply)).await);
         results.await.unwrap_or_else(|_| vec![Err(SubmitError::Stopped); count])
+    }
+
+    /// What [`Self::submit_all`] would return now. It changes nothing.
+    pub async fn rehearse(&self, commands: Vec<Command>) -> Vec<Result<Outcome, SubmitError>> {
+        let image = Image::clone(&self.image());
+        blocking(move || decide_all(image, commands).1).await
     }
 
     /// Finishes what was submitted. After this, another quorum may start in the same directory.

@@ -24,15 +24,33 @@ macro_rules! api {
     };
 }
 
+mod alter_configs;
 mod api_versions;
+mod configs;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
 mod delete_records;
+mod delete_topics;
 mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
+mod items;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sync_group;
 
 /// In order of key.
 pub(crate) static APIS: &[Api] = &[
@@ -40,10 +58,26 @@ pub(crate) static APIS: &[Api] = &[
     fetch::API,
     list_offsets::API,
     metadata::API,
+    offset_commit::API,
+    offset_fetch::API,
+    find_coordinator::API,
+    join_group::API,
+    heartbeat::API,
+    leave_group::API,
+    sync_group::API,
+    describe_groups::API,
+    list_groups::API,
     api_versions::API,
+    create_topics::API,
+    delete_topics::API,
     delete_records::API,
     init_producer_id::API,
     offset_for_leader_epoch::API,
+    describe_configs::API,
+    alter_configs::API,
+    create_partitions::API,
+    delete_groups::API,
+    incremental_alter_configs::API,
     describe_cluster::API,
 ];
 
@@ -100,6 +134,9 @@ mod operations {
     pub(super) const TOPIC: i32 = bits(&[3, 4, 5, 6, 7, 8, 10, 11]);
     /// Create, alter, describe, cluster action, both for configs, and idempotent write.
     pub(super) const CLUSTER: i32 = bits(&[5, 7, 8, 9, 10, 11, 12]);
+    /// Read, delete, describe, and both for configs.
+    pub(super) const GROUP: i32 = bits(&[3, 6, 8, 10, 11]);
+
     pub(super) fn if_asked(asked: bool, operations: i32) -> i32 {
         if asked { operations } else { i32::MIN }
     }

@@ -44,6 +44,21 @@ pub enum State {
     Stable,
 }
 
+impl State {
+    pub const ALL: [Self; 4] =
+        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
+
+    /// As Kafka spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+            Self::Stable => "Stable",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     Empty,

@@ -144,6 +144,7 @@ impl Engine {
                 self.background.upkeep.review(self.store.topics());
             }
             if !deleted.is_empty() {
+                self.review_groups();
                 let engine = Arc::clone(&self);
                 self.pool
                     .run(move || deleted.into_iter().for_each(|id| engine.drop_topic(id)))

@@ -1,0 +1,91 @@
+//! DescribeConfigs (key 32) reports the settings of topics and brokers, and where each comes from.
+
+use std::collections::HashSet;
+
+use klamm_engine::AdminError;
+use klamm_metadata::settings::{Described, Kind, Layers};
+use klamm_metadata::{ConfigResource, Refusal};
+use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use klamm_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+
+use super::items::{distinct, wire_text};
+use super::{Api, configs};
+use crate::context::Context;
+
+pub(super) const API: Api = api!(DescribeConfigs, DescribeConfigsRequest, 1..=4, handle);
+
+async fn handle(cx: &Context, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let resources = std::mem::take(&mut request.resources);
+    let mut answers = Vec::new();
+    for resource in
+        distinct(resources, |resource| (resource.resource_type, resource.resource_name.clone()))
+    {
+        // Consoles ask about every topic at once.
+        tokio::task::coop::consume_budget().await;
+        let result = describe(cx, &request, &resource);
+        let (code, message) = cx.admin_result(&result);
+        let answer = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_configs(result.unwrap_or_default());
+        answers.push(answer);
+    }
+    DescribeConfigsResponse::default().with_results(answers)
+}
+
+fn describe(
+    cx: &Context,
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<DescribeConfigsResourceResult>, AdminError> {
+    let image = cx.engine().image();
+    let layers = Layers::new(cx.engine().settings(), &image);
+    let all: Vec<_> =
+        match configs::resolve(cx, &image, resource.resource_type, &resource.resource_name)? {
+            ConfigResource::Topic(id) => layers
+                .describe_topic(&image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides)
+                .collect(),
+            ConfigResource::Broker(Some(_)) => layers.describe_broker().collect(),
+            ConfigResource::Broker(None) => layers.describe_cluster().collect(),
+        };
+    let keys: HashSet<_> =
+        resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
+    let wanted =
+        all.into_iter().filter(|config| keys.is_empty() || keys.contains(config.setting.name));
+    Ok(wanted.map(|config| entry(request, config)).collect())
+}
+
+fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {
+    let Described { setting, value, source, synonyms } = config;
+    let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(synonym.name.into())
+            .with_value(Some(wire_text(synonym.value)))
+            .with_source(configs::source_code(synonym.source))
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_value(value.map(Into::into))
+        .with_read_only(!setting.dynamic)
+        .with_config_source(configs::source_code(source))
+        .with_synonyms(synonyms.collect())
+        .with_config_type(type_code(setting.kind))
+        .with_documentation(request.include_documentation.then(|| setting.help.into()))
+}
+
+fn type_code(kind: Kind) -> i8 {
+    match kind {
+        Kind::Bool | Kind::Off => 1,
+        Kind::Text | Kind::Choice(_) => 2,
+        Kind::Int { .. } => 3,
+        Kind::Short { .. } => 4,
+        Kind::Long { .. } => 5,
+        Kind::Ratio => 6,
+        Kind::List | Kind::Choices(_) | Kind::ReplicaList => 7,
+    }
+}

@@ -1,0 +1,16 @@
+//! Heartbeat (key 12) keeps a member's session alive, and tells it of a rebalance.
+
+use klamm_coordinator::Caller;
+use klamm_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+
+use super::Api;
+use crate::context::Context;
+
+pub(super) const API: Api = api!(Heartbeat, HeartbeatRequest, 0..=4, handle);
+
+async fn handle(cx: &Context, request: HeartbeatRequest) -> HeartbeatResponse {
+    let instance = request.group_instance_id.as_deref();
+    let caller = Caller { member: &request.member_id, instance, generation: request.generation_id };
+    let result = cx.engine().heartbeat(cx.namespace(), &request.group_id, caller).await;
+    HeartbeatResponse::default().with_error_code(cx.group_result(&result))
+}

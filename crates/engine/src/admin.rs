@@ -1,0 +1,115 @@
+//! Creating, growing, configuring and deleting topics on a client's behalf.
+
+use klamm_metadata::{Command, ConfigResource, Image, InvalidTopicName, Outcome, Refusal};
+
+use crate::{Engine, SubmitError};
+
+/// As many as Kafka's controller takes in one request.
+const MAX_COMMANDS: usize = 10_000;
+
+/// Why one item of an administrative request failed. The text is meant for the client.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error(transparent)]
+    InvalidName(#[from] InvalidTopicName),
+    #[error("No topic has this id.")]
+    UnknownTopicId,
+    #[error("Only the broker may create, grow or delete an internal topic.")]
+    InternalTopic,
+    #[error("Topics cannot be deleted while delete.topic.enable is false.")]
+    DeletionDisabled,
+    #[error("One request can change at most {MAX_COMMANDS} topics.")]
+    TooMany,
+    #[error(transparent)]
+    Submit(#[from] SubmitError),
+}
+
+impl From<Refusal> for AdminError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Submit(refusal.into())
+    }
+}
+
+impl Engine {
+    /// Carries out each command that is not already an error, all with one sync. With
+    /// `validate_only` the results are the same, and nothing changes.
+    pub async fn administer(
+        &self,
+        commands: Vec<Result<Command, AdminError>>,
+        validate_only: bool,
+    ) -> Vec<Result<Outcome, AdminError>> {
+        let image = self.image();
+        let mut accepted = Vec::new();
+        let admit = |command: Result<Command, AdminError>| {
+            let command = command?;
+            self.check_allowed(&image, &command)?;
+            if accepted.len() == MAX_COMMANDS {
+                return Err(AdminError::TooMany);
+            }
+            let summary = summarize(&image, &command);
+            accepted.push(command);
+            Ok(summary)
+        };
+        let admitted: Vec<_> = commands.into_iter().map(admit).collect();
+
+        let outcomes = if validate_only {
+            self.quorum.rehearse(accepted).await
+        } else {
+            self.quorum.submit_all(accepted).await
+        };
+        let mut outcomes = outcomes.into_iter();
+        let finish = |summary: Result<String, AdminError>| {
+            let summary = summary?;
+            let outcome = outcomes.next().expect("each command has an outcome")?;
+            if !validate_only {
+                tracing::info!("{summary}");
+            }
+            Ok(outcome)
+        };
+        admitted.into_iter().map(finish).collect()
+    }
+
+    fn check_allowed(&self, image: &Image, command: &Command) -> Result<(), AdminError> {
+        let is_internal = |id| image.topic_by_id(id).is_some_and(|topic| topic.name.is_internal());
+        match command {
+            Command::DeleteTopic(_) if !self.settings.delete_topics => {
+                Err(AdminError::DeletionDisabled)
+            }
+            Command::CreateTopic(new)
+                if new.name.is_internal()
+                    && image.topic(new.name.namespace(), new.name.as_str()).is_none() =>
+            {
+                Err(AdminError::InternalTopic)
+            }
+            // A group's partition follows from their number, so growing would lose its offsets too.
+            Command::DeleteTopic(topic) | Command::AddPartitions { topic, .. }
+                if is_internal(*topic) =>
+            {
+                Err(AdminError::InternalTopic)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What the broker's log says once the command has succeeded.
+fn summarize(image: &Image, command: &Command) -> String {
+    let name =
+        |id| image.topic_by_id(id).map_or_else(|| id.to_string(), |topic| topic.name.to_string());
+    match command {
+        Command::CreateTopic(new) => format!("created topic {} with id {}", new.name, new.id),
+        Command::DeleteTopic(id) => format!("deleted topic {}", name(*id)),
+        Command::AddPartitions { topic, total, .. } => {
+            format!("grew topic {} to {total} partitions", name(*topic))
+        }
+        Command::AlterConfigs { resource: ConfigResource::Topic(id), .. } => {
+            format!("changed the settings of topic {}", name(*id))
+        }
+        Command::AlterConfigs { .. } => "changed the brokers' settings".to_owned(),
+        Command::NameCluster(_) | Command::RegisterBroker { .. } | Command::AllocateProducerIds => {
+            "changed the cluster's metadata".to_owned()
+        }
+    }
+}
