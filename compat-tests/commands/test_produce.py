@@ -70,10 +70,11 @@ def test_headers_nulls_and_a_fixed_partition(klamm, wire, name):
     "saved",
     [
         "größe\nb".encode(),
+        "größe\r \t\rb\r".encode(),
         "größe\r\n\r\nb\r\n\r\n".encode("utf-8-sig"),
         codecs.BOM_UTF16_LE + "größe\r\nb\r\n".encode("utf-16-le"),
     ],
-    ids=["no-last-newline", "notepad", "powershell"],
+    ids=["no-last-newline", "old-mac", "notepad", "powershell"],
 )
 def test_a_file_gives_the_same_records_however_it_was_saved(klamm, wire, name, tmp_path, saved):
     (tmp_path / "input.txt").write_bytes(saved)
@@ -81,9 +82,9 @@ def test_a_file_gives_the_same_records_however_it_was_saved(klamm, wire, name, t
     assert values(wire, name) == ["größe".encode(), b"b"]
 
 
-def test_bytes_that_are_not_text_and_empty_lines_can_be_kept(klamm, wire, name):
+def test_bytes_that_are_not_text_and_blank_lines_can_be_kept(klamm, wire, name):
     subprocess.run(
-        klamm.command("produce", name, "--keep-empty"), input=b"a\xff\0\n\nb\n", check=True
+        klamm.command("produce", name, "--keep-blank"), input=b"a\xff\0\n\nb\n", check=True
     )
     assert values(wire, name) == [b"a\xff\0", b"", b"b"]
 

@@ -41,6 +41,7 @@ enum Work {
     Produce {
         #[command(flatten)]
         load: Load,
+        /// How many records to write, in all
         #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1_000_000)]
         #[arg(value_parser = value_parser!(u64).range(1..))]
         records: u64,
@@ -60,6 +61,7 @@ enum Work {
     Latency {
         #[command(flatten)]
         load: Load,
+        /// How many records to time
         #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10_000)]
         #[arg(value_parser = value_parser!(u64).range(1..))]
         records: u64,

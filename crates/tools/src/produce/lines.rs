@@ -15,10 +15,10 @@ const MAX_QUEUED_CHUNKS: usize = 16;
 pub(super) struct Chunk(Vec<u8>);
 
 impl Chunk {
-    /// Each line without its LF or CRLF.
+    /// Each line without its LF, CRLF or CR, as Kafka's console producer cuts them.
     pub(super) fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let lines = self.0.strip_suffix(b"\n").unwrap_or(&self.0).split(|&byte| byte == b'\n');
-        lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+        lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
     }
 }
 

@@ -38,9 +38,9 @@ pub struct Args {
     /// Write to this partition, whatever the key
     #[arg(short, long, value_name = "INDEX")]
     partition: Option<i32>,
-    /// Write an empty line as a record too
+    /// Write blank lines as records too
     #[arg(long)]
-    keep_empty: bool,
+    keep_blank: bool,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -94,7 +94,7 @@ async fn copy(
         let timestamp = now_ms();
         for line in chunk.lines() {
             line_number += 1;
-            if line.is_empty() && !args.keep_empty {
+            if line.trim_ascii().is_empty() && !args.keep_blank {
                 continue;
             }
             let (key, value) = match args.split(line) {

@@ -27,10 +27,10 @@ const SPREAD_POLL: Duration = Duration::from_millis(20);
 #[derive(Debug, clap::Args)]
 pub(crate) struct NewTopic {
     pub topic: String,
-    /// [default: the broker's num.partitions]
+    /// How many partitions a new topic gets [default: the broker's num.partitions]
     #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
     pub partitions: Option<i32>,
-    /// [default: the broker's default.replication.factor]
+    /// How many copies of each [default: the broker's default.replication.factor]
     #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
     pub replication_factor: Option<i16>,
     /// A setting of the topic; may be repeated
