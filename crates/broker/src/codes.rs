@@ -48,9 +48,7 @@ fn batch_code(error: &BatchError) -> ErrorCode {
         BatchError::TooLarge { .. } | BatchError::Inflate(InflateError::TooLarge { .. }) => {
             ErrorCode::MessageTooLarge
         }
-        BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsAppendTime => {
-            ErrorCode::InvalidTimestamp
-        }
+        BatchError::TimestampOutOfRange { .. } => ErrorCode::InvalidTimestamp,
         // Not CORRUPT_MESSAGE: the checksum held, so sending the batch again cannot help.
         BatchError::Inflate(InflateError::Corrupt { .. })
         | BatchError::Truncated

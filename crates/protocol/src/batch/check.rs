@@ -57,14 +57,16 @@ impl CheckedBatch {
         }
         check_size(&batch.header, rules)?;
         batch.verify_checksum()?;
-        check_header(&batch.header, rules)?;
+        check_header(&batch.header)?;
+        // Only the topic decides whose time counts, whatever the producer has marked.
+        let mut header = batch.header;
+        header.clear_append_time();
         let limit = rules.max_decompressed_bytes.min(*budget);
         // How far a broken stream got is not known, so it is charged in full.
-        let records = batch.records(limit).inspect_err(|_| *budget -= limit)?;
+        let records = Batch { header, ..batch }.records(limit).inspect_err(|_| *budget -= limit)?;
         *budget -= records.inflated_bytes();
         let survey = survey(&records, rules)?;
 
-        let mut header = batch.header;
         let mut body = bytes.slice(BatchHeader::BYTES..);
         // Some producers leave this unset, and time lookups and retention depend on it.
         header.max_timestamp = survey.max_timestamp;
@@ -100,7 +102,7 @@ fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
     Ok(())
 }
 
-fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     let fault = if header.base_offset != Offset::ZERO {
         "its base offset must be 0"
     } else if header.record_count != header.last_offset_delta + 1 {
@@ -109,8 +111,6 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
         "only a broker may write a control batch"
     } else if header.producer().is_some_and(|stamp| stamp.base_sequence < 0 || stamp.epoch < 0) {
         "it has a producer id, but no epoch or sequence number"
-    } else if header.has_append_time() && matches!(rules.timestamps, Timestamps::Create { .. }) {
-        return Err(BatchError::ClaimsAppendTime);
     } else {
         return Ok(());
     };

@@ -124,6 +124,10 @@ impl BatchHeader {
         self.flags & CONTROL != 0
     }
 
+    pub(super) fn clear_append_time(&mut self) {
+        self.flags &= !APPEND_TIME;
+    }
+
     pub(super) fn set_append_time(&mut self, now_ms: i64) {
         self.flags |= APPEND_TIME;
         self.max_timestamp = now_ms;

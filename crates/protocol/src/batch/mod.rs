@@ -35,8 +35,6 @@ pub enum BatchError {
     MissingKey { index: u32 },
     #[error("record {index} has timestamp {timestamp}, outside the range {earliest} to {latest}")]
     TimestampOutOfRange { index: u32, timestamp: i64, earliest: i64, latest: i64 },
-    #[error("a producer may not mark a batch as LogAppendTime")]
-    ClaimsAppendTime,
 }
 
 /// One whole batch, borrowed.

@@ -1,0 +1,103 @@
+"""What holds for every connection, and ApiVersions."""
+
+import socket
+import struct
+
+import pytest
+
+from harness import calls
+from harness.batches import build_batch
+from harness.codec import Codec
+from harness.wire import api_key, request_frame
+
+UNSUPPORTED_VERSION, INVALID_REQUEST = 35, 42
+SOFTWARE = {"client_software_name": "wire", "client_software_version": "1.0"}
+
+
+def test_replies_leave_in_order_though_later_requests_finish_first(wire, name):
+    calls.create_topic(wire, name)
+    ask = {"partition": 0, "partition_max_bytes": 1000}
+    data = [{"name": name, "partition_data": [{"index": 0, "records": build_batch([b"x"])}]}]
+
+    wire.send(
+        "Fetch", 12, max_wait_ms=300, min_bytes=1, topics=[{"topic": name, "partitions": [ask]}]
+    )
+    wire.send("ApiVersions", 0)
+    for acks in [-1, 1, 0, -1, 1] * 20:
+        wire.send("Produce", 9, acks=acks, timeout_ms=30_000, topic_data=data)
+    wire.send("Metadata", 1, topics=[])
+
+    assert wire.receive().responses[0].partitions[0].records == b""
+    assert wire.receive().api_keys
+    offsets = [wire.receive().responses[0].partition_responses[0].base_offset for _ in range(80)]
+    assert offsets == [n for n in range(100) if n % 5 != 2]
+    assert wire.receive().brokers
+
+
+def test_a_request_may_arrive_one_byte_at_a_time(wire):
+    for byte in request_frame("ApiVersions", 0, b"", correlation_id=9):
+        wire.socket.sendall(bytes([byte]))
+    assert wire.receive_frame()[:6] == struct.pack(">ih", 9, 0)
+
+
+def test_a_client_that_closes_its_sending_half_is_still_answered(wire):
+    wire.send("Metadata", 1, topics=[])
+    wire.socket.shutdown(socket.SHUT_WR)
+    assert wire.receive().brokers
+
+
+@pytest.mark.parametrize(("key", "version"), [(999, 0), (-1, 0), (3, 99), (3, -1), (1, 3), (0, 2)])
+def test_an_unknown_api_or_version_ends_the_connection(wire, key, version):
+    wire.socket.sendall(struct.pack(">ihhih", 30, key, version, 1, -1) + bytes(20))
+    assert wire.is_closed_by_broker()
+
+
+def test_a_too_new_api_versions_gets_the_range_in_version_0_and_a_second_try(wire):
+    wire.socket.sendall(struct.pack(">ihhih", 14, 18, 99, 5, -1) + b"\x00\xff\xff\xff")
+
+    frame = wire.receive_frame()
+    reply = Codec("ApiVersionsResponse", 0).decode(frame[4:])
+    (own,) = [api for api in reply.api_keys if api.api_key == api_key("ApiVersions")]
+    assert (frame[:4], reply.error_code) == (struct.pack(">i", 5), UNSUPPORTED_VERSION)
+    assert wire.call("ApiVersions", own.max_version, **SOFTWARE).error_code == 0
+
+
+def test_every_version_of_api_versions_lists_the_same(wire):
+    replies = [wire.call("ApiVersions", v, **SOFTWARE) for v in wire.advertised()["ApiVersions"]]
+    assert all(reply.api_keys == replies[0].api_keys for reply in replies)
+
+
+def test_software_without_a_proper_name_is_refused(wire):
+    reply = wire.call("ApiVersions", 3, client_software_name="a b", client_software_version="1")
+    assert reply.error_code == INVALID_REQUEST
+
+
+@pytest.mark.klamm_only
+def test_api_versions_has_no_tagged_field_that_old_librdkafka_would_trip_over(wire):
+    wire.send("ApiVersions", 3, **SOFTWARE)
+    assert wire.receive_frame().endswith(struct.pack(">ib", 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("api", "version"),
+    [
+        *[("Produce", v) for v in (0, 3, 7, 8)],
+        *[("Fetch", v) for v in (4, 10, 11)],
+        *[("Metadata", v) for v in (0, 1, 4, 5)],
+        *[(api, 0) for api in ("FindCoordinator", "InitProducerId", "Heartbeat")],
+        *[(api, 0) for api in ("JoinGroup", "SyncGroup", "LeaveGroup")],
+        ("JoinGroup", 1),
+        ("ListOffsets", 1),
+        ("OffsetCommit", 2),
+        ("OffsetFetch", 1),
+        ("CreateTopics", 4),
+    ],
+)
+def test_the_versions_that_clients_look_for_are_advertised(wire, api, version):
+    assert version in wire.advertised()[api]
+
+
+@pytest.mark.klamm_only
+def test_nothing_promises_the_transactions_of_kip_890(wire):
+    assert 12 not in wire.advertised()["Produce"]
+    assert wire.call("ApiVersions", 4, **SOFTWARE).finalized_features == []

@@ -1,0 +1,88 @@
+"""A real file system that fills up: a small tmpfs in a mount namespace of the broker's own."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import calls, peers
+from harness.batches import build_batch
+from harness.waiting import wait_for
+
+pytestmark = pytest.mark.klamm_only
+
+NOT_LEADER, STORAGE_ERROR = 6, 56
+BATCH = build_batch([bytes(300_000)])
+
+
+@pytest.fixture(params=["false", "true"], ids=["linux", "portable"])
+def cramped(request, start_broker, tmp_path, monkeypatch):
+    """A broker on 128 MiB, and the path of that disk as this process reaches it."""
+    disk, wrapper = tmp_path / "disk", tmp_path / "klamm"
+    disk.mkdir()
+    inside = f'mount -t tmpfs -o size=128m tmpfs {shlex.quote(str(disk))} && exec "$0" "$@"'
+    command = [peers.program("unshare"), "-Urm", "sh", "-c", inside, str(peers.klamm_binary())]
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("KLAMM_BIN", str(wrapper))
+    broker = start_broker({"log.dirs": disk / "data", "klamm.io.portable": request.param})
+    return broker, Path(f"/proc/{broker.pid}/root{disk}")
+
+
+def fill(wire, topic):
+    """Produces until refused, and returns how many batches were taken."""
+    for taken in range(1_000):
+        result = calls.produce_raw(wire, topic, BATCH)
+        if result.error_code:
+            assert (result.error_code, "disk is full" in result.error_message) == (
+                STORAGE_ERROR,
+                True,
+            )
+            return taken
+    raise AssertionError("the disk never filled")
+
+
+def takes_writes(wire, topic):
+    return calls.produce_raw(wire, topic, BATCH).error_code == 0
+
+
+def test_reads_commits_and_deletions_go_on_and_writes_resume(cramped):
+    broker, _ = cramped
+    with broker.connect() as wire:
+        for topic in ("bulk", "other"):
+            calls.create_topic(wire, topic)
+        taken = fill(wire, "bulk")
+        assert "\nklamm_disk_full 1\n" in broker.http("/metrics")
+        assert calls.produce_raw(wire, "other", BATCH, version=3).error_code == NOT_LEADER
+        assert len(calls.read_batches(wire, "bulk")) == taken
+        calls.commit_offsets(wire, "billing", "bulk", {0: taken})
+
+        cut = [{"name": "bulk", "partitions": [{"partition_index": 0, "offset": -1}]}]
+        calls.succeeded(wire.call("DeleteRecords", 2, topics=cut).topics[0].partitions[0])
+        wait_for("writes to resume", lambda: takes_writes(wire, "other"))
+
+        fill(wire, "bulk")
+        calls.succeeded(
+            wire.call("DeleteTopics", 5, topic_names=["bulk"], timeout_ms=30_000).responses[0]
+        )
+        wait_for("writes to resume", lambda: takes_writes(wire, "other"))
+        assert len(calls.read_batches(wire, "other")) == 2
+
+
+def test_a_disk_that_another_program_fills_does_no_harm(cramped):
+    broker, disk = cramped
+    with broker.connect() as wire:
+        for topic in ("orders", "doomed"):
+            calls.create_topic(wire, topic)
+        calls.produce(wire, "orders", [b"before"])
+        with pytest.raises(OSError, match="No space"):
+            (disk / "hog").write_bytes(bytes(128 << 20))
+
+        calls.succeeded(
+            wire.call("DeleteTopics", 5, topic_names=["doomed"], timeout_ms=30_000).responses[0]
+        )
+        assert fill(wire, "orders") == 0
+
+        (disk / "hog").unlink()
+        wait_for("writes to resume", lambda: takes_writes(wire, "orders"))
+        assert [batch.base_offset for batch in calls.read_batches(wire, "orders")] == [0, 1]
