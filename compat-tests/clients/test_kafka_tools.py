@@ -95,10 +95,11 @@ def test_cluster_prints_the_id_and_the_endpoints(tool, broker, wire):
     assert row[:3] == ["1", "127.0.0.1", str(broker.port)]
 
 
-def test_broker_api_versions_lists_what_is_usable(tool, broker):
+def test_broker_api_versions_lists_what_is_usable(tool, broker, wire):
     output = tool("broker-api-versions")
     assert output.startswith(f"{broker.address} (id: 1 rack: null")
-    assert "Produce(0): 0 to 13 [usable: 13]" in output
+    newest = wire.advertised()["Produce"][-1]
+    assert f"Produce(0): 0 to {newest} [usable: {newest}]" in output
 
 
 def test_the_performance_tools_move_every_record(tool, wire, name):

@@ -61,7 +61,7 @@ public final class Driver {
         settings.put("group.id", options.get("group").asText());
         settings.put("auto.offset.reset", "earliest");
         settings.put("auto.commit.interval.ms", "200");
-        settings.put("session.timeout.ms", "10000");
+        settings.put("session.timeout.ms", "30000");
         settings.put("heartbeat.interval.ms", "300");
         if (options.get("cooperative").asBoolean()) {
             settings.put("partition.assignment.strategy", CooperativeStickyAssignor.class.getName());

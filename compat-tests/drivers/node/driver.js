@@ -49,7 +49,7 @@ async function print({ partition, message }) {
 async function consume(kafka, { topic, group }) {
   const consumer = kafka.consumer({
     groupId: group,
-    sessionTimeout: 10000,
+    sessionTimeout: 30000,
     heartbeatInterval: 300,
     maxWaitTimeInMs: 300,
   });

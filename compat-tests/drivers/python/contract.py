@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-SESSION_MS, HEARTBEAT_MS, COMMIT_INTERVAL_MS = 10_000, 300, 200
+SESSION_MS, HEARTBEAT_MS, COMMIT_INTERVAL_MS = 30_000, 300, 200
 
 
 @dataclass

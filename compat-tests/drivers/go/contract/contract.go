@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	Session        = 10 * time.Second
+	Session        = 30 * time.Second
 	Heartbeat      = 300 * time.Millisecond
 	CommitInterval = 200 * time.Millisecond
 	FetchWait      = 300 * time.Millisecond
