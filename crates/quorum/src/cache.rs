@@ -3,6 +3,7 @@
 //! sled's `flush` does not survive a power cut, so the copy may be old, damaged or gone. It is used
 //! only if it proves to be whole and ours, and no failure here matters to anything else.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use crate::state_machine::{Applied, StateMachine};
 use crate::stored::Progress;
 
 const NAME: &str = "cache";
-/// Every other key is a topic id.
+/// Every other key is one byte, and holds the topics whose ids start with it. A key for each topic
+/// would cost sled kilobytes of memory a topic, and make it slower to read than the snapshot.
 const SUMMARY_KEY: &[u8] = b"summary";
 const SLED_CACHE_BYTES: u64 = 256 << 10;
 /// Lets a burst of changes end before they are copied.
@@ -30,8 +32,14 @@ struct Summary {
     owner: Owner,
     progress: Progress,
     cluster: Vec<Record>,
-    /// The sum of [`fingerprint`] over the topics, which shows one that is missing or stale.
-    topics_fingerprint: u64,
+    fingerprints: Fingerprints,
+}
+
+/// By key. They show a value that is missing or stale.
+type Fingerprints = BTreeMap<u8, u64>;
+
+fn key(topic: &Topic) -> u8 {
+    topic.id.uuid().as_bytes()[0]
 }
 
 fn fingerprint(frame: &[u8]) -> u64 {
@@ -45,7 +53,7 @@ pub(crate) struct Cache {
     /// Open only while there are changes, since an open sled holds memory.
     database: Option<sled::Db>,
     /// What sled holds. With `None` it must be emptied first.
-    stored: Option<(Arc<Image>, u64)>,
+    stored: Option<(Arc<Image>, Fingerprints)>,
 }
 
 impl Cache {
@@ -78,17 +86,14 @@ impl Cache {
         let version = summary.progress.index()?;
         let mut image = Image::default();
         image.apply(version, &summary.cluster);
-        let mut sum = 0u64;
-        for pair in database.iter() {
-            let (key, frame) = pair.ok()?;
-            if key != SUMMARY_KEY {
-                image.apply(version, [&Record::Topic(format::decode(&frame)?.0)]);
-                sum = sum.wrapping_add(fingerprint(&frame));
-            }
+        for (key, expected) in &summary.fingerprints {
+            let frame =
+                database.get([*key]).ok()?.filter(|frame| fingerprint(frame) == *expected)?;
+            image.apply(version, &format::decode::<Vec<Record>>(&frame)?.0);
         }
         let image = Arc::new(image);
-        self.stored = Some((image.clone(), sum));
-        (sum == summary.topics_fingerprint).then_some(Applied { progress: summary.progress, image })
+        self.stored = Some((image.clone(), summary.fingerprints));
+        Some(Applied { progress: summary.progress, image })
     }
 
     fn open(&mut self) -> sled::Result<sled::Db> {
@@ -110,35 +115,37 @@ impl Cache {
 
     /// Writes what changed since the last time.
     fn store(&mut self, applied: &Applied) -> sled::Result<()> {
-        let (before, mut sum) = self.stored.take().unwrap_or_else(|| {
+        let (before, mut fingerprints) = self.stored.take().unwrap_or_else(|| {
             self.discard();
             Default::default()
         });
+        let changed =
+            applied.image.topics_changed_since(&before).filter_map(|(was, is)| was.or(is));
+        let mut values: BTreeMap<u8, Vec<Record>> =
+            changed.map(|topic| (key(topic), Vec::new())).collect();
+        for topic in applied.image.topics() {
+            if let Some(records) = values.get_mut(&key(topic)) {
+                records.push(Record::Topic(topic.clone()));
+            }
+        }
         let mut batch = sled::Batch::default();
-        let key = |topic: &Topic| topic.id.uuid().into_bytes();
-        for (was, is) in applied.image.topics_changed_since(&before) {
-            if let Some(topic) = was {
-                sum = sum.wrapping_sub(fingerprint(&format::frame(topic)));
-                batch.remove(&key(topic));
-            }
-            if let Some(topic) = is {
-                let frame = format::frame(topic);
-                sum = sum.wrapping_add(fingerprint(&frame));
-                batch.insert(&key(topic), frame);
-            }
+        for (key, records) in values {
+            let frame = format::frame(&records);
+            fingerprints.insert(key, fingerprint(&frame));
+            batch.insert(&[key], frame);
         }
         let summary = Summary {
             format: format::VERSION,
             owner: self.owner,
             progress: applied.progress.clone(),
             cluster: applied.image.cluster_records().collect(),
-            topics_fingerprint: sum,
+            fingerprints,
         };
         batch.insert(SUMMARY_KEY, format::frame(&summary));
         let database = self.open()?;
         database.apply_batch(batch)?;
         database.flush()?;
-        self.stored = Some((applied.image.clone(), sum));
+        self.stored = Some((applied.image.clone(), summary.fingerprints));
         Ok(())
     }
 
@@ -181,5 +188,52 @@ impl Cache {
         }
         let cache = self.refresh(machine.applied()).await?;
         spawn_blocking(move || drop(cache)).await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use klamm_metadata::{Command, Layout, Namespace, NewTopic, TopicName, decide};
+    use klamm_protocol::{NodeId, TopicId};
+    use openraft::impls::leader_id_adv::LeaderId;
+
+    use super::*;
+
+    fn run(applied: &mut Applied, command: Command) {
+        let index = applied.image.version() + 1;
+        let records = decide(&applied.image, command).unwrap().records;
+        Arc::make_mut(&mut applied.image).apply(index, &records);
+        applied.progress.last =
+            Some(openraft::LogId::new(LeaderId { term: 1, node_id: 0 }, index).into());
+    }
+
+    /// From outside, a cache that is never believed looks just like one that works.
+    #[test]
+    fn what_was_stored_bit_by_bit_is_loaded_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut cache = Cache::new(dir.path(), Owner { node: NodeId::ZERO, directory: [1; 16] });
+        let mut applied = Applied::default();
+        run(
+            &mut applied,
+            Command::RegisterBroker { id: NodeId::ZERO, rack: None, endpoints: Vec::new() },
+        );
+        for round in 0..3 {
+            for n in 0..300 {
+                let name =
+                    TopicName::new(&Namespace::public_default(), &format!("{round}.{n}")).unwrap();
+                let layout = Layout::Spread { partitions: 2, replication_factor: 1 };
+                let new =
+                    NewTopic { id: TopicId::random(), name, layout, overrides: Default::default() };
+                run(&mut applied, Command::CreateTopic(new));
+            }
+            let doomed = applied.image.topics().next().unwrap().id;
+            run(&mut applied, Command::DeleteTopic(doomed));
+            cache.store(&applied).unwrap();
+            assert!(cache.load(|_| true).unwrap().image == applied.image);
+        }
+
+        let stale = format::frame(&Vec::<Record>::new());
+        cache.open().unwrap().insert([key(applied.image.topics().next().unwrap())], stale).unwrap();
+        assert!(cache.load(|_| true).is_none());
     }
 }
