@@ -1,0 +1,4 @@
+//! A whole node, over a disk that can be made to stall and to fail.
+
+mod groups;
+mod moody_disk;
