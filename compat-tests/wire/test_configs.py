@@ -27,9 +27,7 @@ def expect_overrides(wire, name, expected):
     """Kafka shows a change a moment after it has acknowledged it."""
 
     def overrides():
-        return {
-            k: c.value for k, c in configs(wire, name).items() if c.config_source == OWN
-        }
+        return {k: c.value for k, c in configs(wire, name).items() if c.config_source == OWN}
 
     wait_for(f"the overrides to be {expected}", lambda: overrides() == expected, timeout=10)
 

@@ -86,3 +86,21 @@ def test_a_disk_that_another_program_fills_does_no_harm(cramped):
         (disk / "hog").unlink()
         wait_for("writes to resume", lambda: takes_writes(wire, "orders"))
         assert [batch.base_offset for batch in calls.read_batches(wire, "orders")] == [0, 1]
+
+
+def test_a_full_metadata_log_refuses_new_topics_and_still_deletes_them(cramped):
+    def create(name):
+        topic = {"name": name, "num_partitions": 1_000, "replication_factor": 1}
+        return wire.call("CreateTopics", 4, topics=[topic]).topics[0].error_code
+
+    broker, disk = cramped
+    with broker.connect() as wire:
+        with pytest.raises(OSError, match="No space"):
+            (disk / "hog").write_bytes(bytes(128 << 20))
+        codes = [create(f"wide-{n}") for n in range(20)]
+        assert (codes[0], codes[-1]) == (0, STORAGE_ERROR)
+        assert calls.describe_topic(wire, "wide-19").partitions == []
+        calls.succeeded(wire.call("DeleteTopics", 5, topic_names=["wide-0"]).responses[0])
+
+        (disk / "hog").unlink()
+        assert create("wide-19") == 0

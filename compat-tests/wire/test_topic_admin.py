@@ -181,3 +181,32 @@ def test_topics_outlive_a_kill_and_follow_the_brokers_settings(start_broker):
             assert reply.responses[0].error_code == code
         (topic,) = wire.call("Metadata", 12, topics=None).topics
         assert (topic.topic_id, len(topic.partitions)) == (kept, 4)
+
+
+@pytest.mark.klamm_only
+def test_internal_topics_are_the_brokers_own(wire, name):
+    calls.wait_for_coordinator(wire, name)
+    grow = [{"name": "__consumer_offsets", "count": 99, "assignments": None}]
+    refusals = [
+        create(wire, "__transaction_state"),
+        wire.call("CreatePartitions", 3, topics=grow).results[0],
+        wire.call("DeleteTopics", 5, topic_names=["__consumer_offsets"]).responses[0],
+    ]
+    assert [refusal.error_code for refusal in refusals] == [POLICY_VIOLATION] * 3
+    assert create(wire, "__consumer_offsets").error_code == EXISTS
+
+
+@pytest.mark.klamm_only
+def test_one_request_creates_ten_thousand_topics_and_no_more(start_broker):
+    broker = start_broker()
+    topics = [
+        {"name": f"t{n}", "num_partitions": 1, "replication_factor": 1} for n in range(10_001)
+    ]
+    with broker.connect() as wire:
+        codes = [result.error_code for result in wire.call("CreateTopics", 4, topics=topics).topics]
+    assert codes == [0] * 10_000 + [POLICY_VIOLATION]
+
+    broker.restart(kill=True)
+
+    with broker.connect() as wire:
+        assert len(wire.call("Metadata", 1, topics=None).topics) == 10_000

@@ -33,7 +33,7 @@ impl From<Refusal> for AdminError {
 }
 
 impl Engine {
-    /// Carries out each command that is not already an error, all with one sync. With
+    /// Carries out each command that is not already an error, many with one sync. With
     /// `validate_only` the results are the same, and nothing changes.
     pub async fn administer(
         &self,

@@ -8,6 +8,7 @@ use imbl::{OrdMap, OrdSet, Vector};
 use klamm_protocol::{LeaderEpoch, NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use crate::topic::size_bytes;
 use crate::{Namespace, Overrides, Partition, Record, Topic, TopicName};
 
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -66,6 +67,8 @@ pub struct Image {
     topics: OrdMap<TopicId, Arc<Topic>>,
     namespaces: OrdMap<Namespace, Names>,
     partition_count: usize,
+    /// The size of all topics' own settings.
+    override_bytes: usize,
     deleted: OrdSet<TopicId>,
     /// The same ids, oldest first.
     deletions: Vector<TopicId>,
@@ -158,6 +161,10 @@ impl Image {
         })
     }
 
+    pub(crate) fn override_bytes(&self) -> usize {
+        self.override_bytes
+    }
+
     pub(crate) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -215,9 +222,15 @@ impl Image {
         }
         names.topics.insert(name.clone(), topic.clone());
         self.partition_count += topic.partitions.len();
+        self.override_bytes += size_bytes(&topic.overrides);
         if let Some(before) = self.topics.insert(topic.id, topic) {
-            self.partition_count -= before.partitions.len();
+            self.uncount(&before);
         }
+    }
+
+    fn uncount(&mut self, topic: &Topic) {
+        self.partition_count -= topic.partitions.len();
+        self.override_bytes -= size_bytes(&topic.overrides);
     }
 
     fn remember_deletion(&mut self, id: TopicId) {
@@ -235,7 +248,7 @@ impl Image {
         let Some(topic) = self.topics.remove(&id) else {
             return;
         };
-        self.partition_count -= topic.partitions.len();
+        self.uncount(&topic);
         if let Some(names) = self.namespaces.get_mut(topic.name.namespace()) {
             names.topics.remove(topic.name.as_str());
             names.dotted.remove(&topic.name.collision_key());

@@ -12,6 +12,10 @@ use crate::TopicName;
 /// The settings that somebody chose for a topic or a broker, by key.
 pub type Overrides = BTreeMap<String, String>;
 
+pub(crate) fn size_bytes(overrides: &Overrides) -> usize {
+    overrides.iter().map(|(key, value)| key.len() + value.len()).sum()
+}
+
 /// The usual number of replicas needs no allocation.
 pub type Replicas = SmallVec<[NodeId; 4]>;
 

@@ -15,6 +15,8 @@ use crate::stored::{Records, Types};
 use crate::{SubmitError, blocking, format};
 
 pub(crate) const QUEUE_LENGTH: usize = 256;
+/// Keeps a log entry to a size that is quick to write.
+const MAX_ENTRY_COMMANDS: usize = 1000;
 /// More than an entry's id and framing take.
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 /// The log may grow to this or to the size of the snapshot, so snapshots cost no more than it does.
@@ -50,7 +52,11 @@ impl Proposer {
                     Request::Stop => queue.close(),
                 }
             }
-            let mut results = self.carry_out(commands).await.into_iter();
+            let mut results = Vec::new();
+            for commands in commands.chunks(MAX_ENTRY_COMMANDS) {
+                results.extend(self.carry_out(commands).await);
+            }
+            let mut results = results.into_iter();
             for (count, reply) in waiters {
                 // The submitter may have gone away.
                 let _ = reply.send(results.by_ref().take(count).collect());
@@ -62,15 +68,14 @@ impl Proposer {
         }
     }
 
-    async fn carry_out(&mut self, commands: Vec<Command>) -> Results {
-        if let Ok(results) = self.commit(commands.clone(), SLACK_BYTES).await {
+    async fn carry_out(&mut self, commands: &[Command]) -> Results {
+        if let Ok(results) = self.commit(commands.to_vec(), SLACK_BYTES).await {
             return results;
         }
         // The disk is full. Each command now gets the part of the slack that it deserves.
         let mut results = Vec::new();
         for command in commands {
-            let keep_bytes = slack_to_keep(&command);
-            match self.commit(vec![command], keep_bytes).await {
+            match self.commit(vec![command.clone()], slack_to_keep(command)).await {
                 Ok(result) => results.extend(result),
                 Err(error) => results.push(Err(SubmitError::Storage(error.to_string()))),
             }
@@ -138,11 +143,13 @@ pub(crate) fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, 
     (Records(records.into()), results)
 }
 
-/// On a full disk a node must be able to start, then to delete topics, then to shorten retention.
+/// On a full disk a node must be able to start, then to delete topics, then to serve its first
+/// group, then to shorten retention.
 fn slack_to_keep(command: &Command) -> usize {
     match command {
         Command::NameCluster(_) | Command::RegisterBroker { .. } => SLACK_BYTES / 128,
         Command::DeleteTopic(_) => SLACK_BYTES / 8,
+        Command::CreateTopic(new) if new.name.is_internal() => SLACK_BYTES / 2,
         Command::AlterConfigs { .. } => SLACK_BYTES / 4 * 3,
         Command::CreateTopic(_) | Command::AddPartitions { .. } | Command::AllocateProducerIds => {
             SLACK_BYTES

@@ -104,7 +104,7 @@ impl Quorum {
         self.submit_all(vec![command]).await.pop().expect("each command has a result")
     }
 
-    /// Carries out commands in order, with one sync. Each succeeds or fails on its own.
+    /// Carries out commands in order, with one sync for many. Each succeeds or fails on its own.
     pub async fn submit_all(&self, commands: Vec<Command>) -> Vec<Result<Outcome, SubmitError>> {
         let count = commands.len();
         let (reply, results) = oneshot::channel();

@@ -4,7 +4,11 @@ use klamm_protocol::{NodeId, TopicId};
 
 use super::{Decision, Refusal};
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
+use crate::topic::size_bytes;
 use crate::{Image, Overrides, Record};
+
+/// For the settings of all topics together.
+const MAX_OVERRIDE_MIB: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfigResource {
@@ -40,6 +44,7 @@ pub(super) fn alter(
         apply_change(scope, &mut overrides, key, change)?;
     }
     check_compaction_lag(scope, &overrides)?;
+    check_room(image, before, &overrides)?;
     let changed = overrides != *before;
     Ok(Decision::done(changed.then_some(match resource {
         ConfigResource::Topic(topic) => Record::TopicOverrides { topic, overrides },
@@ -48,13 +53,24 @@ pub(super) fn alter(
 }
 
 /// Checks a new topic's settings, and returns them as they are stored.
-pub(super) fn check_topic_overrides(given: Overrides) -> Result<Overrides, Refusal> {
+pub(super) fn check_topic_overrides(image: &Image, given: Overrides) -> Result<Overrides, Refusal> {
     let mut overrides = Overrides::new();
     for (key, value) in given {
         apply_change(Scope::Topic, &mut overrides, key, ConfigChange::Set(value))?;
     }
     check_compaction_lag(Scope::Topic, &overrides)?;
+    check_room(image, &Overrides::new(), &overrides)?;
     Ok(overrides)
+}
+
+fn check_room(image: &Image, before: &Overrides, after: &Overrides) -> Result<(), Refusal> {
+    let growth = size_bytes(after).saturating_sub(size_bytes(before));
+    if growth > 0 && image.override_bytes() + growth > MAX_OVERRIDE_MIB << 20 {
+        let reason =
+            format!("The configs of all topics together can take at most {MAX_OVERRIDE_MIB} MiB.");
+        return Err(Refusal::InvalidConfig(reason));
+    }
+    Ok(())
 }
 
 fn apply_change(

@@ -36,7 +36,7 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
     if let Some(other) = image.colliding_topic(&name) {
         return Err(Refusal::TopicCollides(other.to_owned()));
     }
-    let overrides = configs::check_topic_overrides(overrides)?;
+    let overrides = configs::check_topic_overrides(image, overrides)?;
     let partitions = match layout {
         Layout::Spread { partitions, replication_factor } => {
             let copies = positive(replication_factor.into()).ok_or_else(|| {

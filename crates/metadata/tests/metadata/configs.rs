@@ -106,3 +106,19 @@ fn flushing_every_message_means_sync() {
     cluster.alter(topic, "flush.messages", Set("1".into())).unwrap();
     assert_eq!(cluster.settings(&node).durability, Durability::Sync);
 }
+
+#[test]
+fn the_configs_of_all_topics_together_are_bounded() {
+    let (mut cluster, topic) = with_topic();
+    let mut bulky = Topic::clone(cluster.topic("t"));
+    bulky.id = klamm_protocol::TopicId::random();
+    bulky.name = TopicName::new(&Namespace::public_default(), "bulky").unwrap();
+    bulky.overrides.insert(String::new(), " ".repeat(128 << 20));
+    let id = bulky.id;
+    cluster.image.apply(9, [&Record::Topic(bulky.into())]);
+
+    let refusal = cluster.alter(topic, "segment.ms", Set("1".into())).unwrap_err();
+    assert!(refusal.to_string().contains("at most 128 MiB"), "{refusal}");
+    cluster.run(Command::DeleteTopic(id)).unwrap();
+    cluster.alter(topic, "segment.ms", Set("1".into())).unwrap();
+}
