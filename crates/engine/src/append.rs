@@ -102,8 +102,10 @@ impl Engine {
             essential: partition.is_internal,
         };
         let appended = partition.replica.log.append(batch, &options, now_ms)?;
-        if settings.durability == Durability::Os {
-            partition.replica.wake();
+        match settings.durability {
+            Durability::Os => partition.replica.wake(),
+            // A fetch that does not wait must know that there is a round to catch up with.
+            Durability::Sync => partition.replica.watchers.wake(),
         }
         self.background.upkeep.request(&partition);
         partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);

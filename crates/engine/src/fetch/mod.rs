@@ -83,7 +83,7 @@ impl Engine {
 
         let waits = !fetch.max_wait.is_zero() && fetch.min_bytes > 0 && !reader.is_empty();
         if !waits {
-            for partition in reader.look(self, namespace, fetch.reads_zstd).partitions() {
+            for partition in reader.look(self, namespace, fetch.reads_zstd).take_partitions() {
                 // A failure shows again below.
                 let _ = partition.caught_up().await;
             }

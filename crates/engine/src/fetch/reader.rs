@@ -115,9 +115,11 @@ impl Reader {
         self.queued().any(|entry| matches!(entry.seen, Some(Err(_))))
     }
 
-    pub(super) fn partitions(&self) -> Vec<Partition> {
-        let seen = self.queued().filter_map(|entry| entry.seen.as_ref()?.as_ref().ok());
-        seen.map(|(partition, _)| partition.clone()).collect()
+    /// The partitions in the queue. The next look starts afresh with each.
+    pub(super) fn take_partitions(&mut self) -> Vec<Partition> {
+        let seen =
+            self.queue.iter().filter_map(|number| self.entries.get_mut(number)?.seen.take()?.ok());
+        seen.map(|(partition, _)| partition).collect()
     }
 
     /// The partitions that only the disk can answer for.
@@ -141,7 +143,8 @@ impl Reader {
             let told = result.as_ref().ok().map(|news| (news.bounds.start, news.bounds.committed));
             let has_records = result.as_ref().is_ok_and(|news| !news.records.is_empty());
             let has_fault = result.as_ref().map_or(true, |news| news.diverging.is_some());
-            let is_behind = told.is_some_and(|(_, committed)| entry.want.offset < Some(committed));
+            let is_behind =
+                result.as_ref().is_ok_and(|news| entry.want.offset < Some(news.bounds.end));
             // Those that got records go to the back, or a busy partition would starve the others.
             entry.queued = is_behind || has_fault;
             if entry.queued {
