@@ -20,8 +20,6 @@ pub enum Target {
     MaxTimestamp,
     /// The first record with this timestamp or a later one.
     Time(i64),
-    /// The first record at this offset or a later one.
-    Record(Offset),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +127,6 @@ impl Partition {
             }
             Target::MaxTimestamp => log.with_max_timestamp()?.filter(|found| found.timestamp >= 0),
             Target::Time(timestamp) => log.first_record(Offset::ZERO, timestamp)?,
-            Target::Record(offset) => log.first_record(offset, i64::MIN)?,
         };
         Ok((record, record.map_or(Offset::ZERO, |record| record.offset + 1)))
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use klamm_engine::{Bounds, Engine, Meters, TopicStats};
+use klamm_engine::{Bounds, Engine, Lag, LagCache, Meters, TopicStats};
+use klamm_metadata::TopicName;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
@@ -22,14 +23,14 @@ pub(crate) struct Metrics {
     recorder: Meters,
     handle: PrometheusHandle,
     /// Scrapes take turns, so that many at once cost no more than one.
-    turn: Mutex<()>,
+    turn: Mutex<LagCache>,
 }
 
 impl Metrics {
     pub(crate) fn new() -> Self {
         let builder = PrometheusBuilder::new().set_buckets(&SECONDS).expect("there are buckets");
         let recorder = builder.build_recorder();
-        Self { handle: recorder.handle(), recorder: Arc::new(recorder), turn: Mutex::new(()) }
+        Self { handle: recorder.handle(), recorder: Arc::new(recorder), turn: Mutex::default() }
     }
 
     pub(crate) fn recorder(&self) -> Meters {
@@ -49,19 +50,19 @@ impl Metrics {
 }
 
 pub(crate) async fn page(State(node): State<Arc<Node>>) -> impl IntoResponse {
-    let _turn = node.metrics.turn.lock().await;
+    let mut lag_cache = node.metrics.turn.lock().await;
     let handle = node.metrics.handle.clone();
     let text = match node.engine.get() {
         None => handle.render(),
         Some(engine) => {
-            let rendering = Arc::clone(engine);
-            engine.pool().run(move || render(Page(handle.render()), &rendering)).await
+            let (lags, rendering) = (engine.group_lags(&mut lag_cache).await, Arc::clone(engine));
+            engine.pool().run(move || render(Page(handle.render()), &rendering, &lags)).await
         }
     };
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
-fn render(mut page: Page, engine: &Engine) -> String {
+fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     let (image, topics) = (engine.image(), engine.topic_stats());
     let offline = topics.iter().flat_map(|topic| &topic.logs).filter(|log| log.1.is_none()).count();
     page.gauge("klamm_build_info", "The running version.")
@@ -79,7 +80,7 @@ fn render(mut page: Page, engine: &Engine) -> String {
 
     let mut by_topic = |name, help, value: fn(&TopicStats) -> u64| {
         let mut family = page.counter(name, help);
-        topics.iter().for_each(|topic| family.sample(&topic_labels(topic), value(topic)));
+        topics.iter().for_each(|topic| family.sample(&topic_labels(&topic.name), value(topic)));
     };
     by_topic("klamm_topic_received_records_total", "Records produced.", |topic| topic.records_in);
     by_topic("klamm_topic_received_bytes_total", "Bytes produced, as stored.", |topic| {
@@ -90,7 +91,7 @@ fn render(mut page: Page, engine: &Engine) -> String {
     let mut by_log = |name, help, value: fn(Bounds) -> u64| {
         let mut family = page.gauge(name, help);
         for topic in &topics {
-            let [namespace, name] = topic_labels(topic);
+            let [namespace, name] = topic_labels(&topic.name);
             for (index, bounds) in topic.logs.iter().filter_map(|&(index, log)| Some((index, log?)))
             {
                 family.sample(&[namespace, name, ("partition", &index.to_string())], value(bounds));
@@ -104,9 +105,28 @@ fn render(mut page: Page, engine: &Engine) -> String {
     by_log("klamm_log_end_offset", "The partition's high watermark.", |log| {
         log.committed.get().cast_unsigned()
     });
+
+    let mut by_group = |name, help, value: fn(&Lag) -> f64| {
+        let mut family = page.gauge(name, help);
+        for lag in lags {
+            let [namespace, topic] = topic_labels(&lag.topic);
+            let partition = ("partition", &*lag.partition.to_string());
+            family.sample(&[namespace, ("group", &lag.group.name), topic, partition], value(lag));
+        }
+    };
+    by_group(
+        "klamm_group_lag_records",
+        "Offsets from the group's commit to the high watermark.",
+        |lag| lag.records as f64,
+    );
+    by_group(
+        "klamm_group_lag_seconds",
+        "Age of the first record past the group's commit, by its timestamp.",
+        |lag| lag.age.as_secs_f64(),
+    );
     page.0
 }
 
-fn topic_labels(topic: &TopicStats) -> [(&str, &str); 2] {
-    [("namespace", topic.name.namespace().as_str()), ("topic", topic.name.as_str())]
+fn topic_labels(topic: &TopicName) -> [(&str, &str); 2] {
+    [("namespace", topic.namespace().as_str()), ("topic", topic.as_str())]
 }
