@@ -5,6 +5,8 @@ mod bench;
 mod connect;
 mod consume;
 mod group;
+mod json_record;
+mod log;
 mod offsets;
 mod output;
 mod produce;
@@ -26,6 +28,8 @@ pub enum Command {
     BrokerApiVersions(api_versions::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
+    /// Look inside the files of a data directory
+    Log(log::Args),
 }
 
 impl Command {
@@ -40,6 +44,7 @@ impl Command {
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,
                 Self::Bench(args) => bench::run(args).await,
+                Self::Log(args) => log::run(args),
             }
         });
         // A name lookup that hangs must not keep the process from ending.

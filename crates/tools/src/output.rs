@@ -1,7 +1,9 @@
 //! Tables for people, JSON for scripts, and progress for terminals.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -86,6 +88,14 @@ pub(crate) fn progress(total: Option<u64>) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
     bar
+}
+
+/// For a command that prints as it goes. Through a pipe its lines may well reach the terminal, where
+/// a spinner would garble them, so progress shows only if they go to a file.
+pub(crate) fn progress_beside_stdout(total: Option<u64>) -> ProgressBar {
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    let is_file = stdout.and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
+    if is_file { progress(total) } else { ProgressBar::hidden() }
 }
 
 #[cfg(test)]
