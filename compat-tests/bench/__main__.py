@@ -1,0 +1,86 @@
+"""Starts Klamm and Apache Kafka in turn, loads both alike, and prints a table with ratios."""
+
+import argparse
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import peers
+from harness.broker import Broker, Kind
+from harness.codec import definitions
+
+from . import table, works
+from .probes import Load, memory_mib
+
+# What Kafka's own start script passes.
+KAFKA_JVM = (
+    *("-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
+    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
+)
+
+Note = Callable[[Kind, str, works.Figures], None]
+
+
+@contextmanager
+def fresh_broker(kind: Kind, parent: Path, settings: dict[str, str]) -> Iterator[Broker]:
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
+        broker = Broker(kind, Path(folder), settings, jvm_options=KAFKA_JVM)
+        try:
+            yield broker
+        finally:
+            broker.kill()
+
+
+def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Note) -> None:
+    with fresh_broker(kind, parent, {"klamm.durability": "os"}) as broker:
+        note(kind, "start", works.start(broker))
+        if loads := [work for work in works.WORKS if work in chosen]:
+            rig = works.Rig(broker, load)
+            rig.warm_up()
+            for work in loads:
+                note(kind, work, works.WORKS[work](rig))
+            note(kind, "peak", {"memory": memory_mib(broker.pid, peak=True)})
+
+
+def main() -> None:
+    names = [*works.WORKS, "start", "idle"]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=names, metavar="WORK", help=", ".join(names)
+    )
+    parser.add_argument(
+        "--brokers", nargs="+", choices=["klamm", "kafka"], default=["klamm", "kafka"]
+    )
+    parser.add_argument(
+        "--dir",
+        type=Path,
+        default=peers.REPOSITORY / "target",
+        help="on the disk to measure; needs 12 GB",
+    )
+    options = parser.parse_args()
+    samples: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
+
+    def note(kind: Kind, work: str, figures: works.Figures) -> None:
+        shown = (f"{figure}={table.number(value)}" for figure, value in figures.items())
+        print(kind, work, *shown, file=sys.stderr)
+        for figure, value in figures.items():
+            samples[kind, work, figure].append(value)
+
+    # Neither this nor the client's own start may fall into a broker's.
+    definitions()
+    with Load() as load:
+        for number in range(options.rounds):
+            # The order alternates, so that neither broker always finds the disk rested.
+            for kind in options.brokers[:: -1 if number % 2 else 1]:
+                run_round(kind, options.only, load, options.dir, note)
+    for kind in options.brokers if "idle" in options.only else []:
+        with fresh_broker(kind, options.dir, {}) as broker:
+            note(kind, "idle", works.idle_partitions(broker.start()))
+    print(table.render(samples))
+
+
+main()

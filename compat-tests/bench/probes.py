@@ -1,0 +1,54 @@
+"""The load, and what Linux tells of a process."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Self
+
+from harness import peers
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all the process's threads, living or not."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mib(pid: int, *, peak: bool = False) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    found = re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)
+    assert found, status
+    return int(found[1]) / 1024
+
+
+class Load:
+    """The stock Java client, in one JVM for all runs: see Load.java."""
+
+    def __init__(self) -> None:
+        source = str(Path(__file__).with_name("Load.java"))
+        heap = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
+        self._process = subprocess.Popen(
+            peers.java(source, jvm_options=heap, log_level="error"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = self._process.pid
+        assert self._process.stdout and self._process.stdout.readline() == "ready\n"
+
+    def run(self, *words: object) -> dict[str, float]:
+        assert self._process.stdin and self._process.stdout
+        print(*words, file=self._process.stdin, flush=True)
+        if not (line := self._process.stdout.readline()):
+            raise RuntimeError(f"the client failed in: {words}")
+        result: dict[str, float] = json.loads(line)
+        return result
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,83 @@
+"""The rows of the result, each with the goal that Klamm has for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+# By broker, work and figure: one value for each round.
+Samples = Mapping[tuple[str, str, str], Sequence[float]]
+
+
+@dataclass
+class Row:
+    label: str
+    work: str
+    figure: str
+    # Limits on Klamm's median divided by Kafka's, and on Klamm's median itself.
+    min_ratio: float | None = None
+    max_ratio: float | None = None
+    below: float | None = None
+
+    def verdict(self, klamm: float, ratio: float) -> str:
+        if self.min_ratio is not None:
+            goal, is_met = f"ratio >= {self.min_ratio:g}", ratio >= self.min_ratio
+        elif self.max_ratio is not None:
+            goal, is_met = f"ratio <= {self.max_ratio:g}", ratio <= self.max_ratio
+        elif self.below is not None:
+            goal, is_met = f"< {self.below:g}", klamm < self.below
+        else:
+            return ""
+        return f"{goal}: {'met' if is_met else 'MISSED'}"
+
+
+def moving(label: str, work: str, throughput: float | None, cpu: float | None) -> list[Row]:
+    return [
+        Row(f"{label}: MB/s", work, "throughput", min_ratio=throughput),
+        Row("&emsp;broker CPU, s/GB", work, "cpu", max_ratio=cpu),
+        Row("&emsp;cores that the client used", work, "client_cores"),
+    ]
+
+
+ROWS = [
+    *moving("Produce, default batches, 12 partitions, `os`", "produce", 1.3, 0.5),
+    *moving("Produce, keyed, 1,000 partitions, `os`", "keyed", None, 0.5),
+    *moving("Produce, large batches, `os`", "large", 1, 1),
+    *moving("Consume", "consume", 1, 1),
+    *moving("Produce, default batches, 12 partitions, `sync`", "produce-sync", 3, None),
+    *moving("Produce, keyed, 1,000 partitions, `sync`", "keyed-sync", 5, None),
+    Row("Produce to consume, `os`: p50, ms", "latency", "p50_ms"),
+    Row("&emsp;p99, ms", "latency", "p99_ms", max_ratio=0.5),
+    Row("Memory, idle: MiB", "start", "memory", max_ratio=0.05),
+    Row("Memory, peak under load: MiB", "peak", "memory", max_ratio=0.1),
+    Row("Start to first answer: ms", "start", "ms", max_ratio=0.02),
+    Row("10,000 partitions, written, then idle: MiB", "idle", "memory", below=100),
+    Row("&emsp;% of a core", "idle", "core_percent", below=1),
+]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def spread(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return number(values[0]) if values else "-"
+    return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
+
+
+def render(samples: Samples) -> str:
+    """A Markdown table of medians, each with its lowest and highest value."""
+    lines = ["| Work | Klamm | Kafka | Ratio | Goal |", "|---|---|---|---|---|"]
+    for row in ROWS:
+        klamm, kafka = (
+            samples.get((kind, row.work, row.figure), []) for kind in ("klamm", "kafka")
+        )
+        comparison = ["", ""]
+        if klamm and kafka:
+            ratio = median(klamm) / median(kafka)
+            comparison = [number(ratio), row.verdict(median(klamm), ratio)]
+        if klamm or kafka:
+            lines.append(
+                f"| {' | '.join([row.label, spread(klamm), spread(kafka), *comparison])} |"
+            )
+    return "\n".join(lines)

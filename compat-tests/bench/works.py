@@ -1,0 +1,108 @@
+"""What is measured. Each work gets a running broker and gives figures by name."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness import calls
+from harness.batches import build_batch
+from harness.broker import Broker
+
+from .probes import Load, cpu_seconds, memory_mib
+
+Figures = dict[str, float]
+
+RECORDS = 1_000_000
+MAX_SECONDS = 10
+LARGE_BATCHES = ("batch.size=1000000", "linger.ms=20")
+SYNCED = {"klamm": {"klamm.durability": "sync"}, "kafka": {"flush.messages": "1"}}
+
+_serial_numbers = itertools.count()
+
+
+@dataclass
+class Rig:
+    broker: Broker
+    load: Load
+
+    def new_topic(self, partitions: int, *, synced: bool = False) -> str:
+        name = f"bench-{next(_serial_numbers)}"
+        with self.broker.connect() as wire:
+            calls.create_topic(wire, name, partitions, SYNCED[self.broker.kind] if synced else {})
+        return name
+
+    def move(self, work: str, topic: str, *settings: str) -> Figures:
+        """Starts with no dirty pages, so that no run pays for the one before."""
+        os.sync()
+        broker, client = cpu_seconds(self.broker.pid), cpu_seconds(self.load.pid)
+        moved = self.load.run(work, self.broker.address, topic, RECORDS, MAX_SECONDS, *settings)
+        client = cpu_seconds(self.load.pid) - client
+        # What a broker still has to do for these bytes once the client is done counts too.
+        os.sync()
+        broker = cpu_seconds(self.broker.pid) - broker
+        return {
+            "throughput": moved["bytes"] / 1e6 / moved["seconds"],
+            "cpu": broker / (moved["bytes"] / 1e9),
+            "client_cores": client / moved["seconds"],
+        }
+
+    def latency(self, records: int) -> Figures:
+        os.sync()
+        topic = self.new_topic(1)
+        return self.load.run("latency", self.broker.address, topic, records, 30, "linger.ms=0")
+
+    def warm_up(self) -> None:
+        """Kafka's first gigabyte costs several times its third."""
+        for work, partitions in [("produce", 12), ("produce-keyed", 100)]:
+            topic = self.new_topic(partitions)
+            self.move(work, topic)
+            self.move("consume", topic)
+        self.latency(20_000)
+
+
+def consume(rig: Rig) -> Figures:
+    topic = rig.new_topic(12)
+    rig.move("produce", topic, *LARGE_BATCHES)
+    return rig.move("consume", topic)
+
+
+WORKS: dict[str, Callable[[Rig], Figures]] = {
+    "produce": lambda rig: rig.move("produce", rig.new_topic(12)),
+    "large": lambda rig: rig.move("produce", rig.new_topic(12), *LARGE_BATCHES),
+    "consume": consume,
+    "latency": lambda rig: rig.latency(20_000),
+    "produce-sync": lambda rig: rig.move("produce", rig.new_topic(12, synced=True)),
+    "keyed": lambda rig: rig.move("produce-keyed", rig.new_topic(1000)),
+    "keyed-sync": lambda rig: rig.move("produce-keyed", rig.new_topic(1000, synced=True)),
+}
+
+
+def start(broker: Broker) -> Figures:
+    """From the exec, on an empty data directory, to a Metadata reply that lists the broker."""
+    broker.prepare()
+    os.sync()
+    began = time.perf_counter()
+    broker.launch()
+    broker.wait_until_serving(interval=0.001)
+    elapsed = time.perf_counter() - began
+    time.sleep(3)
+    return {"ms": elapsed * 1000, "memory": memory_mib(broker.pid)}
+
+
+def idle_partitions(broker: Broker) -> Figures:
+    """The measured minute starts with the last write, so it holds the checkpoint that follows."""
+    with broker.connect() as wire:
+        for topic in (f"idle-{number}" for number in range(10)):
+            calls.create_topic(wire, topic, 1000)
+            batch = build_batch([bytes(1024)], producer_id=1, producer_epoch=0, base_sequence=0)
+            data = [{"index": index, "records": batch} for index in range(1000)]
+            topics = [{"name": topic, "partition_data": data}]
+            reply = wire.call("Produce", 9, acks=-1, timeout_ms=60_000, topic_data=topics)
+            for result in reply.responses[0].partition_responses:
+                calls.succeeded(result)
+    before, seconds = cpu_seconds(broker.pid), 60
+    time.sleep(seconds)
+    share = (cpu_seconds(broker.pid) - before) / seconds
+    return {"memory": memory_mib(broker.pid), "core_percent": 100 * share}
