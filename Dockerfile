@@ -2,6 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
+COPY .fuzz .fuzz
 RUN cargo build --release --locked --package klamm-cli
 
 FROM debian:bookworm-slim

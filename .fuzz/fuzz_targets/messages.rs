@@ -1,0 +1,37 @@
+//! Frames, headers and the guard: no bytes may panic the decoder or make it allocate on a lie.
+
+#![no_main]
+
+use bytes::{Bytes, BytesMut};
+use klamm_protocol::messages::*;
+use klamm_protocol::{FrameCodec, Request, RequestHead, decode_request, decode_response};
+use tokio_util::codec::Decoder;
+
+fn decode<R: Request>(head: RequestHead, frame: &Bytes) {
+    if head.key == R::KEY && (R::VERSIONS.min..=R::VERSIONS.max).contains(&head.version) {
+        drop(decode_request::<R>(frame.clone()));
+        drop(decode_response::<R>(frame.slice(4..), head.version));
+    }
+}
+
+fn decode_any(frame: Bytes) {
+    let Ok(head) = RequestHead::peek(&frame) else { return };
+    macro_rules! each {
+        ($($request:ty),*) => { $(decode::<$request>(head, &frame);)* };
+    }
+    each!(ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest);
+    each!(OffsetFetchRequest, FindCoordinatorRequest, JoinGroupRequest, HeartbeatRequest);
+    each!(LeaveGroupRequest, SyncGroupRequest, DescribeGroupsRequest, ListGroupsRequest);
+    each!(ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DeleteRecordsRequest);
+    each!(InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest);
+    each!(AlterConfigsRequest, CreatePartitionsRequest, DeleteGroupsRequest, OffsetDeleteRequest);
+    each!(IncrementalAlterConfigsRequest, DescribeClusterRequest);
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    decode_any(Bytes::copy_from_slice(data));
+    let (mut codec, mut stream) = (FrameCodec::new(1 << 20), BytesMut::from(data));
+    while let Ok(Some(frame)) = codec.decode(&mut stream) {
+        decode_any(frame);
+    }
+});
