@@ -44,6 +44,7 @@ impl Engine {
         id: PartitionId,
         records: Vec<Record>,
     ) -> Result<(), PartitionError> {
+        records.iter().for_each(announce);
         let mut records = records.iter().peekable();
         let mut last = None;
         while records.peek().is_some() {
@@ -53,6 +54,18 @@ impl Engine {
             Some(written) => written.committed().await,
             None => Ok(()),
         }
+    }
+}
+
+/// Rebalances are what an operator looks for first when consumers stall.
+fn announce(record: &Record) {
+    match record {
+        Record::Group { group, value: Some(state) } => {
+            let (generation, members) = (state.generation, state.members.len());
+            tracing::info!(?group, generation, members, "a group's membership has settled");
+        }
+        Record::Group { group, value: None } => tracing::info!(?group, "removing a group"),
+        Record::Offset { .. } => {}
     }
 }
 
