@@ -16,7 +16,7 @@ use crate::format::{self, Folder, PREAMBLE_BYTES};
 use crate::stored::{Entry, EntryId, Vote};
 
 pub(crate) const NAME: &str = "log";
-const MAGIC: &[u8; 8] = b"KLAMMLOG";
+const MAGIC: &[u8; 8] = b"KLAMMRFT";
 /// A sector of its own says how much of the file is known to be synced. Below that mark a bad
 /// frame is damage; at or above it, a torn write.
 const MARK_AT: usize = 512;
