@@ -73,7 +73,7 @@ def render(samples: Samples) -> str:
             samples.get((kind, row.work, row.figure), []) for kind in ("klamm", "kafka")
         )
         comparison = ["", ""]
-        if klamm and kafka:
+        if klamm and kafka and median(kafka):
             ratio = median(klamm) / median(kafka)
             comparison = [number(ratio), row.verdict(median(klamm), ratio)]
         if klamm or kafka:

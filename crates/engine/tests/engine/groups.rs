@@ -35,7 +35,7 @@ impl Node {
         let mut sources = Sources::default();
         sources.set("log.dirs", dir.path().to_str().unwrap(), "the test");
         sources.set("offsets.topic.num.partitions", "1", "the test");
-        settings.iter().for_each(|setting| sources.add_override(setting).unwrap());
+        sources.add_properties("the test", settings.join("\n").as_bytes()).unwrap();
         let mood = Arc::default();
         let options = Options {
             settings: NodeSettings::load(&sources).unwrap().0,

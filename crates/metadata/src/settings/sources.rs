@@ -68,15 +68,6 @@ impl Sources {
         }
     }
 
-    /// Adds a `KEY=VALUE` from the command line.
-    pub fn add_override(&mut self, assignment: &str) -> Result<(), SettingError> {
-        let (key, value) = assignment.split_once('=').ok_or_else(|| {
-            SettingError(format!("--override takes KEY=VALUE, not {assignment:?}"))
-        })?;
-        self.set(key, value, "--override");
-        Ok(())
-    }
-
     /// Checks each value on its own, and returns a warning for each key that will have no effect.
     pub(super) fn check(&self) -> Result<(Checked<'_>, Vec<String>), SettingError> {
         let mut checked = Checked { sources: self, values: Overrides::new() };

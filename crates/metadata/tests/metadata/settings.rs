@@ -49,7 +49,7 @@ fn an_override_beats_the_environment_which_beats_the_file() {
     sources.add_environment(
         variables.map(|v| v.split_once('=').map(|(k, v)| (k.into(), v.into())).unwrap()),
     );
-    sources.add_override("node.id=3").unwrap();
+    sources.set("node.id", "3", "--override");
 
     let (node, warnings) = NodeSettings::load(&sources).unwrap();
     assert_eq!(
