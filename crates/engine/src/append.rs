@@ -57,7 +57,7 @@ impl Engine {
         let batch_limit = self.settings.max_decompressed_batch_bytes;
         let mut request_limit = batch_limit.saturating_mul(BATCHES_PER_REQUEST);
         let now_ms = now_ms();
-        let append = move |(partition, bytes): (Partition, Bytes)| {
+        let mut append = move |(partition, bytes): (Partition, Bytes)| {
             if partition.is_internal {
                 return Err(PartitionError::Internal);
             }
@@ -68,7 +68,8 @@ impl Engine {
             }
             engine.append(partition, &batch, now_ms)
         };
-        self.pool.each(batches, append).await
+        let append_all = move || batches.into_iter().map(|b| b.and_then(&mut append)).collect();
+        self.pool.run_in_place(append_all).await
     }
 
     /// Appends a batch of the node's own to an internal log. That works on a full disk too.

@@ -122,8 +122,8 @@ async fn produce(address: String, topic: &str, partition: i32, value: &str) -> i
     base_offset(&connect(&address).await.call_at(9, &request).await.unwrap())
 }
 
-/// On one thread, so that any wait for the disk outside the pool would stop everything.
-#[tokio::test]
+/// With one worker, so that any wait for the disk outside the pool would stop everything.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn stalled_syncs_reads_and_writes_hold_up_only_those_who_need_them() {
     let (folder, gate) = (tempfile::tempdir().unwrap(), Arc::new(Gate::default()));
     let mut sources = Sources::default();

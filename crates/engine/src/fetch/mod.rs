@@ -116,7 +116,7 @@ impl Engine {
             let read = if reads.is_empty() {
                 budget.read(reads)
             } else {
-                self.pool.run(move || budget.read(reads)).await
+                self.pool.run_in_place(move || budget.read(reads)).await
             };
             if let Some(results) = read {
                 return reader.report(results);
