@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 
 from harness import calls
 from harness.batches import build_batch
@@ -63,9 +64,11 @@ class Rig:
 
 
 def consume(rig: Rig) -> Figures:
+    """One pass takes under a second, which is too short to measure."""
     topic = rig.new_topic(12)
     rig.move("produce", topic, *LARGE_BATCHES)
-    return rig.move("consume", topic)
+    passes = [rig.move("consume", topic) for _ in range(5)]
+    return {figure: median(each[figure] for each in passes) for figure in passes[0]}
 
 
 WORKS: dict[str, Callable[[Rig], Figures]] = {
