@@ -50,7 +50,10 @@ impl Connect {
 impl ClientConfig {
     fn parse(text: &[u8]) -> anyhow::Result<Self> {
         let mut properties = BTreeMap::new();
-        PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8).read_into(|key, value| {
+        // The parser's own decoding panics on a file that ends inside a character.
+        let (text, ..) = encoding_rs::UTF_8.decode(text);
+        let mut lines = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
+        lines.read_into(|key, value| {
             properties.insert(key.trim().to_lowercase(), value.trim().to_owned());
         })?;
         let mut config = Self::default();
@@ -112,6 +115,12 @@ mod tests {
         for bad in ["a:port", ":1", "a:70000", "SASL_SSL://a:1"] {
             assert!(addresses(bad).unwrap_err().to_string().contains(bad));
         }
+    }
+
+    #[test]
+    fn a_file_may_end_in_a_latin_1_letter() {
+        let config = ClientConfig::parse(b"client.id=a\n# caf\xe9").unwrap();
+        assert_eq!(config.options.client_id, "a");
     }
 
     #[test]

@@ -43,7 +43,9 @@ impl Sources {
 
     /// Adds the contents of a Java properties file.
     pub fn add_properties(&mut self, file: impl Display, text: &[u8]) -> Result<(), SettingError> {
-        for line in PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8) {
+        // The parser's own decoding panics on a file that ends inside a character.
+        let (text, ..) = encoding_rs::UTF_8.decode(text);
+        for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line =
                 line.map_err(|error| SettingError(format!("cannot read {file}: {error}")))?;
             if let LineContent::KVPair(key, value) = line.content() {

@@ -118,3 +118,10 @@ fn every_default_is_a_valid_value() {
         load(&Setting::all(Scope::Broker).filter_map(line).collect::<String>()).unwrap();
     assert_eq!(warnings, [""; 0]);
 }
+
+#[test]
+fn a_file_may_end_in_a_latin_1_letter() {
+    let mut sources = Sources::default();
+    sources.add_properties("file", b"node.id=4\n# caf\xe9").unwrap();
+    assert_eq!(NodeSettings::load(&sources).unwrap().0.node_id.get(), 4);
+}
