@@ -3,12 +3,17 @@
 #![no_main]
 
 use bytes::{Bytes, BytesMut};
+use klamm_protocol::clients::ListClientsRequest;
 use klamm_protocol::messages::*;
-use klamm_protocol::{FrameCodec, Request, RequestHead, decode_request, decode_response};
+use klamm_protocol::{
+    FrameCodec, OldListOffsetsRequest, Request, RequestHead, decode_request, decode_response,
+    spoken_versions,
+};
 use tokio_util::codec::Decoder;
 
 fn decode<R: Request>(head: RequestHead, frame: &Bytes) {
-    if head.key == R::KEY && (R::VERSIONS.min..=R::VERSIONS.max).contains(&head.version) {
+    let spoken = spoken_versions(R::KEY, R::VERSIONS);
+    if head.key == R::KEY && (spoken.min..=spoken.max).contains(&head.version) {
         drop(decode_request::<R>(frame.clone()));
         drop(decode_response::<R>(frame.slice(4..), head.version));
     }
@@ -26,6 +31,7 @@ fn decode_any(frame: Bytes) {
     each!(InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest);
     each!(AlterConfigsRequest, CreatePartitionsRequest, DeleteGroupsRequest, OffsetDeleteRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest);
+    each!(OldListOffsetsRequest, ListClientsRequest);
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -19,6 +19,7 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::NotDeletable => ErrorCode::PolicyViolation,
         PartitionError::NoTransaction => ErrorCode::InvalidTxnState,
         PartitionError::NeedsZstd => ErrorCode::UnsupportedCompressionType,
+        PartitionError::NoConversion => ErrorCode::UnsupportedVersion,
         PartitionError::TimedOut => ErrorCode::RequestTimedOut,
         PartitionError::Batch(error) => batch_code(error),
         PartitionError::Append(AppendError::LargerThanSegment { .. }) => {

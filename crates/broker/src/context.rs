@@ -6,9 +6,11 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use klamm_coordinator::GroupError;
-use klamm_engine::{AdminError, Engine, Partition, PartitionError};
+use klamm_engine::{AdminError, Client, Engine, Partition, PartitionError};
 use klamm_metadata::{Broker, Endpoint, Image, Namespace};
-use klamm_protocol::{ErrorCode, Request, RequestHead, StrBytes, decode_request, encode_response};
+use klamm_protocol::{
+    ErrorCode, Release, Request, RequestHead, StrBytes, decode_request, encode_response,
+};
 
 use crate::codes::{admin_code, group_code, wire_code};
 use crate::connection::{Hangup, Outgoing, RequestMemory};
@@ -34,7 +36,10 @@ pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// The name of the listener that it arrived on.
     pub(crate) listener: Arc<str>,
+    /// The Kafka release to whose versions that listener keeps.
+    pub(crate) release: Option<Release>,
     pub(crate) namespace: Namespace,
+    pub(crate) client: Client,
 }
 
 /// One request. Dropping it counts the request and its duration.
@@ -113,6 +118,7 @@ impl Context {
 
     pub(crate) fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Hangup> {
         let (client_id, request) = decode_request(frame)?;
+        self.peer.client.asked(&client_id, self.key, self.version);
         self.client_id = client_id;
         Ok(request)
     }
@@ -120,12 +126,12 @@ impl Context {
     pub(crate) fn encode<R: Request>(&self, response: &R::Response) -> Result<Outgoing, Hangup> {
         let mut bytes = BytesMut::with_capacity(256);
         encode_response::<R>(&mut bytes, self.correlation_id, self.version, response)?;
-        Ok(Outgoing { bytes, slices: Vec::new() })
+        Ok(Outgoing { bytes, ..Outgoing::default() })
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.peer.server.meters.count_request(self.key, self.began.elapsed());
+        self.peer.server.meters.count_request(self.key, self.version, self.began.elapsed());
     }
 }

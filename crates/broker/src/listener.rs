@@ -8,6 +8,7 @@ use std::time::Duration;
 use klamm_engine::Engine;
 use klamm_metadata::settings::Address;
 use klamm_metadata::{Endpoint, Namespace, NodeSettings};
+use klamm_protocol::Release;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -59,7 +60,7 @@ pub async fn bind(
 }
 
 /// Bound, but not yet accepting. Clients that connect meanwhile wait in the kernel's queue.
-pub struct Listeners(Vec<(TcpListener, Endpoint)>);
+pub struct Listeners(Vec<(TcpListener, Endpoint, Option<Release>)>);
 
 impl Listeners {
     pub async fn bind(settings: &NodeSettings) -> Result<Self, BindError> {
@@ -73,14 +74,14 @@ impl Listeners {
         let mut bound = Vec::new();
         for listener in &settings.listeners {
             let (socket, local) = bind(&listener.bind, "listeners", size_buffers).await?;
-            bound.push((socket, listener.endpoint(local.port(), machine_name)));
+            bound.push((socket, listener.endpoint(local.port(), machine_name), listener.release));
         }
         Ok(Self(bound))
     }
 
     /// The address that each listener gives its clients.
     pub fn endpoints(&self) -> Vec<Endpoint> {
-        self.0.iter().map(|(_, endpoint)| endpoint.clone()).collect()
+        self.0.iter().map(|(_, endpoint, _)| endpoint.clone()).collect()
     }
 
     pub fn serve(self, engine: Arc<Engine>) -> Broker {
@@ -88,10 +89,10 @@ impl Listeners {
         let limit = engine.settings().max_connections.min(files).min(Semaphore::MAX_PERMITS);
         let server = Arc::new(Server::new(engine));
         let (seats, stopping) = (Arc::new(Semaphore::new(limit)), CancellationToken::new());
-        let accept = |(socket, endpoint): (TcpListener, Endpoint)| {
+        let accept = |(socket, endpoint, release): (_, Endpoint, _)| {
             let (server, seats) = (Arc::clone(&server), Arc::clone(&seats));
-            let listener = endpoint.listener.into();
-            Acceptor { socket, listener, server, seats, limit, stopping: stopping.clone() }.run()
+            let (listener, stopping) = (endpoint.listener.into(), stopping.clone());
+            Acceptor { socket, listener, release, server, seats, limit, stopping }.run()
         };
         Broker { acceptors: self.0.into_iter().map(accept).collect(), stopping }
     }
@@ -113,6 +114,7 @@ impl Broker {
 struct Acceptor {
     socket: TcpListener,
     listener: Arc<str>,
+    release: Option<Release>,
     server: Arc<Server>,
     seats: Arc<Semaphore>,
     limit: usize,
@@ -144,7 +146,9 @@ impl Acceptor {
                 server: Arc::clone(&self.server),
                 address,
                 listener: Arc::clone(&self.listener),
+                release: self.release,
                 namespace: Namespace::public_default(),
+                client: self.server.engine.clients().admit(address.ip(), &self.listener),
             };
             let stopping = self.stopping.child_token();
             connections.spawn(async move {

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use klamm_engine::StorageError;
 use klamm_protocol::ErrorCode;
-use klamm_protocol::messages::ApiKey;
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram, with_local_recorder};
 use parking_lot::Mutex;
 
-use crate::api::APIS;
+use crate::api::{APIS, Api};
 use crate::connection::Hangup;
 
 const REQUESTS: &str = "klamm_requests_total";
@@ -22,8 +21,8 @@ const HANGUPS: &str = "klamm_connections_dropped_total";
 
 pub(crate) struct Meters {
     recorder: klamm_engine::Meters,
-    /// By API key. A series appears with its first request.
-    requests: Vec<OnceLock<(Counter, Histogram)>>,
+    /// In the order of the APIs, then by version. A series appears with its first request.
+    requests: Vec<Vec<OnceLock<(Counter, Histogram)>>>,
     errors: Mutex<HashMap<(i16, i16), Counter>>,
     pub(crate) connections: Gauge,
     hangup_lines: LineLimit,
@@ -33,7 +32,7 @@ pub(crate) struct Meters {
 impl Meters {
     pub(crate) fn new(recorder: &klamm_engine::Meters) -> Self {
         let connections = with_local_recorder(&**recorder, || {
-            metrics::describe_counter!(REQUESTS, "Requests, by API.");
+            metrics::describe_counter!(REQUESTS, "Requests, by API and version.");
             metrics::describe_histogram!(
                 DURATION,
                 "Time from a whole request to its reply, waiting included."
@@ -43,10 +42,10 @@ impl Meters {
             metrics::describe_gauge!(CONNECTIONS, "Open client connections.");
             gauge!(CONNECTIONS)
         });
-        let keys = APIS.iter().map(|api| api.key as usize + 1).max().unwrap_or_default();
+        let by_version = |api: &Api| vec![OnceLock::new(); *api.versions.end() as usize + 1];
         Self {
             recorder: recorder.clone(),
-            requests: vec![OnceLock::new(); keys],
+            requests: APIS.iter().map(by_version).collect(),
             errors: Mutex::default(),
             connections,
             hangup_lines: LineLimit::default(),
@@ -54,11 +53,15 @@ impl Meters {
         }
     }
 
-    pub(crate) fn count_request(&self, key: i16, duration: Duration) {
-        let (count, seconds) = self.requests[key as usize].get_or_init(|| {
-            let labels = [("api", api_name(key))];
+    pub(crate) fn count_request(&self, key: i16, version: i16, duration: Duration) {
+        let place = APIS.binary_search_by_key(&key, |api| api.key).ok();
+        let Some(series) = place.and_then(|at| self.requests[at].get(version as usize)) else {
+            return;
+        };
+        let (count, seconds) = series.get_or_init(|| {
+            let labels = [("api", api_name(key)), ("version", version.to_string())];
             with_local_recorder(&*self.recorder, || {
-                (counter!(REQUESTS, &labels), histogram!(DURATION, &labels))
+                (counter!(REQUESTS, &labels), histogram!(DURATION, &labels[..1]))
             })
         });
         count.increment(1);
@@ -90,7 +93,7 @@ impl Meters {
 }
 
 pub(crate) fn api_name(key: i16) -> String {
-    ApiKey::try_from(key).map_or_else(|()| format!("API key {key}"), |api| format!("{api:?}"))
+    klamm_protocol::api_name(key).map_or_else(|| format!("API key {key}"), str::to_owned)
 }
 
 /// Keeps a client that repeats its mistake from filling the log. The metrics count every case.

@@ -146,15 +146,26 @@ impl Cluster {
         topics: Option<&[&str]>,
         create: bool,
     ) -> Result<Metadata, ClientError> {
-        let version = connection.version::<MetadataRequest>()?;
+        let version = connection.version_within::<MetadataRequest>(1, i16::MAX)?;
         let topic = |name: &&str| {
             MetadataRequestTopic::default().with_name(Some(TopicName(name.to_string().into())))
         };
+        // Before version 4, naming a topic may create it, so it is picked from a list of all.
+        let picked = topics.filter(|names| version < 4 && !create && !names.is_empty());
+        let named = topics.filter(|_| picked.is_none());
         let request = MetadataRequest::default()
-            .with_topics(topics.map(|names| names.iter().map(topic).collect()))
-            // Before version 4 the choice is the broker's alone.
+            .with_topics(named.map(|names| names.iter().map(topic).collect()))
             .with_allow_auto_topic_creation(create || version < 4);
-        let metadata = Metadata::from_wire(connection.call_at(version, &request).await?)?;
+        let mut response = connection.call_at(version, &request).await?;
+        if let Some(names) = picked {
+            let pick = |&name: &&str| {
+                let found =
+                    response.topics.iter().find(|t| t.name.as_ref().is_some_and(|n| **n == *name));
+                found.cloned().ok_or_else(|| ClientError::NoSuchTopic(name.to_owned()))
+            };
+            response.topics = names.iter().map(pick).collect::<Result<_, _>>()?;
+        }
+        let metadata = Metadata::from_wire(response)?;
         let brokers = metadata.brokers.iter().map(|broker| (broker.id, broker.address.clone()));
         self.addresses.lock().extend(brokers);
         Ok(metadata)

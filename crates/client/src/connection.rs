@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use klamm_protocol::messages::{ApiKey, ApiVersionsRequest};
 use klamm_protocol::{
     ErrorCode, Message, PeerVersions, Request, StrBytes, VersionRange, decode_response,
-    encode_request,
+    encode_request, spoken_versions,
 };
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
@@ -97,8 +97,12 @@ impl Connection {
     }
 
     pub fn version_up_to<R: Request>(&self, max: i16) -> Result<i16, ClientError> {
+        self.version_within::<R>(0, max)
+    }
+
+    pub fn version_within<R: Request>(&self, min: i16, max: i16) -> Result<i16, ClientError> {
         let api = ApiKey::try_from(R::KEY).expect("every request has a known key");
-        let ours = R::VERSIONS.intersect(&VersionRange { min: 0, max });
+        let ours = spoken_versions(R::KEY, R::VERSIONS).intersect(&VersionRange { min, max });
         Ok(self.versions.highest_common(api, ours)?)
     }
 

@@ -60,7 +60,8 @@ async fn the_highest_common_version_is_used_and_a_missing_api_is_named() {
 
     assert_eq!(connection.version::<MetadataRequest>().unwrap(), 5);
     let missing = connection.call(&DeleteGroupsRequest::default()).await.unwrap_err();
-    assert_eq!(missing.to_string(), "the broker does not serve DeleteGroups");
+    let expected = "the broker does not serve DeleteGroups, which came with Kafka 1.1";
+    assert_eq!(missing.to_string(), expected);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use klamm_metadata::TopicSettings;
 use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
+use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Rules, Timestamps};
 
 use klamm_storage::{AppendOptions, Appended};
@@ -15,6 +16,14 @@ use crate::{Engine, Partition, PartitionError, now_ms};
 
 /// All the batches of one request may decompress to this many times the limit for one batch.
 const BATCHES_PER_REQUEST: usize = 8;
+
+/// What a producer may send for a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Formats {
+    Batch,
+    /// A message set is stored as one batch.
+    BatchOrMessages,
+}
 
 /// A batch that is in the log, and safe once it is committed.
 pub struct Written {
@@ -52,6 +61,7 @@ impl Engine {
     pub async fn produce(
         self: &Arc<Self>,
         batches: Vec<Result<(Partition, Bytes), PartitionError>>,
+        formats: Formats,
     ) -> Vec<Result<Written, PartitionError>> {
         let engine = Arc::clone(self);
         let batch_limit = self.settings.max_decompressed_batch_bytes;
@@ -62,7 +72,11 @@ impl Engine {
                 return Err(PartitionError::Internal);
             }
             let rules = rules(&partition.settings, batch_limit, now_ms);
-            let batch = CheckedBatch::within(bytes, &rules, &mut request_limit)?;
+            let batch = if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
+                CheckedBatch::from_messages(&bytes, &rules, &mut request_limit)?
+            } else {
+                CheckedBatch::within(bytes, &rules, &mut request_limit)?
+            };
             if batch.header().is_transactional() {
                 return Err(PartitionError::NoTransaction);
             }

@@ -2,6 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use klamm_protocol::batch::BatchError;
+use klamm_protocol::batch::old::DowngradeError;
 use klamm_storage::{AppendError, ReadError, StorageError};
 
 /// One line that says why the node did not start, and what to do about it.
@@ -71,6 +72,8 @@ pub enum PartitionError {
     NoTransaction,
     #[error("this client is too old for zstd")]
     NeedsZstd,
+    #[error("this client needs an old message format, and message.downconversion.enable is false")]
+    NoConversion,
     #[error("the write was not confirmed within the request's timeout")]
     TimedOut,
     #[error(transparent)]
@@ -104,6 +107,15 @@ impl From<ReadError> for PartitionError {
         match error {
             ReadError::OutOfRange { .. } => Self::OutOfRange,
             ReadError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<DowngradeError> for PartitionError {
+    fn from(error: DowngradeError) -> Self {
+        match error {
+            DowngradeError::Zstd => Self::NeedsZstd,
+            DowngradeError::Batch(error) => error.into(),
         }
     }
 }

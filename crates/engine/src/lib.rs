@@ -7,6 +7,7 @@ mod admin;
 mod append;
 mod auto_create;
 mod background;
+mod clients;
 mod data_dir;
 mod error;
 pub mod fetch;
@@ -21,7 +22,8 @@ mod topics;
 mod watch;
 
 pub use admin::AdminError;
-pub use append::Written;
+pub use append::{Formats, Written};
+pub use clients::{Client, Clients};
 pub use error::{PartitionError, StartError};
 pub use groups::OffsetToCommit;
 pub use klamm_quorum::SubmitError;

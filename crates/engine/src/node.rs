@@ -10,11 +10,11 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::background::Background;
 use crate::data_dir::DataDir;
-use crate::fetch::Sessions;
+use crate::fetch::{ConversionMemory, Sessions};
 use crate::groups::Groups;
 use crate::producer_ids::ProducerIds;
 use crate::topics::Topics;
-use crate::{DiskPool, StartError, now_ms};
+use crate::{Clients, DiskPool, StartError, now_ms};
 
 /// Where a node's metrics are registered. Each node has its own, so several can share a process.
 pub type Meters = Arc<dyn metrics::Recorder + Send + Sync>;
@@ -37,6 +37,8 @@ pub struct Engine {
     pub(crate) topics: Topics,
     pub(crate) pool: DiskPool,
     pub(crate) sessions: Sessions,
+    pub(crate) conversion_memory: ConversionMemory,
+    clients: Clients,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) groups: Groups,
     pub(crate) background: Background,
@@ -83,6 +85,8 @@ impl Engine {
         let engine = Arc::new(Self {
             topics: Topics::default(),
             sessions: Sessions::new(settings.fetch_session_slots),
+            conversion_memory: ConversionMemory::default(),
+            clients: Clients::default(),
             producer_ids: ProducerIds::default(),
             groups: Groups::default(),
             background: Background::default(),
@@ -119,6 +123,10 @@ impl Engine {
 
     pub fn image(&self) -> Arc<Image> {
         self.quorum.image()
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.clients
     }
 
     pub fn pool(&self) -> &DiskPool {

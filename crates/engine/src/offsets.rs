@@ -58,6 +58,16 @@ impl Engine {
         answers
     }
 
+    /// The first offsets of the segments last written no later than the target, highest first. The
+    /// end of the log counts as a segment written now. Only ListOffsets 0 asks this.
+    pub async fn segment_starts(&self, asks: Each<(Partition, Target)>) -> Each<Vec<Offset>> {
+        for (partition, _) in asks.iter().flatten() {
+            // A failure shows again below.
+            let _ = partition.caught_up().await;
+        }
+        self.pool.each(asks, |(partition, target)| partition.segment_starts(target)).await
+    }
+
     /// `None` for an epoch that the partition has not reached.
     pub async fn epoch_ends(
         &self,
@@ -129,6 +139,18 @@ impl Partition {
             Target::Time(timestamp) => log.first_record(Offset::ZERO, timestamp)?,
         };
         Ok((record, record.map_or(Offset::ZERO, |record| record.offset + 1)))
+    }
+
+    fn segment_starts(&self, target: Target) -> Result<Vec<Offset>, PartitionError> {
+        let (mut starts, bounds) = self.replica.log.segment_starts()?;
+        starts.retain(|&(offset, _)| offset < bounds.committed);
+        starts.push((bounds.committed, now_ms()));
+        let count = match target {
+            Target::Earliest => return Ok(vec![bounds.start]),
+            Target::Latest | Target::MaxTimestamp => starts.len(),
+            Target::Time(time) => starts.iter().rposition(|s| s.1 <= time).map_or(0, |at| at + 1),
+        };
+        Ok(starts[..count].iter().rev().map(|&(offset, _)| offset).collect())
     }
 
     pub(crate) fn epoch_end(&self, epoch: LeaderEpoch) -> Result<Option<EpochEnd>, PartitionError> {

@@ -97,7 +97,7 @@ impl Compression {
 
     /// Uncompressed input is borrowed, whatever its size.
     pub(crate) fn inflate(self, packed: &[u8], limit: usize) -> Result<Plain<'_>, InflateError> {
-        let mut sink = Sink { bytes: Vec::new(), limit, turn: None };
+        let mut sink = Sink { bytes: Vec::new(), limit, turn: LargeTurn::default() };
         let filled = match self {
             Self::None => return Ok(Plain::Borrowed(packed)),
             Self::Gzip => sink.drain(flate2::bufread::MultiGzDecoder::new(packed), packed.len()),
@@ -132,10 +132,22 @@ impl Deref for Plain<'_> {
     }
 }
 
+/// The right to hold much inflated data, once taken.
+#[derive(Default)]
+pub(crate) struct LargeTurn(Option<ReentrantMutexGuard<'static, ()>>);
+
+impl LargeTurn {
+    pub(crate) fn wait_if_needed_for(&mut self, bytes: usize) {
+        if bytes > UNGATED_BYTES {
+            self.0.get_or_insert_with(|| LARGE_TURN.lock());
+        }
+    }
+}
+
 pub(crate) struct Sink {
     bytes: Vec<u8>,
     limit: usize,
-    turn: Option<ReentrantMutexGuard<'static, ()>>,
+    turn: LargeTurn,
 }
 
 impl Sink {
@@ -143,9 +155,7 @@ impl Sink {
         if total > self.limit {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        if total > UNGATED_BYTES {
-            self.turn.get_or_insert_with(|| LARGE_TURN.lock());
-        }
+        self.turn.wait_if_needed_for(total);
         Ok(())
     }
 

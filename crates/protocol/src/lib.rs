@@ -2,11 +2,15 @@
 //! batches.
 
 pub mod batch;
+pub mod clients;
 mod compression;
 mod frame;
 mod guard;
 mod ids;
 mod message;
+mod own_message;
+mod releases;
+mod removed;
 mod splice;
 mod versions;
 
@@ -21,8 +25,10 @@ pub use message::{
     EncodeError, RequestHead, correlation_id, decode_request, decode_response, encode_request,
     encode_response,
 };
+pub use releases::{Release, UnknownRelease, api_keys, api_name};
+pub use removed::{OldListOffsetsRequest, OldListOffsetsResponse, OldOffsets, OldOffsetsAsk};
 pub use splice::{Hole, encode_response_with_holes};
-pub use versions::{NoCommonVersion, PeerVersions};
+pub use versions::{NoCommonVersion, PeerVersions, spoken_versions};
 
 /// CRC-32C, the checksum of record batches and of every file that Klamm stores.
 pub fn crc32c(parts: &[&[u8]]) -> u32 {

@@ -5,9 +5,10 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::buf::ByteBufMut;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, StrBytes};
 
 use crate::guard::{self, DecodeError, MAX_ELEMENTS, Side};
+use crate::removed;
 
 /// A reply lists more than its request did: each partition of a Metadata reply brings its replicas.
 const MAX_REPLY_ELEMENTS: usize = 20 * MAX_ELEMENTS;
@@ -73,13 +74,17 @@ pub fn decode_response<R: Request>(
     decode_body(frame, R::KEY, Side::Response, version, MAX_REPLY_ELEMENTS)
 }
 
-fn decode_body<M: Decodable>(
+fn decode_body<M: Decodable + Message>(
     mut body: Bytes,
     key: i16,
     side: Side,
-    version: i16,
+    mut version: i16,
     limit: usize,
 ) -> Result<M, DecodeError> {
+    if version < M::VERSIONS.min {
+        body = removed::translate(&body, key, side, version, M::VERSIONS.min)?.into();
+        version = M::VERSIONS.min;
+    }
     body.truncate(guard::measure(&body, key, side, version, limit)?);
     M::decode(&mut body, version)
         .map_err(|error| DecodeError::Malformed(error.to_string().trim_end().to_owned()))
@@ -100,7 +105,7 @@ pub fn encode_request<R: Request>(
         .with_client_id(Some(client_id.clone()));
     framed(out, |out| {
         header.encode(out, R::header_version(version)).map_err(EncodeError::new)?;
-        request.encode(out, version).map_err(EncodeError::new)?;
+        put_body(out, R::KEY, Side::Request, version, request)?;
         Ok(0)
     })
 }
@@ -123,7 +128,24 @@ pub(crate) fn put_response<R: Request>(
 ) -> Result<(), EncodeError> {
     let header = ResponseHeader::default().with_correlation_id(correlation_id);
     header.encode(out, R::Response::header_version(version)).map_err(EncodeError::new)?;
-    response.encode(out, version).map_err(EncodeError::new)
+    put_body(out, R::KEY, Side::Response, version, response)
+}
+
+fn put_body<M: Encodable + Message>(
+    out: &mut impl ByteBufMut,
+    key: i16,
+    side: Side,
+    version: i16,
+    message: &M,
+) -> Result<(), EncodeError> {
+    if version >= M::VERSIONS.min {
+        return message.encode(out, version).map_err(EncodeError::new);
+    }
+    let mut kept = BytesMut::new();
+    message.encode(&mut kept, M::VERSIONS.min).map_err(EncodeError::new)?;
+    let old = removed::translate(&kept, key, side, M::VERSIONS.min, version);
+    out.put_slice(&old.map_err(EncodeError::new)?);
+    Ok(())
 }
 
 /// Puts a size prefix before what `fill` writes. `fill` returns how many bytes it left out.

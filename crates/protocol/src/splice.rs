@@ -35,7 +35,8 @@ impl Hole {
     }
 }
 
-/// Like `encode_response`, and returns one hole for each non-empty placeholder, in order.
+/// Like `encode_response`, and returns one hole for each non-empty placeholder, in order. The
+/// versions that Kafka 4 removed cannot have placeholders.
 pub fn encode_response_with_holes<R: Request>(
     out: &mut BytesMut,
     correlation_id: i32,

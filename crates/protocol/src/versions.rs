@@ -5,15 +5,28 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use crate::{Release, removed};
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NoCommonVersion {
-    #[error("the broker does not serve {api:?}")]
+    #[error("the broker does not serve {api:?}{}", came_with(*api, 0))]
     Missing { api: ApiKey },
     #[error(
-        "the broker serves {api:?} versions {} to {}, and this client needs {} to {}",
-        theirs.min, theirs.max, ours.min, ours.max
+        "the broker serves {api:?} versions {} to {}, and this client needs {} to {}{}",
+        theirs.min, theirs.max, ours.min, ours.max,
+        if theirs.max < ours.min { came_with(*api, ours.min) } else { String::new() }
     )]
     Disjoint { api: ApiKey, ours: VersionRange, theirs: VersionRange },
+}
+
+fn came_with(api: ApiKey, version: i16) -> String {
+    let release = Release::first_with(api as i16, version).filter(|&first| first > Release::OLDEST);
+    release.map(|release| format!(", which came with Kafka {release}")).unwrap_or_default()
+}
+
+/// The versions that can be encoded and decoded here, given those that kafka-protocol has.
+pub fn spoken_versions(key: i16, kept: VersionRange) -> VersionRange {
+    VersionRange { min: if removed::is_translated(key) { 0 } else { kept.min }, ..kept }
 }
 
 /// What a broker said that it serves.

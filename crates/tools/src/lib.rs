@@ -2,6 +2,7 @@
 
 mod api_versions;
 mod bench;
+mod clients;
 mod connect;
 mod consume;
 mod group;
@@ -26,6 +27,8 @@ pub enum Command {
     Consume(consume::Args),
     /// Show which API versions each broker serves
     BrokerApiVersions(api_versions::Args),
+    /// Show who is connected to Klamm, with which software and API versions
+    Clients(clients::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
     /// Look inside the files of a data directory
@@ -43,6 +46,7 @@ impl Command {
                 Self::Produce(args) => produce::run(args).await,
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,
+                Self::Clients(args) => clients::run(args).await,
                 Self::Bench(args) => bench::run(args).await,
                 Self::Log(args) => log::run(args),
             }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use klamm_client::{ClientError, Cluster, Topic, check};
-use klamm_protocol::NodeId;
+use klamm_client::{ClientError, Cluster, Connection, Topic, check};
 use klamm_protocol::messages::ListOffsetsRequest;
 use klamm_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use klamm_protocol::{NodeId, OldListOffsetsRequest, OldOffsetsAsk};
 
 /// An offset for each of some partitions of one topic.
 pub(crate) type Offsets = BTreeMap<i32, i64>;
@@ -102,26 +102,60 @@ async fn list_offsets(
     let topic = cluster.topic(name).await?;
     let mut offsets = Offsets::new();
     for (leader, indexes) in by_leader(&topic, partitions)? {
-        let ask = |&index| {
-            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
-        };
-        let asks = ListOffsetsTopic::default()
-            .with_name(topic.wire_name())
-            .with_partitions(indexes.iter().map(ask).collect());
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_timeout_ms(request_timeout_ms(cluster))
-            .with_topics(vec![asks]);
         let connection = cluster.broker(leader).await?;
-        for found in connection.only(connection.call(&request).await?.topics)?.partitions {
-            check(format_args!("{name}-{}", found.partition_index), found.error_code, None)?;
-            offsets.insert(found.partition_index, found.offset);
+        // Version 0 knows a time only to the nearest segment, so it is asked only for the ends.
+        let found = if timestamp < 0 && connection.version::<ListOffsetsRequest>().is_err() {
+            ask_version_0(&connection, name, &indexes, timestamp).await?
+        } else {
+            ask(cluster, &connection, &topic, &indexes, timestamp).await?
+        };
+        for (index, code, offset) in found {
+            check(format_args!("{name}-{index}"), code, None)?;
+            offsets.extend(offset.map(|offset| (index, offset)));
         }
         if !indexes.iter().all(|index| offsets.contains_key(index)) {
             return Err(connection.bad_reply("it left out a partition's offset"));
         }
     }
     Ok(offsets)
+}
+
+/// Each partition with its error code and its offset.
+type Answers = Vec<(i32, i16, Option<i64>)>;
+
+async fn ask(
+    cluster: &Cluster,
+    connection: &Connection,
+    topic: &Topic,
+    indexes: &[i32],
+    timestamp: i64,
+) -> Result<Answers, ClientError> {
+    let ask = |&index| {
+        ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
+    };
+    let asks = ListOffsetsTopic::default()
+        .with_name(topic.wire_name())
+        .with_partitions(indexes.iter().map(ask).collect());
+    let request = ListOffsetsRequest::default()
+        .with_replica_id((-1).into())
+        .with_timeout_ms(request_timeout_ms(cluster))
+        .with_topics(vec![asks]);
+    let found = connection.only(connection.call(&request).await?.topics)?.partitions;
+    Ok(found.iter().map(|p| (p.partition_index, p.error_code, Some(p.offset))).collect())
+}
+
+async fn ask_version_0(
+    connection: &Connection,
+    name: &str,
+    indexes: &[i32],
+    timestamp: i64,
+) -> Result<Answers, ClientError> {
+    let asks =
+        indexes.iter().map(|&partition| OldOffsetsAsk { partition, timestamp, max_offsets: 1 });
+    let topics = vec![(name.to_owned().into(), asks.collect())];
+    let response = connection.call(&OldListOffsetsRequest { replica_id: -1, topics }).await?;
+    let (_, found) = connection.only(response.topics)?;
+    Ok(found.iter().map(|p| (p.partition, p.error_code, p.offsets.first().copied())).collect())
 }
 
 /// How long a broker may work on a request: a little less than we wait for its answer.

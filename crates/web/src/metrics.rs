@@ -1,5 +1,6 @@
 //! The `/metrics` page.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use klamm_engine::{Bounds, Engine, Lag, LagCache, Meters, TopicStats};
 use klamm_metadata::TopicName;
+use klamm_protocol::api_name;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
@@ -124,7 +126,33 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
         "Age of the first record past the group's commit, by its timestamp.",
         |lag| lag.age.as_secs_f64(),
     );
+    render_clients(&mut page, engine);
     page.0
+}
+
+fn render_clients(page: &mut Page, engine: &Engine) {
+    let connections = engine.clients().list();
+    let (mut by_software, mut by_api) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+    for connection in &connections {
+        let software = [
+            ("listener", &*connection.listener),
+            ("software_name", &connection.software_name),
+            ("software_version", &connection.software_version),
+        ];
+        *by_software.entry(software).or_default() += 1;
+        connection
+            .versions
+            .iter()
+            .for_each(|&used| *by_api.entry((software, used)).or_default() += 1);
+    }
+    let mut family = page.gauge("klamm_client_connections", "Open connections, by software.");
+    by_software.iter().for_each(|(labels, count)| family.sample(labels, count));
+    let help = "Open connections that have used a version of an API.";
+    let mut family = page.gauge("klamm_client_api_connections", help);
+    for ((software, (key, version)), count) in by_api {
+        let api = [("api", api_name(key).unwrap_or_default()), ("version", &version.to_string())];
+        family.sample(&[&software[..], &api].concat(), count);
+    }
 }
 
 fn topic_labels(topic: &TopicName) -> [(&str, &str); 2] {

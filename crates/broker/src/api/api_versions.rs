@@ -1,37 +1,53 @@
 //! ApiVersions (key 18) tells a client what it may send.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::api_versions_response::ApiVersion;
 use klamm_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{APIS, Api, Reply};
+use super::{Api, Reply, served_versions};
 use crate::connection::Hangup;
 use crate::context::Context;
 
 pub(super) const API: Api =
-    Api::new(ApiKey::ApiVersions, 0..=4, |cx, frame| Box::pin(async { handle(cx, frame) }));
+    Api::new(ApiKey::ApiVersions as i16, 0..=4, |cx, frame| Box::pin(async { handle(cx, frame) }));
+
+/// With it came the client's name, and the range in a refusal (KIP-511).
+const FIRST_WITH_SOFTWARE: i16 = 3;
 
 fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let mut response = ApiVersionsResponse::default();
-    if !API.versions.contains(&cx.version) {
-        // The body cannot be parsed. Every client reads version 0, and asks again (KIP-511).
+    let served = API.versions_in(cx.peer.release);
+    if !served.contains(&cx.version) {
+        // The body cannot be parsed. Every client reads version 0, and asks again.
         cx.version = 0;
         response.error_code = cx.code(ErrorCode::UnsupportedVersion);
-        response.api_keys = vec![range(&API)];
-    } else if is_valid(&cx.decode::<ApiVersionsRequest>(frame)?, cx.version) {
-        response.api_keys = APIS.iter().map(range).collect();
+        if served.contains(&FIRST_WITH_SOFTWARE) {
+            response.api_keys = vec![offer((API.key, served))];
+        }
+        return cx.encode::<ApiVersionsRequest>(&response).map(Reply::Now);
+    }
+    let request = cx.decode::<ApiVersionsRequest>(frame)?;
+    if is_valid(&request, cx.version) {
+        if cx.version >= FIRST_WITH_SOFTWARE {
+            cx.peer.client.runs(&request.client_software_name, &request.client_software_version);
+        }
+        response.api_keys = served_versions(cx.peer.release).map(offer).collect();
     } else {
         response.error_code = cx.code(ErrorCode::InvalidRequest);
     }
     cx.encode::<ApiVersionsRequest>(&response).map(Reply::Now)
 }
 
-fn range(api: &Api) -> ApiVersion {
+/// Kafka 4 offers Produce from version 0 though it serves it from 3, because librdkafka before
+/// 2.11.1 does not compress otherwise.
+fn offer((key, versions): (i16, RangeInclusive<i16>)) -> ApiVersion {
     ApiVersion::default()
-        .with_api_key(api.key as i16)
-        .with_min_version(api.advertised_from)
-        .with_max_version(*api.versions.end())
+        .with_api_key(key)
+        .with_min_version(if key == ApiKey::Produce as i16 { 0 } else { *versions.start() })
+        .with_max_version(*versions.end())
 }
 
 fn is_valid(request: &ApiVersionsRequest, version: i16) -> bool {
@@ -41,6 +57,6 @@ fn is_valid(request: &ApiVersionsRequest, version: i16) -> bool {
             && text.ends_with(is_edge)
             && text.chars().all(|c| is_edge(c) || matches!(c, '-' | '.'))
     };
-    version < 3
+    version < FIRST_WITH_SOFTWARE
         || is_word(&request.client_software_name) && is_word(&request.client_software_version)
 }

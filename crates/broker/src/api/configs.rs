@@ -10,7 +10,7 @@ use klamm_protocol::{ErrorCode, StrBytes};
 use super::items::unambiguous;
 use crate::context::Context;
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 pub(super) const NULL_VALUE: AdminError = AdminError::Malformed("A config's value cannot be null.");

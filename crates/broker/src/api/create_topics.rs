@@ -14,7 +14,7 @@ use super::items::unambiguous;
 use super::{Api, configs};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(CreateTopics, CreateTopicsRequest, 2..=7, handle);
+pub(super) const API: Api = api!(CreateTopics, CreateTopicsRequest, 0..=7, handle);
 
 /// As a number of partitions or replicas, it leaves the choice to the broker.
 const UNSET: i16 = -1;

@@ -11,7 +11,7 @@ use super::Api;
 use super::items::{unambiguous, wire_text};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(DeleteTopics, DeleteTopicsRequest, 1..=6, handle);
+pub(super) const API: Api = api!(DeleteTopics, DeleteTopicsRequest, 0..=6, handle);
 
 type Resolved = (DeleteTopicState, Result<TopicId, AdminError>);
 

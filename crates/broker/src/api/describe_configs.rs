@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use klamm_engine::AdminError;
-use klamm_metadata::settings::{Described, Kind, Layers};
+use klamm_metadata::settings::{Described, Kind, Layers, Source};
 use klamm_metadata::{ConfigResource, Refusal};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use klamm_protocol::messages::describe_configs_response::{
@@ -15,7 +15,7 @@ use super::items::{distinct, wire_text};
 use super::{Api, configs};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(DescribeConfigs, DescribeConfigsRequest, 1..=4, handle);
+pub(super) const API: Api = api!(DescribeConfigs, DescribeConfigsRequest, 0..=4, handle);
 
 async fn handle(cx: &Context, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let resources = std::mem::take(&mut request.resources);
@@ -57,7 +57,13 @@ fn describe(
         resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
     let wanted =
         all.into_iter().filter(|config| keys.is_empty() || keys.contains(config.setting.name));
-    Ok(wanted.map(|config| entry(request, config)).collect())
+    // Version 0 says only whether a value is the default, which for a topic meant "not its own".
+    let hides_layers = cx.version == 0 && resource.resource_type == configs::TOPIC;
+    let entries = wanted.map(|config| match config.source {
+        source if source == Source::Topic || !hides_layers => entry(request, config),
+        _ => entry(request, Described { source: Source::Default, ..config }),
+    });
+    Ok(entries.collect())
 }
 
 fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {

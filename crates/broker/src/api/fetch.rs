@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use klamm_engine::fetch::{
-    Fetch, Fetched, News, PartitionKey, Records, SessionAsk, SessionError, Want,
+    Abilities, Conversion, Fetch, Fetched, HeldMemory, News, PartitionKey, Records, SessionAsk,
+    SessionError, Want,
 };
 use klamm_engine::{Slice, TopicKey};
+use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::messages::fetch_request::FetchPartition;
 use klamm_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use klamm_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
@@ -21,8 +23,10 @@ use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
 
 pub(super) const API: Api =
-    Api::new(ApiKey::Fetch, 4..=18, |cx, frame| Box::pin(handle(cx, frame)));
+    Api::new(ApiKey::Fetch as i16, 0..=18, |cx, frame| Box::pin(handle(cx, frame)));
 
+const FIRST_WITH_SOFT_LIMITS: i16 = 3;
+const FIRST_WITH_BATCHES: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_IDS: i16 = 13;
 const READ_COMMITTED: i8 = 1;
@@ -34,9 +38,12 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let fetch = convert(request, cx.version);
     cx.client_id = StrBytes::new();
 
-    let mut slices = Vec::new();
+    let (mut slices, mut memory) = (Vec::new(), HeldMemory::default());
     let response = match cx.engine().fetch(cx.namespace(), fetch).await {
-        Ok(fetched) => respond(&cx, fetched, read_committed, &mut slices),
+        Ok(mut fetched) => {
+            memory = std::mem::take(&mut fetched.memory);
+            respond(&cx, fetched, read_committed, &mut slices)
+        }
         Err(error) => FetchResponse::default().with_error_code(cx.code(match error {
             SessionError::NotFound => ErrorCode::FetchSessionIdNotFound,
             SessionError::WrongEpoch => ErrorCode::InvalidFetchSessionEpoch,
@@ -53,6 +60,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     Ok(Reply::Now(Outgoing {
         bytes,
         slices: holes.iter().map(|hole| hole.at).zip(slices).collect(),
+        _memory: memory,
     }))
 }
 
@@ -84,7 +92,12 @@ fn convert(request: FetchRequest, version: i16) -> Fetch {
         max_wait: Duration::from_millis(amount(request.max_wait_ms) as u64),
         min_bytes: amount(request.min_bytes),
         max_bytes: amount(request.max_bytes),
-        reads_zstd: version >= FIRST_WITH_ZSTD,
+        abilities: Abilities {
+            reads_zstd: version >= FIRST_WITH_ZSTD,
+            conversion: OldFormat::for_version(version, FIRST_WITH_BATCHES).map(|format| {
+                Conversion { format, has_hard_limits: version < FIRST_WITH_SOFT_LIMITS }
+            }),
+        },
     }
 }
 

@@ -9,10 +9,13 @@ use klamm_protocol::messages::list_offsets_response::{
 use klamm_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use klamm_protocol::{ErrorCode, LeaderEpoch};
 
-use super::Api;
+use super::{Api, list_offsets_0};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(ListOffsets, ListOffsetsRequest, 1..=10, handle);
+pub(super) const API: Api = Api::new(FROM_1.key, 0..=10, |cx, frame| {
+    (if cx.version == 0 { list_offsets_0::API } else { FROM_1 }.serve)(cx, frame)
+});
+const FROM_1: Api = api!(ListOffsets, ListOffsetsRequest, 1..=10, handle);
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use klamm_protocol::RequestHead;
 use klamm_protocol::messages::ApiKey;
+use klamm_protocol::{Release, RequestHead};
 
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
@@ -14,13 +14,17 @@ use crate::context::Context;
 /// dropped at any await, when its client goes away.
 macro_rules! api {
     ($key:ident, $request:ty, $versions:expr, $handle:path) => {
-        $crate::api::Api::new(klamm_protocol::messages::ApiKey::$key, $versions, |mut cx, frame| {
-            Box::pin(async move {
-                let request = cx.decode::<$request>(frame)?;
-                let response = $handle(&cx, request).await;
-                cx.encode::<$request>(&response).map($crate::api::Reply::Now)
-            })
-        })
+        $crate::api::Api::new(
+            klamm_protocol::messages::ApiKey::$key as i16,
+            $versions,
+            |mut cx, frame| {
+                Box::pin(async move {
+                    let request = cx.decode::<$request>(frame)?;
+                    let response = $handle(&cx, request).await;
+                    cx.encode::<$request>(&response).map($crate::api::Reply::Now)
+                })
+            },
+        )
     };
 }
 
@@ -43,8 +47,10 @@ mod init_producer_id;
 mod items;
 mod join_group;
 mod leave_group;
+mod list_clients;
 mod list_groups;
 mod list_offsets;
+mod list_offsets_0;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;
@@ -79,16 +85,17 @@ pub(crate) static APIS: &[Api] = &[
     delete_groups::API,
     incremental_alter_configs::API,
     describe_cluster::API,
+    list_clients::API,
 ];
 
 type Serve = fn(Context, Bytes) -> BoxFuture<'static, Result<Reply, Hangup>>;
 pub(crate) type Pending = BoxFuture<'static, Result<Outgoing, Hangup>>;
 
 pub(crate) struct Api {
-    pub(crate) key: ApiKey,
-    versions: RangeInclusive<i16>,
-    /// Below `versions` only for Produce; see there.
-    advertised_from: i16,
+    pub(crate) key: i16,
+    pub(crate) versions: RangeInclusive<i16>,
+    /// Klamm's own APIs are served on every listener, and advertised on none.
+    is_own: bool,
     /// Whether a request may begin while earlier ones wait for their replies.
     pub(crate) overlaps: bool,
     pub(crate) serve: Serve,
@@ -102,22 +109,40 @@ pub(crate) enum Reply {
 }
 
 impl Api {
-    const fn new(key: ApiKey, versions: RangeInclusive<i16>, serve: Serve) -> Self {
-        Self { key, advertised_from: *versions.start(), versions, overlaps: false, serve }
+    const fn new(key: i16, versions: RangeInclusive<i16>, serve: Serve) -> Self {
+        Self { key, versions, is_own: false, overlaps: false, serve }
+    }
+
+    /// What a listener serves that keeps to `release`. It may be nothing.
+    fn versions_in(&self, release: Option<Release>) -> RangeInclusive<i16> {
+        let (min, max) = self.versions.clone().into_inner();
+        match release.filter(|_| !self.is_own).map(|release| release.versions(self.key)) {
+            None => min..=max,
+            Some(Some(theirs)) => min.max(theirs.min)..=max.min(theirs.max),
+            Some(None) => max + 1..=max,
+        }
     }
 }
 
 /// As in Kafka, a request that is not served ends its connection: no reply could be understood.
-pub(crate) fn find(head: RequestHead) -> Result<&'static Api, Hangup> {
+pub(crate) fn find(head: RequestHead, release: Option<Release>) -> Result<&'static Api, Hangup> {
     let RequestHead { key, version, .. } = head;
-    let serves = |api: &&Api| api.key == ApiKey::ApiVersions || api.versions.contains(&version);
-    let api = APIS.iter().find(|api| api.key as i16 == key);
-    api.filter(serves).ok_or(Hangup::NotServed { key, version })
+    match (APIS.iter().find(|api| api.key == key), release) {
+        (Some(api), _) if key == ApiKey::ApiVersions as i16 => Ok(api),
+        (Some(api), _) if api.versions_in(release).contains(&version) => Ok(api),
+        (Some(api), Some(release)) if api.versions.contains(&version) => {
+            Err(Hangup::NotInRelease { key, version, release })
+        }
+        _ => Err(Hangup::NotServed { key, version }),
+    }
 }
 
-/// Each API with the versions that are served, in order of key.
-pub fn served_versions() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
-    APIS.iter().map(|api| (api.key, api.versions.clone()))
+/// Each of Kafka's APIs that a listener serves, by key and in order, with its versions.
+pub fn served_versions(
+    release: Option<Release>,
+) -> impl Iterator<Item = (i16, RangeInclusive<i16>)> {
+    let all = APIS.iter().filter(|api| !api.is_own);
+    all.map(move |api| (api.key, api.versions_in(release))).filter(|(_, range)| !range.is_empty())
 }
 
 /// The operations that a client may perform, as Kafka's bit field. There is no authorizer yet, so

@@ -1,4 +1,7 @@
 //! OffsetCommit (key 8) stores a group's positions.
+//!
+//! Version 0 once meant ZooKeeper; here every version has the same store. The commit time that
+//! version 1 may give is ignored.
 
 use klamm_coordinator::{Caller, Committed};
 use klamm_engine::{OffsetToCommit, now_ms};
@@ -11,7 +14,7 @@ use klamm_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use super::Api;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(OffsetCommit, OffsetCommitRequest, 2..=9, handle);
+pub(super) const API: Api = api!(OffsetCommit, OffsetCommitRequest, 0..=9, handle);
 
 /// Asks for the broker's retention, as every version after 4 does.
 const USUAL_RETENTION: i64 = -1;

@@ -17,7 +17,7 @@ use super::Api;
 use super::items::{distinct, each_concurrently, wire_text};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(OffsetFetch, OffsetFetchRequest, 1..=9, handle);
+pub(super) const API: Api = api!(OffsetFetch, OffsetFetchRequest, 0..=9, handle);
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_BATCHED: i16 = 8;

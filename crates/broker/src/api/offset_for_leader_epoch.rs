@@ -10,7 +10,7 @@ use klamm_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use super::Api;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(OffsetForLeaderEpoch, OffsetForLeaderEpochRequest, 2..=4, handle);
+pub(super) const API: Api = api!(OffsetForLeaderEpoch, OffsetForLeaderEpochRequest, 0..=4, handle);
 
 async fn handle(
     cx: &Context,

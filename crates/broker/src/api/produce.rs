@@ -1,13 +1,12 @@
 //! Produce (key 0) appends one batch to each of its partitions.
 //!
 //! Versions 12 and 13 are not offered: some clients take them as the promise of KIP-890's
-//! transactions. Versions 0 to 2 are advertised but not served, as in Kafka 4, because librdkafka
-//! before 2.11.1 does not compress unless it sees version 0.
+//! transactions.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use klamm_engine::{LocalTopic, Partition, PartitionError, Written};
+use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, Written};
 use klamm_protocol::batch::{BatchError, BatchHeader};
 use klamm_protocol::messages::produce_request::PartitionProduceData;
 use klamm_protocol::messages::produce_response::{
@@ -22,11 +21,11 @@ use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
 
 pub(super) const API: Api = Api {
-    advertised_from: 0,
     overlaps: true,
-    ..Api::new(ApiKey::Produce, 3..=11, |cx, frame| Box::pin(handle(cx, frame)))
+    ..Api::new(ApiKey::Produce as i16, 0..=11, |cx, frame| Box::pin(handle(cx, frame)))
 };
 
+const FIRST_WITH_ONLY_BATCHES: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
 /// Kafka does not count its own disk against a request's timeout, so clients send tiny ones.
 const MIN_TIMEOUT_MS: i32 = 5_000;
@@ -54,7 +53,9 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         answers(&mut response).for_each(|a| a.error_code = cx.code(ErrorCode::InvalidRequiredAcks));
         return cx.encode::<ProduceRequest>(&response).map(Reply::Now);
     }
-    let mut results = cx.engine().produce(batches).await;
+    let is_old = cx.version < FIRST_WITH_ONLY_BATCHES;
+    let formats = if is_old { Formats::BatchOrMessages } else { Formats::Batch };
+    let mut results = cx.engine().produce(batches, formats).await;
     match request.acks {
         0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
             Ok(Reply::Nothing),
@@ -82,7 +83,8 @@ fn batch(
 ) -> Result<(Partition, Bytes), PartitionError> {
     let partition = topic.as_ref().map_err(Clone::clone)?.partition(data.index)?;
     let records = data.records.unwrap_or_default();
-    if version < FIRST_WITH_ZSTD && BatchHeader::parse(&records)?.compression == Compression::Zstd {
+    let is_zstd = |header: BatchHeader| header.compression == Compression::Zstd;
+    if version < FIRST_WITH_ZSTD && BatchHeader::parse(&records).is_ok_and(is_zstd) {
         return Err(PartitionError::NeedsZstd);
     }
     Ok((partition, records))

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use klamm_protocol::{DecodeError, EncodeError, FrameError};
+use klamm_protocol::{DecodeError, EncodeError, FrameError, Release};
 
 use crate::meters::api_name;
 
@@ -25,6 +25,8 @@ pub(crate) enum Hangup {
     Decode(#[from] DecodeError),
     #[error("{} version {version} is not served", api_name(*key))]
     NotServed { key: i16, version: i16 },
+    #[error("Kafka {release} (klamm.protocol.release) lacks {} version {version}", api_name(*key))]
+    NotInRelease { key: i16, version: i16, release: Release },
     #[error("a request was begun, and nothing more came for {0:?} (klamm.request.read.timeout.ms)")]
     HalfSent(Duration),
     #[error("it held a half-sent request while queued.max.request.bytes was used up")]
@@ -51,7 +53,7 @@ impl Hangup {
             Self::Idle => "idle",
             Self::TooManyConnections(_) => "too_many_connections",
             Self::Frame(_) | Self::Decode(_) => "malformed",
-            Self::NotServed { .. } => "not_served",
+            Self::NotServed { .. } | Self::NotInRelease { .. } => "not_served",
             Self::HalfSent(_) | Self::Hoarding => "half_sent",
             Self::NotReading(_) => "not_reading",
             Self::UnacknowledgedFailure(_) => "produce_failed",

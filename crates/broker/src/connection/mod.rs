@@ -84,7 +84,7 @@ impl Connection<'_> {
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
         let (head, size) = (RequestHead::peek(&frame)?, frame.len());
-        let api = api::find(head)?;
+        let api = api::find(head, self.peer.release)?;
         let serve = (api.serve)(Context::new(self.peer, head), frame);
         let reply = if api.overlaps {
             serve.await?

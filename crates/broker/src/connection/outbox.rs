@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use klamm_engine::fetch::HeldMemory;
 use klamm_engine::{Engine, Slice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -26,6 +27,8 @@ pub(crate) struct Outgoing {
     pub(crate) bytes: BytesMut,
     /// Each with its place in `bytes`, in order.
     pub(crate) slices: Vec<(usize, Slice)>,
+    /// Given back once the reply has been sent.
+    pub(crate) _memory: HeldMemory,
 }
 
 impl Outgoing {

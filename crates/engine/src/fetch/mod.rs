@@ -1,5 +1,6 @@
 //! Reads that wait for data, over any number of partitions.
 
+mod converting;
 mod reader;
 mod reading;
 mod sessions;
@@ -12,6 +13,8 @@ use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::{Bounds, Slice};
 use tokio::time::Instant;
 
+pub(crate) use self::converting::ConversionMemory;
+pub use self::converting::{Conversion, HeldMemory};
 use self::reader::Reader;
 use self::reading::Budget;
 pub(crate) use self::sessions::Sessions;
@@ -44,7 +47,15 @@ pub struct Fetch {
     pub max_wait: Duration,
     pub min_bytes: usize,
     pub max_bytes: usize,
+    pub abilities: Abilities,
+}
+
+/// What a client can read.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
     pub reads_zstd: bool,
+    /// For one that cannot read batches.
+    pub conversion: Option<Conversion>,
 }
 
 pub struct Fetched {
@@ -52,6 +63,8 @@ pub struct Fetched {
     pub session_id: i32,
     /// In the order asked. Within a session, only the partitions that have news.
     pub partitions: Vec<(PartitionKey, Result<News, PartitionError>)>,
+    /// To be kept until the records have been sent.
+    pub memory: HeldMemory,
 }
 
 pub struct News {
@@ -61,7 +74,7 @@ pub struct News {
     pub diverging: Option<EpochEnd>,
 }
 
-/// Whole batches.
+/// Whole batches, or messages after a conversion.
 pub enum Records {
     InMemory(Bytes),
     OnDisk(Slice),
@@ -83,7 +96,7 @@ impl Engine {
 
         let waits = !fetch.max_wait.is_zero() && fetch.min_bytes > 0 && !reader.is_empty();
         if !waits {
-            for partition in reader.look(self, namespace, fetch.reads_zstd).take_partitions() {
+            for partition in reader.look(self, namespace, fetch.abilities).take_partitions() {
                 // A failure shows again below.
                 let _ = partition.caught_up().await;
             }
@@ -92,10 +105,11 @@ impl Engine {
             min_bytes: if waits { fetch.min_bytes } else { 0 },
             max_bytes: fetch.max_bytes.min(self.settings.max_fetch_bytes).min(Budget::MAX_BYTES),
         };
-        let partitions =
-            self.poll(&mut reader, namespace, budget, deadline, fetch.reads_zstd).await;
+        let (results, memory) =
+            self.poll(&mut reader, namespace, budget, deadline, fetch.abilities).await;
+        let partitions = reader.report(results);
         let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
-        Ok(Fetched { session_id, partitions })
+        Ok(Fetched { session_id, partitions, memory })
     }
 
     async fn poll(
@@ -104,22 +118,26 @@ impl Engine {
         namespace: &Namespace,
         mut budget: Budget,
         deadline: Instant,
-        reads_zstd: bool,
-    ) -> Vec<(PartitionKey, Result<News, PartitionError>)> {
+        abilities: Abilities,
+    ) -> (Vec<Result<News, PartitionError>>, HeldMemory) {
         loop {
-            let reader = reader.look(self, namespace, reads_zstd);
+            let reader = reader.look(self, namespace, abilities);
             // Checked here too, since a stream of small appends would never let the timer fire.
             if reader.has_error() || Instant::now() >= deadline {
                 budget.min_bytes = 0;
             }
             let reads = reader.reads();
+            let as_stored = |results| (results, HeldMemory::default());
             let read = if reads.is_empty() {
-                budget.read(reads)
+                budget.read(reads).map(as_stored)
+            } else if let Some(conversion) = abilities.conversion {
+                let memory = self.conversion_memory.clone();
+                self.pool.run_in_place(move || conversion.read(budget, &reads, &memory)).await
             } else {
-                self.pool.run_in_place(move || budget.read(reads)).await
+                self.pool.run_in_place(move || budget.read(reads)).await.map(as_stored)
             };
-            if let Some(results) = read {
-                return reader.report(results);
+            if let Some(read) = read {
+                return read;
             }
             let _ = tokio::time::timeout_at(deadline, reader.changed()).await;
         }

@@ -12,7 +12,7 @@ use klamm_protocol::{Compression, Offset};
 use klamm_storage::Bounds;
 
 use super::reading::Read;
-use super::{News, PartitionKey, Records, Want};
+use super::{Abilities, News, PartitionKey, Records, Want};
 use crate::watch::Watcher;
 use crate::{Engine, LocalTopic, Partition, PartitionError, TopicKey};
 
@@ -76,7 +76,7 @@ impl Reader {
         &mut self,
         engine: &Engine,
         namespace: &Namespace,
-        reads_zstd: bool,
+        abilities: Abilities,
     ) -> &mut Self {
         for number in self.watcher.take_changed() {
             if let Some(entry) = self.enqueue(number) {
@@ -102,7 +102,7 @@ impl Reader {
                 partition.replica.watchers.add(&self.watcher, number);
             }
             entry.seen =
-                Some(partition.and_then(|partition| entry.want.check(partition, reads_zstd)));
+                Some(partition.and_then(|partition| entry.want.check(partition, abilities)));
         }
         self
     }
@@ -186,9 +186,12 @@ impl Want {
     fn check(
         &self,
         partition: Partition,
-        reads_zstd: bool,
+        abilities: Abilities,
     ) -> Result<(Partition, Bounds), PartitionError> {
-        if !reads_zstd && partition.settings.compression == Some(Compression::Zstd) {
+        if abilities.conversion.is_some() && !partition.settings.converts_to_old_formats {
+            return Err(PartitionError::NoConversion);
+        }
+        if !abilities.reads_zstd && partition.settings.compression == Some(Compression::Zstd) {
             return Err(PartitionError::NeedsZstd);
         }
         let partition = partition.at_epoch(self.leader_epoch)?;

@@ -10,7 +10,7 @@ use crate::{Partition, PartitionError};
 /// A piece up to this size is read at once, which spares its reply a second trip to the disk pool.
 const SMALL_BYTES: usize = 32 << 10;
 /// The most that one reply holds in memory. The rest stays on disk until the socket takes it.
-const IN_MEMORY_BYTES: usize = 256 << 10;
+pub(super) const IN_MEMORY_BYTES: usize = 256 << 10;
 
 pub(super) struct Read {
     pub(super) partition: Partition,
@@ -29,12 +29,13 @@ impl Budget {
     /// Keeps a reply well within what a frame can say, whatever `fetch.max.bytes` is.
     pub(super) const MAX_BYTES: usize = 256 << 20;
 
-    /// A result for each read, or `None` if the client would rather wait for more.
-    pub(super) fn read(self, reads: Vec<Read>) -> Option<Vec<Result<News, PartitionError>>> {
+    /// A result for each read, or `None` if the client would rather wait for more. No records are
+    /// read yet.
+    pub(super) fn locate(self, reads: &[Read]) -> Option<Vec<Result<News, PartitionError>>> {
         let (mut taken, mut available) = (0, 0usize);
         let mut is_urgent = false;
         let mut results = Vec::with_capacity(reads.len());
-        for read in &reads {
+        for read in reads {
             let room = read.max_bytes.min(self.max_bytes.saturating_sub(taken));
             // The first batch comes whatever its size, or a client could never pass it (KIP-74).
             let result = read.locate(room, taken == 0).map(|(news, has_more)| {
@@ -47,10 +48,12 @@ impl Budget {
             is_urgent |= result.as_ref().map_or(true, |news| news.diverging.is_some());
             results.push(result);
         }
-        if available < self.min_bytes && !is_urgent {
-            return None;
-        }
+        (available >= self.min_bytes || is_urgent).then_some(results)
+    }
 
+    /// Like [`Self::locate`], and reads the small pieces.
+    pub(super) fn read(self, reads: Vec<Read>) -> Option<Vec<Result<News, PartitionError>>> {
+        let mut results = self.locate(&reads)?;
         let mut in_memory = 0;
         for (read, result) in reads.iter().zip(&mut results) {
             let Ok(news) = result else { continue };

@@ -45,6 +45,8 @@ pub(super) const ALL: &[Setting] = &[
         "The protocol of each listener, as NAME:PROTOCOL. Only PLAINTEXT can be served."),
     Setting::new("controller.listener.names", Kind::List, "",
         "Listeners that are not for clients. A single node does not open them."),
+    Setting::optional("klamm.protocol.release", Kind::Text,
+        "A Kafka release, such as 0.10.2 or 2.8, to whose API versions the broker keeps. With listener.name.NAME. before it, for one listener."),
     Setting::new("klamm.http.listener", Kind::Text, "127.0.0.1:9644",
         "The host:port of metrics and health checks. Empty turns them off."),
     Setting::new("max.connections", Kind::int(0), UNLIMITED,

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use klamm_protocol::Release;
+
 use super::sources::Checked;
 use super::{SettingError, split_list};
 use crate::Endpoint;
@@ -10,6 +12,7 @@ use crate::Endpoint;
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+const RELEASE: &str = "klamm.protocol.release";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -49,6 +52,8 @@ pub struct Listener {
     pub name: String,
     pub bind: Address,
     advertised: Address,
+    /// The Kafka release to whose API versions it keeps.
+    pub release: Option<Release>,
 }
 
 impl Listener {
@@ -81,13 +86,42 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
     for (name, bind) in bound.iter().filter(|(name, _)| is_for_clients(name)) {
         check_protocol(settings, name)?;
         let advertised = find(&advertised, name).unwrap_or(bind).clone();
-        listeners.push(Listener { name: name.clone(), bind: bind.clone(), advertised });
+        let release = release(settings, name)?;
+        listeners.push(Listener { name: name.clone(), bind: bind.clone(), advertised, release });
+    }
+    for key in settings.values.keys() {
+        if let Some((name, _)) = split_listener_key(key)
+            && !listeners.iter().any(|listener| listener.name.eq_ignore_ascii_case(name))
+        {
+            return Err(
+                settings.error(key, format!("listeners has none for clients called {name}"))
+            );
+        }
     }
     if listeners.is_empty() {
         let reason = "none is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
         return Err(settings.error(LISTENERS, reason));
     }
     Ok(listeners)
+}
+
+/// The listener and the setting in `listener.name.NAME.SETTING`, if a listener can have that one.
+pub(super) fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
+    let name = key.strip_prefix("listener.name.")?.strip_suffix(RELEASE)?.strip_suffix('.')?;
+    Some((name, RELEASE))
+}
+
+/// A listener's own value wins, and an empty one lifts the broker's.
+fn release(settings: &Checked, listener: &str) -> Result<Option<Release>, SettingError> {
+    let parse = |key: &str| {
+        let given = settings.given(key).filter(|text| !text.is_empty());
+        given.map(str::parse).transpose().map_err(|unknown| settings.error(key, unknown))
+    };
+    let is_own = |key: &&String| {
+        split_listener_key(key).is_some_and(|(name, _)| name.eq_ignore_ascii_case(listener))
+    };
+    let brokers = parse(RELEASE)?;
+    settings.values.keys().find(is_own).map_or(Ok(brokers), |own| parse(own))
 }
 
 fn find<'a>(list: &'a [(String, Address)], wanted: &str) -> Option<&'a Address> {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use java_properties::{LineContent, PropertiesIter};
 
+use super::listeners::split_listener_key;
 use super::unused::{self, Unused};
 use super::{Kind, Scope, Setting};
 use crate::Overrides;
@@ -75,7 +76,8 @@ impl Sources {
         let mut checked = Checked { sources: self, values: Overrides::new() };
         let mut warnings = Vec::new();
         for (key, Given { value, origin }) in &self.0 {
-            if let Some(setting) = Setting::find(Scope::Broker, key) {
+            let name = split_listener_key(key).map_or(key.as_str(), |(_, setting)| setting);
+            if let Some(setting) = Setting::find(Scope::Broker, name) {
                 let value = respell_choice(setting.kind, value);
                 let value = setting.kind.normalize(value).map_err(|why| checked.error(key, why))?;
                 checked.values.insert(key.clone(), value);

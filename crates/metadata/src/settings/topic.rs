@@ -20,6 +20,7 @@ pub struct TopicSettings {
     pub max_message_bytes: usize,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
+    pub converts_to_old_formats: bool,
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -95,6 +96,7 @@ impl TopicSettings {
                 "zstd" => Some(Compression::Zstd),
                 _ => None,
             },
+            converts_to_old_formats: values.get("message.downconversion.enable"),
             timestamp_type: match text("message.timestamp.type").as_str() {
                 "LogAppendTime" => TimestampType::LogAppendTime,
                 _ => TimestampType::CreateTime,

@@ -39,6 +39,10 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("max.message.bytes", Kind::int(0), "1048588",
         "The largest record batch, after compression.")
         .broker_key("message.max.bytes"),
+    Setting::new("message.downconversion.enable", Kind::Bool, "true",
+        "Whether consumers from before Kafka 0.11 are served, which costs the broker a conversion.")
+        .broker_key("log.message.downconversion.enable")
+        .hidden(),
     Setting::new("message.timestamp.after.max.ms", Kind::long(0), "3600000",
         "How far a producer's timestamp may lie ahead of the broker's clock.")
         .broker_key("log.message.timestamp.after.max.ms"),

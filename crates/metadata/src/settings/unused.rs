@@ -36,7 +36,7 @@ const HARMLESS: &[&str] = &[
     // Kafka's own files
     "cordoned.log.dirs", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
-    "log.message.downconversion.enable", "log.message.format.version", "metadata.log.",
+    "log.initial.task.delay.ms", "log.message.format.version", "metadata.log.",
     "metadata.max.", "offsets.commit.", "offsets.topic.compression.codec",
     // Traffic between nodes
     "alter.log.dirs.", "auto.leader.rebalance.enable", "broker.heartbeat.interval.ms",

@@ -125,3 +125,31 @@ fn a_file_may_end_in_a_latin_1_letter() {
     sources.add_properties("file", b"node.id=4\n# caf\xe9").unwrap();
     assert_eq!(NodeSettings::load(&sources).unwrap().0.node_id.get(), 4);
 }
+
+#[test]
+fn a_listeners_own_release_outranks_the_brokers() {
+    let (node, warnings) = load(
+        "listeners=ONE://:1,Two://:2,THREE://:3
+         listener.security.protocol.map=ONE:PLAINTEXT,TWO:PLAINTEXT,THREE:PLAINTEXT
+         klamm.protocol.release=2.8.2
+         listener.name.TWO.klamm.protocol.release=0.10.0
+         listener.name.three.klamm.protocol.release=",
+    )
+    .unwrap();
+    let releases: Vec<_> = node.listeners.iter().map(|listener| listener.release).collect();
+    assert_eq!(releases, ["2.8".parse().ok(), "0.10.0".parse().ok(), None]);
+    assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
+fn an_unknown_release_or_listener_stops_the_start() {
+    for (line, cause) in [
+        ("klamm.protocol.release=0.9", "not a Kafka release from 0.10.0 to 4.4"),
+        ("listener.name.plaintext.klamm.protocol.release=old", "not a Kafka release"),
+        ("listener.name.other.klamm.protocol.release=2.8", "none for clients called other"),
+    ] {
+        let error = load(line).unwrap_err().to_string();
+        let key = line.split_once('=').unwrap().0;
+        assert!(error.contains(key) && error.contains(cause), "{error}");
+    }
+}

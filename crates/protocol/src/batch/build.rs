@@ -22,11 +22,22 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[Header<'_>],
     ) {
+        self.push_at(self.count, timestamp, key, value, headers);
+    }
+
+    pub(super) fn push_at(
+        &mut self,
+        offset_delta: u32,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, NO_TIMESTAMP);
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
-        let numbers = [timestamp.wrapping_sub(self.base_timestamp), self.count.into()];
+        let numbers = [timestamp.wrapping_sub(self.base_timestamp), offset_delta.into()];
         let header_fields = || headers.iter().flat_map(|&(name, value)| [Some(name), value]);
         let length = 1
             + numbers.into_iter().chain([headers.len() as i64]).map(varint_bytes).sum::<usize>()
@@ -58,7 +69,18 @@ impl BatchBuilder {
 
     /// Encodes the batch. The builder keeps its records, so it can be stamped again.
     pub fn build(&self, compression: Compression, producer: Option<ProducerStamp>) -> Bytes {
-        let header = BatchHeader {
+        let mut out = Vec::with_capacity(self.size());
+        assemble(self.header(compression, producer), &self.records, &mut out);
+        out.into()
+    }
+
+    /// Its size and checksum are yet to be set.
+    pub(super) fn header(
+        &self,
+        compression: Compression,
+        producer: Option<ProducerStamp>,
+    ) -> BatchHeader {
+        BatchHeader {
             base_offset: Offset::ZERO,
             size: BatchHeader::BYTES,
             leader_epoch: None,
@@ -70,10 +92,7 @@ impl BatchBuilder {
             record_count: self.count,
             flags: 0,
             producer: producer.map_or((-1, -1, -1), |p| (p.id.get(), p.epoch, p.base_sequence)),
-        };
-        let mut out = Vec::with_capacity(self.size());
-        assemble(header, &self.records, &mut out);
-        out.into()
+        }
     }
 
     pub fn clear(&mut self) {

@@ -4,6 +4,7 @@
 use bytes::Bytes;
 
 use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Records};
+use crate::compression::Plain;
 use crate::{Compression, Offset};
 
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +84,24 @@ impl CheckedBatch {
             check_size(&header, rules)?;
         }
         Ok(Self { header, body })
+    }
+
+    /// Checks records that are already apart, and makes a batch of them.
+    pub(super) fn built(
+        builder: &BatchBuilder,
+        compression: Compression,
+        rules: &Rules,
+    ) -> Result<Self, BatchError> {
+        let mut header = builder.header(rules.compression.unwrap_or(compression), None);
+        survey(&Records::new(header, Plain::Borrowed(builder.encoded_records())), rules)?;
+        if let Timestamps::Append { now_ms } = rules.timestamps {
+            header.set_append_time(now_ms);
+        }
+        let mut body = Vec::new();
+        header.compression.compress(builder.encoded_records(), &mut body);
+        header.seal(&body);
+        check_size(&header, rules)?;
+        Ok(Self { header, body: body.into() })
     }
 
     pub fn header(&self) -> &BatchHeader {

@@ -7,7 +7,7 @@ use crate::{Compression, LeaderEpoch, Offset, ProducerId, crc32c};
 
 /// The base offset and the length, which does not count them.
 const PREFIX_BYTES: usize = 12;
-const MAGIC_AT: usize = 16;
+pub(super) const MAGIC_AT: usize = 16;
 const MAGIC: i8 = 2;
 /// The base offset and the leader epoch lie before this, so the broker can set them for free.
 pub(super) const CHECKSUM_FROM: usize = 21;

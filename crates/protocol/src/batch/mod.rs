@@ -1,8 +1,10 @@
-//! Record batches in message format 2: reading, checking, building and thinning them.
+//! Record batches in message format 2: reading, checking, building and thinning them. The formats
+//! before it are in [`old`].
 
 mod build;
 mod check;
 mod header;
+pub mod old;
 mod record;
 
 pub use build::BatchBuilder;
@@ -21,7 +23,7 @@ pub enum BatchError {
     Truncated,
     #[error("the batch declares an impossible size of {0} bytes")]
     BadSize(i32),
-    #[error("the batch is in message format {0}, and only format 2 is served")]
+    #[error("the batch is in message format {0}, where only format 2 may stand")]
     UnsupportedFormat(i8),
     #[error("the batch's checksum is {stored:#010x}, but its bytes give {computed:#010x}")]
     Checksum { stored: u32, computed: u32 },

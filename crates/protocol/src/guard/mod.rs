@@ -4,6 +4,7 @@
 //! A message that passes the walk really holds every element it declares, and no more of them than
 //! its budget.
 
+mod own_shapes;
 mod shape;
 #[rustfmt::skip]
 mod shapes;
@@ -28,7 +29,7 @@ pub enum DecodeError {
     Malformed(String),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
     Request,
     Response,
@@ -42,7 +43,8 @@ pub(crate) fn measure(
     version: i16,
     limit: usize,
 ) -> Result<usize, DecodeError> {
-    let api = shapes::SHAPES.iter().find(|api| api.key == key);
+    let api = own_shapes::find(key, version);
+    let api = api.or_else(|| shapes::SHAPES.iter().find(|api| api.key == key));
     let api = api.ok_or(DecodeError::UnknownApi(key))?;
     let flexible = version >= api.flexible_from;
     let mut walk = Walk { rest: body, version, flexible, elements: 0, limit };

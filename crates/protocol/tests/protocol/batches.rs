@@ -4,9 +4,10 @@ use klamm_protocol::batch::{
 };
 use klamm_protocol::{Compression, InflateError, ProducerId, crc32c};
 
-type Seen = (i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>)>);
+pub(crate) type Seen =
+    (i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
-fn sample() -> BatchBuilder {
+pub(crate) fn sample() -> BatchBuilder {
     let mut builder = BatchBuilder::default();
     builder.push(2_000, Some(b"a"), Some(b"one"), &[(b"h", Some(b"1")), (b"h", None)]);
     builder.push(9_000, Some(b""), None, &[]);
@@ -14,7 +15,7 @@ fn sample() -> BatchBuilder {
     builder
 }
 
-fn read(bytes: &[u8]) -> Vec<Seen> {
+pub(crate) fn read(bytes: &[u8]) -> Vec<Seen> {
     let batch = Batch::first(bytes).unwrap();
     batch.verify_checksum().unwrap();
     let own = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
@@ -32,7 +33,7 @@ fn stored(bytes: impl Into<Bytes>, rules: &Rules) -> Result<Vec<u8>, BatchError>
 }
 
 /// The batch after `edit`, with a length and a checksum that fit again.
-fn edited(bytes: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+pub(crate) fn edited(bytes: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     edit(&mut bytes);
     let length = bytes.len() as u32 - 12;

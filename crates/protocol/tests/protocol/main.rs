@@ -1,2 +1,3 @@
 mod batches;
 mod messages;
+mod old_formats;

@@ -14,7 +14,7 @@ fn frame_of<R: Request>(version: i16, request: &R) -> Bytes {
 /// Bytes made of small numbers often decode. Whatever does must encode again and pass the guard,
 /// which fails if the guard and the decoder disagree on the layout; a missed count aborts the test.
 fn guard_agrees_with_decoder<R: Request + Default>() {
-    for version in R::VERSIONS.min..=R::VERSIONS.max {
+    for version in spoken_versions(R::KEY, R::VERSIONS).min..=R::VERSIONS.max {
         let mut head = frame_of(version, &R::default());
         head.truncate(14 + usize::from(R::header_version(version) == 2));
         let (mut requests, mut responses) = (0, 0);
@@ -50,7 +50,7 @@ fn the_guard_knows_every_version_of_every_message() {
     each!(ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DeleteRecordsRequest);
     each!(InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest);
     each!(AlterConfigsRequest, CreatePartitionsRequest, DeleteGroupsRequest, OffsetDeleteRequest);
-    each!(IncrementalAlterConfigsRequest, DescribeClusterRequest);
+    each!(IncrementalAlterConfigsRequest, DescribeClusterRequest, OldListOffsetsRequest);
 }
 
 #[test]
@@ -140,5 +140,42 @@ fn negotiation_takes_the_highest_common_version_or_names_the_api() {
     };
     assert_eq!(pick(ApiKey::Fetch, 4, 18), Ok(11));
     assert_eq!(pick(ApiKey::Produce, 3, 9), Err("the broker does not serve Produce".into()));
-    assert!(pick(ApiKey::Fetch, 12, 18).unwrap_err().contains("Fetch versions 0 to 11"));
+    let missing = "the broker does not serve DeleteGroups, which came with Kafka 1.1";
+    assert_eq!(pick(ApiKey::DeleteGroups, 0, 2), Err(missing.into()));
+    let too_old = "the broker serves Fetch versions 0 to 11, and this client needs 12 to 18, \
+                   which came with Kafka 2.7";
+    assert_eq!(pick(ApiKey::Fetch, 12, 18), Err(too_old.into()));
+}
+
+#[test]
+fn a_request_is_never_sent_without_a_field_that_changes_its_meaning() {
+    let encode = |version| {
+        let request = CreateTopicsRequest::default().with_validate_only(true);
+        encode_request(&mut BytesMut::new(), 7, &"test".into(), version, &request)
+    };
+    assert!(encode(1).is_ok());
+    assert!(encode(0).unwrap_err().to_string().contains("a field that version 0 lacks"));
+}
+
+#[test]
+fn a_lying_count_in_a_removed_version_is_refused() {
+    let ending_in_a_lie =
+        |frame: Bytes| Bytes::from([&frame[..frame.len() - 4], &i32::MAX.to_be_bytes()].concat());
+    let fetch = ending_in_a_lie(frame_of(0, &FetchRequest::default()));
+    assert_eq!(decode_request::<FetchRequest>(fetch).unwrap_err(), DecodeError::Truncated);
+    let commit = ending_in_a_lie(frame_of(1, &OffsetCommitRequest::default()));
+    assert_eq!(decode_request::<OffsetCommitRequest>(commit).unwrap_err(), DecodeError::Truncated);
+    let list = ending_in_a_lie(frame_of(0, &OldListOffsetsRequest::default()));
+    assert_eq!(decode_request::<OldListOffsetsRequest>(list).unwrap_err(), DecodeError::Truncated);
+}
+
+#[test]
+fn a_release_is_named_by_its_line_or_by_a_patch() {
+    let line = |text: &str| text.parse::<Release>().ok().map(|release| release.to_string());
+    for (text, name) in [("0.10.0.1", "0.10.0"), ("0.11.0.3", "0.11"), ("2.8", "2.8")] {
+        assert_eq!(line(text).as_deref(), Some(name));
+    }
+    for text in ["", "0.9", "0.10", "0.10.3", "2", "2.80", "2.8.", "2.8.x", "2.9", "9.0"] {
+        assert_eq!(line(text), None, "{text}");
+    }
 }

@@ -112,6 +112,14 @@ impl Log {
         max.map_or(Ok(None), |max| self.first_record(start, max))
     }
 
+    /// Each segment's first offset with the time of its last append, oldest first, and the bounds.
+    pub fn segment_starts(&self) -> Result<(Vec<(Offset, i64)>, Bounds)> {
+        let state = self.online()?;
+        let start =
+            |extent: &Extent| (extent.base().max(state.bounds.start), extent.span.appended_ms);
+        Ok((state.extents.iter().map(start).collect(), state.bounds))
+    }
+
     /// The epoch of the leader that wrote the record at `offset`, or the last one before it.
     pub fn epoch_at(&self, offset: Offset) -> Result<Option<LeaderEpoch>> {
         Ok(self.online()?.epochs.at(offset))

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::ensure;
 use clap::value_parser;
 use indicatif::ProgressBar;
-use klamm_client::{Cluster, Topic};
+use klamm_client::{ClientError, Cluster, Topic};
 use klamm_protocol::batch::Record;
 use report::Report;
 use tokio::task::JoinSet;
@@ -124,8 +124,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
 /// Creates the topic if need be. Its end offsets come only once every partition is being served.
 async fn prepare(cluster: &Cluster, new: &NewTopic) -> anyhow::Result<(Topic, Offsets)> {
-    topic::create(cluster, new).await?;
-    let topic = cluster.retry(|| cluster.topic(&new.topic)).await?;
+    let is_plain = new.config.is_empty() && new.replication_factor.is_none();
+    let topic = match topic::create(cluster, new).await {
+        Ok(_) => cluster.retry(|| cluster.topic(&new.topic)).await?,
+        // Kafka 0.10.0 creates topics only on first use.
+        Err(ClientError::Version(_)) if is_plain => {
+            cluster.retry(|| cluster.topic_or_create(&new.topic)).await?
+        }
+        Err(error) => return Err(error.into()),
+    };
     let count = topic.partitions.len();
     ensure!(
         new.partitions.is_none_or(|wanted| wanted as usize == count),

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use klamm_client::{Backoff, ClientError, Cluster, Connection, Topic, check};
+use klamm_protocol::batch::old::as_batches;
 use klamm_protocol::batch::{Batch, Record};
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use klamm_protocol::messages::fetch_response::PartitionData;
@@ -21,6 +22,9 @@ const MAX_WAIT: Duration = Duration::from_millis(500);
 const MAX_FETCH_BYTES: i32 = 16 << 20;
 const MAX_PARTITION_BYTES: i32 = 2 << 20;
 const MAX_DECOMPRESSED_BATCH_BYTES: usize = 1 << 30;
+/// How far that grows for a message that a broker from before KIP-74 cuts off.
+const MAX_MESSAGE_BYTES: i32 = 128 << 20;
+const FIRST_VERSION_WITH_TOTAL_LIMIT: i16 = 3;
 const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 type Reply = Result<FetchResponse, ClientError>;
@@ -32,6 +36,8 @@ pub(crate) struct Fetcher<'a> {
     positions: Offsets,
     /// Where to stop, if anywhere.
     ends: Option<Offsets>,
+    /// The partitions whose next message needs more than the usual limit.
+    raised_limits: HashMap<i32, i32>,
     connections: HashMap<NodeId, Connection>,
     busy_leaders: BTreeSet<NodeId>,
     in_flight: FuturesUnordered<BoxFuture<'static, (NodeId, Reply)>>,
@@ -52,6 +58,7 @@ impl<'a> Fetcher<'a> {
             topic,
             positions,
             ends,
+            raised_limits: HashMap::new(),
             connections: HashMap::new(),
             busy_leaders: BTreeSet::new(),
             in_flight: FuturesUnordered::new(),
@@ -136,10 +143,7 @@ impl<'a> Fetcher<'a> {
             match self.topic.leader(index) {
                 Ok(leader) if self.busy_leaders.contains(&leader) => {}
                 Ok(leader) => asks.entry(leader).or_default().push(
-                    FetchPartition::default()
-                        .with_partition(index)
-                        .with_fetch_offset(offset)
-                        .with_partition_max_bytes(MAX_PARTITION_BYTES),
+                    FetchPartition::default().with_partition(index).with_fetch_offset(offset),
                 ),
                 Err(error) => self.note(error),
             }
@@ -157,7 +161,7 @@ impl<'a> Fetcher<'a> {
     async fn send_fetch(
         &mut self,
         leader: NodeId,
-        partitions: Vec<FetchPartition>,
+        mut partitions: Vec<FetchPartition>,
     ) -> Result<(), ClientError> {
         if !self.connections.contains_key(&leader) {
             self.connections.insert(leader, self.cluster.dedicated(leader).await?);
@@ -165,6 +169,15 @@ impl<'a> Fetcher<'a> {
         let connection = &self.connections[&leader];
         let max_version = self.topic.id.map_or(LAST_VERSION_WITH_NAMES, |_| i16::MAX);
         let version = connection.version_up_to::<FetchRequest>(max_version)?;
+        let (max_bytes, usual_limit) = match version {
+            FIRST_VERSION_WITH_TOTAL_LIMIT.. => (MAX_FETCH_BYTES, MAX_PARTITION_BYTES),
+            // Only the partitions' own limits bound such a reply.
+            _ => (i32::MAX, MAX_PARTITION_BYTES.min(MAX_FETCH_BYTES / partitions.len() as i32)),
+        };
+        for ask in &mut partitions {
+            ask.partition_max_bytes =
+                *self.raised_limits.get(&ask.partition).unwrap_or(&usual_limit);
+        }
         let asks = FetchTopic::default()
             .with_topic(self.topic.wire_name())
             .with_topic_id(self.topic.id.map(|id| id.uuid()).unwrap_or_default())
@@ -172,7 +185,7 @@ impl<'a> Fetcher<'a> {
         let request = FetchRequest::default()
             .with_max_wait_ms(MAX_WAIT.as_millis() as i32)
             .with_min_bytes(1)
-            .with_max_bytes(MAX_FETCH_BYTES)
+            .with_max_bytes(max_bytes)
             .with_topics(vec![asks]);
         let pending = connection.send(version, &request, MAX_WAIT).await?;
         self.in_flight.push(Box::pin(async move { (leader, pending.reply().await) }));
@@ -190,10 +203,24 @@ impl<'a> Fetcher<'a> {
         let Some(position) = self.positions.get_mut(&index) else {
             return Ok(ControlFlow::Continue(()));
         };
-        for batch in Batch::split(data.records.as_deref().unwrap_or_default()) {
+        let fetched = data.records.as_deref().unwrap_or_default();
+        let mut batches = as_batches(fetched, MAX_DECOMPRESSED_BATCH_BYTES).peekable();
+        self.raised_limits.remove(&index);
+        if let (None, Some(size)) = (batches.peek(), fetched.get(8..).and_then(<[u8]>::first_chunk))
+        {
+            let needed = i32::from_be_bytes(*size).saturating_add(12);
+            let name = &self.topic.name;
+            anyhow::ensure!(
+                needed <= MAX_MESSAGE_BYTES,
+                "the message of {name}-{index} at {position} has more than {MAX_MESSAGE_BYTES} bytes"
+            );
+            self.raised_limits.insert(index, needed);
+        }
+        for batch in batches {
             let (name, at) = (&self.topic.name, *position);
             let damaged = |error| anyhow::anyhow!("cannot read {name}-{index} at {at}: {error}");
-            let batch = batch.map_err(damaged)?;
+            let bytes = batch.map_err(damaged)?;
+            let batch = Batch::first(&bytes).map_err(damaged)?;
             batch.verify_checksum().map_err(damaged)?;
             if !batch.header.is_control() {
                 let records = batch.records(MAX_DECOMPRESSED_BATCH_BYTES).map_err(damaged)?;

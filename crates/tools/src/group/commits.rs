@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use klamm_client::{ClientError, Cluster, check};
+use klamm_client::{ClientError, Cluster, Topic, check};
 use klamm_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use klamm_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use klamm_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest, TopicName};
 
 use super::wire_id;
@@ -27,11 +28,13 @@ impl Identity {
 }
 
 pub(crate) async fn fetch(cluster: &Cluster, group: &str) -> Result<Commits, ClientError> {
-    let request = OffsetFetchRequest::default().with_group_id(wire_id(group)).with_topics(None);
     let attempt = || async {
         let coordinator = cluster.coordinator(group).await?;
         // Later versions only add a way to ask about many groups.
-        let version = coordinator.version_up_to::<OffsetFetchRequest>(7)?;
+        let version = coordinator.version_within::<OffsetFetchRequest>(1, 7)?;
+        let topics = if version < 2 { Some(every_partition(cluster).await?) } else { None };
+        let request =
+            OffsetFetchRequest::default().with_group_id(wire_id(group)).with_topics(topics);
         let response = coordinator.call_at(version, &request).await?;
         check(format_args!("group {group:?}"), response.error_code, None)?;
         let mut commits = Commits::new();
@@ -47,6 +50,16 @@ pub(crate) async fn fetch(cluster: &Cluster, group: &str) -> Result<Commits, Cli
         Ok(commits)
     };
     cluster.retry(attempt).await
+}
+
+/// For a broker that cannot be asked for all of a group's offsets.
+async fn every_partition(cluster: &Cluster) -> Result<Vec<OffsetFetchRequestTopic>, ClientError> {
+    let ask = |topic: &Topic| {
+        OffsetFetchRequestTopic::default()
+            .with_name(topic.wire_name())
+            .with_partition_indexes(topic.indexes())
+    };
+    Ok(cluster.metadata(None).await?.topics.iter().map(ask).collect())
 }
 
 pub(crate) async fn commit(

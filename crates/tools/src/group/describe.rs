@@ -46,8 +46,12 @@ struct Progress {
 }
 
 pub(super) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<Description> {
-    let membership = membership(cluster, group).await?.ok_or_else(|| no_such_group(group))?;
+    let membership = membership(cluster, group).await?;
     let commits = commits::fetch(cluster, group).await?;
+    // Kafka 0.10.0 forgets a group with its last member, and keeps only its offsets.
+    let empty = Membership { state: "Empty".into(), assignor: String::new(), members: Vec::new() };
+    let membership = membership.or((!commits.is_empty()).then_some(empty));
+    let membership = membership.ok_or_else(|| no_such_group(group))?;
     let mut owners = BTreeMap::<&String, BTreeMap<i32, &String>>::new();
     for member in &membership.members {
         for (topic, partitions) in &member.assignment {

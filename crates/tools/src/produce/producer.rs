@@ -8,21 +8,25 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hdrhistogram::Histogram;
 use klamm_client::{ClientError, Cluster, Connection, Topic, check};
-use klamm_protocol::batch::ProducerStamp;
+use klamm_protocol::batch::old::{MessageSet, OldFormat};
+use klamm_protocol::batch::{Batch, ProducerStamp};
 use klamm_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use klamm_protocol::messages::{
     ApiVersionsRequest, InitProducerIdRequest, ProduceRequest, ProduceResponse,
 };
-use klamm_protocol::{Compression, ErrorCode, NodeId, ProducerId};
+use klamm_protocol::{Compression, ErrorCode, NodeId, Offset, ProducerId};
 use tokio::task::JoinHandle;
 
 use super::accumulator::{Accumulator, NewRecord};
 use crate::offsets::request_timeout_ms;
+use crate::output::warn;
 
 /// A broker recognises a repeat only of a producer's last five batches.
 const MAX_WAVES_IN_FLIGHT: usize = 5;
 /// Later versions add only transactions and topic ids.
 const MAX_VERSION: i16 = 11;
+const FIRST_WITH_BATCHES: i16 = 3;
+const FIRST_WITH_ZSTD: i16 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Acks {
@@ -84,6 +88,9 @@ pub(crate) struct Producer<'a> {
     topic: Topic,
     settings: Settings,
     identity: Option<(ProducerId, i16)>,
+    /// Why there is no identity though one was wanted, until a retry makes that worth a warning.
+    not_idempotent: Option<ClientError>,
+    has_headers: bool,
     sequences: HashMap<i32, i32>,
     accumulator: Accumulator,
     wave_opened: Option<Instant>,
@@ -100,15 +107,20 @@ impl<'a> Producer<'a> {
         partitions: Vec<i32>,
         settings: Settings,
     ) -> Result<Self, ClientError> {
-        let mut identity = None;
+        let (mut identity, mut not_idempotent) = (None, None);
         if settings.acks == Acks::All && !settings.no_idempotence {
-            identity = Some(cluster.retry(|| new_identity(cluster)).await?);
+            match cluster.retry(|| new_identity(cluster)).await {
+                Err(missing @ ClientError::Version(_)) => not_idempotent = Some(missing),
+                outcome => identity = Some(outcome?),
+            }
         }
         Ok(Self {
             cluster,
             topic,
             settings,
             identity,
+            not_idempotent,
+            has_headers: false,
             sequences: HashMap::new(),
             accumulator: Accumulator::new(partitions, settings.batch_size as usize),
             wave_opened: None,
@@ -126,6 +138,7 @@ impl<'a> Producer<'a> {
         while !self.accumulator.try_push(record) {
             self.send_wave().await?;
         }
+        self.has_headers |= !record.headers.is_empty();
         self.wave_opened.get_or_insert_with(Instant::now);
         Ok(())
     }
@@ -195,10 +208,13 @@ impl<'a> Producer<'a> {
             self.connections.insert(leader, self.cluster.dedicated(leader).await?);
         }
         let connection = &self.connections[&leader];
+        let version = self.version(connection)?;
         let partitions = batches.iter().map(|batch| {
-            PartitionProduceData::default()
-                .with_index(batch.partition)
-                .with_records(Some(batch.bytes.clone()))
+            let records = match OldFormat::for_version(version, FIRST_WITH_BATCHES) {
+                Some(format) => as_messages(&batch.bytes, format),
+                None => batch.bytes.clone(),
+            };
+            PartitionProduceData::default().with_index(batch.partition).with_records(Some(records))
         });
         let data = TopicProduceData::default()
             .with_name(self.topic.wire_name())
@@ -207,13 +223,23 @@ impl<'a> Producer<'a> {
             .with_acks(self.settings.acks as i16)
             .with_timeout_ms(request_timeout_ms(self.cluster))
             .with_topic_data(vec![data]);
-        let version = connection.version_up_to::<ProduceRequest>(MAX_VERSION)?;
         if self.settings.acks == Acks::None {
             connection.send_unanswered(version, &request).await?;
             return Ok(tokio::spawn(async { (Ok(None), Instant::now()) }));
         }
         let pending = connection.send(version, &request, Duration::ZERO).await?;
         Ok(tokio::spawn(async { (pending.reply().await.map(Some), Instant::now()) }))
+    }
+
+    /// One that can say all that the records hold.
+    fn version(&self, connection: &Connection) -> Result<i16, ClientError> {
+        let (min, what) = match (self.settings.compression, self.has_headers) {
+            (Compression::Zstd, _) => (FIRST_WITH_ZSTD, "zstd"),
+            (_, true) => (FIRST_WITH_BATCHES, "headers"),
+            _ => (0, "records"),
+        };
+        let version = connection.version_within::<ProduceRequest>(min, MAX_VERSION);
+        version.map_err(|error| ClientError::BadRequest(format!("cannot write {what}: {error}")))
     }
 
     /// Waits until at most `limit` waves are in flight.
@@ -273,6 +299,9 @@ impl<'a> Producer<'a> {
         while let Some(wave) = unwritten.pop_front() {
             if let Some(error) = last_error {
                 backoff.after(error).await?;
+                if let Some(why) = self.not_idempotent.take() {
+                    warn(format_args!("sending records again, which may repeat some: {why}"));
+                }
                 self.topic = self.cluster.retry(|| self.cluster.topic(&self.topic.name)).await?;
             }
             let flights = self.dispatch(wave).await;
@@ -284,6 +313,13 @@ impl<'a> Producer<'a> {
         }
         Ok(())
     }
+}
+
+fn as_messages(batch: &[u8], format: OldFormat) -> Bytes {
+    let mut set = MessageSet::new(format, usize::MAX);
+    let batch = Batch::first(batch).expect("it was built here");
+    set.add(&batch, Offset::ZERO).expect("the version was chosen to suit the codec");
+    set.into_bytes().into()
 }
 
 /// Looks up each partition's outcome in a reply.

@@ -11,16 +11,18 @@ use klamm_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use klamm_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
-    IncrementalAlterConfigsRequest, TopicName,
+    AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
+    DeleteTopicsRequest, IncrementalAlterConfigsRequest, TopicName, alter_configs_request,
 };
 
-use super::TOPIC_RESOURCE;
+use super::{TOPIC_RESOURCE, describe};
 use crate::key_value;
 use crate::offsets::{
     Offsets, Place, by_leader, locate, parse_time, request_timeout_ms, select_partitions,
 };
 
+/// The CreateTopics that lets the broker choose the numbers of partitions and replicas (KIP-464).
+const FIRST_WITH_DEFAULTS: i16 = 4;
 const SPREAD_PATIENCE: Duration = Duration::from_secs(5);
 const SPREAD_POLL: Duration = Duration::from_millis(20);
 
@@ -83,16 +85,20 @@ pub(crate) async fn create(cluster: &Cluster, new: &NewTopic) -> Result<bool, Cl
             .with_name(key.clone().into())
             .with_value(Some(value.clone().into()))
     };
-    let topic = CreatableTopic::default()
-        .with_name(wire_name(&new.topic))
-        .with_num_partitions(new.partitions.unwrap_or(-1))
-        .with_replication_factor(new.replication_factor.unwrap_or(-1))
-        .with_configs(new.config.iter().map(config).collect());
-    let request = CreateTopicsRequest::default()
-        .with_topics(vec![topic])
-        .with_timeout_ms(request_timeout_ms(cluster));
     let attempt = || async {
         let controller = cluster.controller().await?;
+        let (partitions, replicas) = match controller.version::<CreateTopicsRequest>()? {
+            FIRST_WITH_DEFAULTS.. => (-1, -1),
+            _ => (1, cluster.metadata(Some(&[])).await?.brokers.len().min(3) as i16),
+        };
+        let topic = CreatableTopic::default()
+            .with_name(wire_name(&new.topic))
+            .with_num_partitions(new.partitions.unwrap_or(partitions))
+            .with_replication_factor(new.replication_factor.unwrap_or(replicas))
+            .with_configs(new.config.iter().map(config).collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(request_timeout_ms(cluster));
         let result = controller.only(controller.call(&request).await?.topics)?;
         if result.error_code == ErrorCode::TopicAlreadyExists.code() {
             return Ok(false);
@@ -163,7 +169,38 @@ async fn alter_configs(
         .with_resources(vec![resource])
         .with_validate_only(validate_only);
     let connection = cluster.any().await?;
+    if connection.version::<IncrementalAlterConfigsRequest>().is_err() {
+        return replace_configs(cluster, change, validate_only).await;
+    }
     let result = connection.only(connection.call(&request).await?.responses)?;
+    let subject = format!("cannot alter {:?}", change.topic);
+    check(subject, result.error_code, result.error_message.as_ref())
+}
+
+/// Before Kafka 2.3 a topic's settings can only be replaced all at once.
+async fn replace_configs(
+    cluster: &Cluster,
+    change: &Alteration,
+    validate_only: bool,
+) -> Result<(), ClientError> {
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+
+    let connection = cluster.any().await?;
+    let version = connection.version::<AlterConfigsRequest>()?;
+    let mut configs = describe::configs(cluster, &change.topic, false).await?;
+    configs.extend(change.config.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+    configs.retain(|key, _| !change.delete_config.contains(key));
+    let configs = configs.into_iter().map(|(key, value)| {
+        AlterableConfig::default().with_name(key.into()).with_value(value.map(Into::into))
+    });
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(change.topic.clone().into())
+        .with_configs(configs.collect());
+    let request = AlterConfigsRequest::default()
+        .with_resources(vec![resource])
+        .with_validate_only(validate_only);
+    let result = connection.only(connection.call_at(version, &request).await?.responses)?;
     let subject = format!("cannot alter {:?}", change.topic);
     check(subject, result.error_code, result.error_message.as_ref())
 }

@@ -12,6 +12,11 @@ use crate::output::{joined, optional, table};
 
 /// The source of a setting that was made on the topic itself.
 const DYNAMIC_TOPIC_CONFIG: i8 = 1;
+/// What version 0 of the API makes of that.
+const NOT_THE_DEFAULT: i8 = -1;
+
+/// A null value is one that is unset or secret.
+type Configs = BTreeMap<String, Option<String>>;
 
 #[derive(Serialize)]
 pub(super) struct Summary {
@@ -26,8 +31,8 @@ pub(super) struct Description {
     topic: String,
     id: Option<String>,
     internal: bool,
-    /// A null value is one that is unset or secret.
-    configs: BTreeMap<String, Option<String>>,
+    /// Null if the broker is too old to tell.
+    configs: Option<Configs>,
     partitions: Vec<PartitionState>,
 }
 
@@ -75,20 +80,24 @@ pub(super) async fn describe(
         start_offset: starts.get(&partition.index).copied(),
         end_offset: ends.get(&partition.index).copied(),
     });
+    let configs = match cluster.retry(|| configs(cluster, name, all_configs)).await {
+        Err(ClientError::Version(_)) if !all_configs => None,
+        outcome => Some(outcome?),
+    };
     Ok(Description {
         topic: topic.name,
         id: topic.id.map(|id| id.to_string()),
         internal: topic.is_internal,
-        configs: cluster.retry(|| configs(cluster, name, all_configs)).await?,
+        configs,
         partitions: partitions.collect(),
     })
 }
 
-async fn configs(
+pub(super) async fn configs(
     cluster: &Cluster,
     name: &str,
     all: bool,
-) -> Result<BTreeMap<String, Option<String>>, ClientError> {
+) -> Result<Configs, ClientError> {
     let resource = DescribeConfigsResource::default()
         .with_resource_type(TOPIC_RESOURCE)
         .with_resource_name(name.to_owned().into())
@@ -97,7 +106,8 @@ async fn configs(
     let connection = cluster.any().await?;
     let result = connection.only(connection.call(&request).await?.results)?;
     check(format_args!("topic {name:?}"), result.error_code, result.error_message.as_ref())?;
-    let shown = result.configs.iter().filter(|c| all || c.config_source == DYNAMIC_TOPIC_CONFIG);
+    let is_own = |source| matches!(source, DYNAMIC_TOPIC_CONFIG | NOT_THE_DEFAULT);
+    let shown = result.configs.iter().filter(|c| all || is_own(c.config_source));
     Ok(shown.map(|c| (c.name.to_string(), c.value.as_deref().map(str::to_owned))).collect())
 }
 
@@ -117,9 +127,13 @@ pub(super) fn render(topic: &Description) -> String {
         table(["TOPIC", "ID"], [head]),
         table(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"], partitions),
     ];
-    if !topic.configs.is_empty() {
-        let rows = topic.configs.iter().map(|(key, value)| [key.clone(), optional(value.as_ref())]);
-        tables.push(table(["CONFIG", "VALUE"], rows));
+    match &topic.configs {
+        None => tables.push("Its settings are unknown: the broker lacks DescribeConfigs.".into()),
+        Some(configs) if configs.is_empty() => {}
+        Some(configs) => {
+            let rows = configs.iter().map(|(key, value)| [key.clone(), optional(value.as_ref())]);
+            tables.push(table(["CONFIG", "VALUE"], rows));
+        }
     }
     tables.join("\n\n")
 }

@@ -1,12 +1,14 @@
 //! `klamm broker-api-versions`, laid out as Kafka's tool does, which health checks parse.
 
+mod comparison;
+
 use std::collections::BTreeMap;
 
 use klamm_client::{Broker, Connection};
 use klamm_protocol::messages::{
     ApiKey, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
-use klamm_protocol::{Message, NodeId, VersionRange};
+use klamm_protocol::{Message, NodeId, Release, VersionRange, api_keys, api_name, spoken_versions};
 use serde::Serialize;
 
 use crate::connect::Connect;
@@ -14,6 +16,9 @@ use crate::output::{Output, printable};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Say what a client or a broker of this Kafka release, such as 2.8, would gain or lose
+    #[arg(long)]
+    release: Option<Release>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -31,7 +36,7 @@ struct BrokerVersions {
 #[derive(Serialize)]
 struct Api {
     key: i16,
-    name: String,
+    name: &'static str,
     min_version: i16,
     max_version: i16,
     /// The highest version that this program speaks too.
@@ -44,7 +49,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     for broker in cluster.retry(|| cluster.metadata(Some(&[]))).await?.brokers {
         brokers.push(describe(&*cluster.broker(broker.id).await?, broker));
     }
-    args.output.print(&brokers, |all| all.iter().map(render).collect::<Vec<_>>().join("\n"))
+    let Some(release) = args.release else {
+        return args.output.print(&brokers, |all| each(all, render, "\n"));
+    };
+    let compared: Vec<_> = brokers.into_iter().map(|b| comparison::compare(b, release)).collect();
+    args.output.print(&compared, |all| each(all, comparison::render, "\n\n"))
+}
+
+fn each<T>(all: &[T], render: fn(&T) -> String, between: &str) -> String {
+    all.iter().map(render).collect::<Vec<_>>().join(between)
 }
 
 fn describe(connection: &Connection, broker: Broker) -> BrokerVersions {
@@ -53,7 +66,7 @@ fn describe(connection: &Connection, broker: Broker) -> BrokerVersions {
         let known = ApiKey::try_from(key).ok();
         Api {
             key,
-            name: known.map_or("UNKNOWN".to_owned(), |api| format!("{api:?}")),
+            name: api_name(key).unwrap_or("UNKNOWN"),
             min_version: range.min,
             max_version: range.max,
             usable_version: known.and_then(|api| offered.highest_common(api, spoken(api)).ok()),
@@ -69,22 +82,24 @@ fn describe(connection: &Connection, broker: Broker) -> BrokerVersions {
 
 /// `valid_versions` claims one version more of these three than their requests can be written in.
 fn spoken(api: ApiKey) -> VersionRange {
-    match api {
+    let kept = match api {
+        ApiKey::ListOffsets => VersionRange { min: 0, ..api.valid_versions() },
         ApiKey::InitProducerId => InitProducerIdRequest::VERSIONS,
         ApiKey::OffsetCommit => OffsetCommitRequest::VERSIONS,
         ApiKey::OffsetFetch => OffsetFetchRequest::VERSIONS,
         _ => api.valid_versions(),
-    }
+    };
+    spoken_versions(api as i16, kept)
 }
 
 fn render(broker: &BrokerVersions) -> String {
-    let absent = |api| (api as i16, format!("\t{api:?}({}): UNSUPPORTED", api as i16));
-    let mut lines: BTreeMap<_, _> = ApiKey::iter().map(absent).collect();
+    let absent = |key| Some((key, format!("\t{}({key}): UNSUPPORTED", api_name(key)?)));
+    let mut lines: BTreeMap<_, _> = api_keys().filter_map(absent).collect();
     for Api { key, name, min_version: min, max_version: max, usable_version } in &broker.apis {
         let range = if min == max { min.to_string() } else { format!("{min} to {max}") };
         let usable = match usable_version {
             Some(version) => format!(" [usable: {version}]"),
-            None if ApiKey::try_from(*key).is_ok() => " [unusable]".to_owned(),
+            None if api_name(*key).is_some() => " [unusable]".to_owned(),
             None => String::new(),
         };
         lines.insert(*key, format!("\t{name}({key}): {range}{usable}"));

@@ -1,0 +1,45 @@
+//! ListClients, Klamm's own API, tells who is connected to a broker.
+//!
+//! It is not advertised: Kafka's tools would list it as unknown, and a listener that poses as some
+//! release must offer that release's APIs alone. The reply is one bytes field of JSON.
+
+use anyhow::Result;
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use crate::own_message::{Wire, fields, version_0};
+
+#[derive(Clone, Debug, Default)]
+pub struct ListClientsRequest {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ListClientsResponse {
+    pub connections: Vec<ClientConnection>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClientConnection {
+    pub host: String,
+    pub listener: String,
+    pub client_id: String,
+    /// Clients name themselves from Kafka 2.4 on (KIP-511). Both are empty for the others.
+    pub software_name: String,
+    pub software_version: String,
+    /// Each API key and version that the connection has used, in order.
+    pub versions: Vec<(i16, i16)>,
+}
+
+impl Wire for ListClientsResponse {
+    fn put(&self, out: &mut impl BufMut) -> Result<()> {
+        serde_json::to_vec(self)?.put(out)
+    }
+
+    fn get(bytes: &mut impl Buf) -> Result<Self> {
+        Ok(serde_json::from_slice(&Vec::get(bytes)?)?)
+    }
+}
+
+fields!(ListClientsRequest:);
+// "KL", far above Kafka's keys and those of its vendors.
+version_0!(0x4b4c, ListClientsRequest, ListClientsResponse);

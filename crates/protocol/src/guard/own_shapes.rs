@@ -1,0 +1,38 @@
+//! The layout of the messages that Kafka 4 has no definition of.
+
+use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
+use super::shape::{ANY, ApiShape, field};
+use crate::clients::ListClientsRequest;
+use crate::{OldListOffsetsRequest, Request};
+
+const OLD_LIST_OFFSETS: ApiShape = ApiShape {
+    key: OldListOffsetsRequest::KEY,
+    flexible_from: ANY,
+    request: &[
+        field(0, 0, Fixed(4)),
+        field(0, 0, Array(&Struct(&[field(0, 0, Text), field(0, 0, Array(&Fixed(16)))]))),
+    ],
+    response: &[field(
+        0,
+        0,
+        Array(&Struct(&[
+            field(0, 0, Text),
+            field(0, 0, Array(&Struct(&[field(0, 0, Fixed(6)), field(0, 0, Array(&Fixed(8)))]))),
+        ])),
+    )],
+};
+
+const LIST_CLIENTS: ApiShape = ApiShape {
+    key: ListClientsRequest::KEY,
+    flexible_from: ANY,
+    request: &[],
+    response: &[field(0, ANY, Bytes)],
+};
+
+pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
+    match (key, version) {
+        (OldListOffsetsRequest::KEY, 0) => Some(&OLD_LIST_OFFSETS),
+        (ListClientsRequest::KEY, _) => Some(&LIST_CLIENTS),
+        _ => None,
+    }
+}
