@@ -1,56 +1,13 @@
 """Every client writes in every codec, and reads what all the others wrote."""
 
-import time
-
 import pytest
 
 from harness import calls
 from harness.batches import CODECS
 from harness.clients import CLIENTS
+from harness.samples import sample, stored
 
 TOPIC = "interchange"
-AN_HOUR_AGO = int(time.time() * 1000) - 3_600_000
-
-
-def sample(partition, codec):
-    """Records of every shape. Some clients compress only what shrinks, so most are repetitive."""
-    padding = f"{CLIENTS[partition]} wrote this in {codec}. " * 40
-    shapes = [
-        ("key", padding, []),
-        ("schlüssel", "größer → 大きい " + padding, []),
-        ("large", padding * 60, []),
-        ("headers", padding, [["trace", "a"], ["trace", "b"], ["grüße", "ü"]]),
-        (None, padding, []),
-        ("tombstone", None, []),
-        ("empty", "", []),
-    ]
-    return [
-        {
-            "partition": partition,
-            "timestamp": AN_HOUR_AGO + 1000 * index,
-            "key": key,
-            "value": value,
-            "headers": headers,
-        }
-        for index, (key, value, headers) in enumerate(shapes)
-    ]
-
-
-def stored(wire, partition):
-    def text(data):
-        return None if data is None else data.decode()
-
-    return [
-        {
-            "partition": partition,
-            "offset": record.offset,
-            "timestamp": record.timestamp,
-            "key": text(record.key),
-            "value": text(record.value),
-            "headers": [[name, text(value)] for name, value in record.headers],
-        }
-        for record in calls.read_records(wire, TOPIC, partition)
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +22,7 @@ def partition_written_by(broker):
         if partition not in filled:
             filled.add(partition)
             for codec in CODECS:
-                client.produce(broker, TOPIC, codec, sample(partition, codec))
+                client.produce(broker, TOPIC, codec, sample(client, partition, codec))
         return partition
 
     return fill
@@ -75,8 +32,8 @@ def partition_written_by(broker):
 def test_what_a_client_writes_is_stored_in_its_codec(wire, partition_written_by, client):
     partition = partition_written_by(client)
 
-    sent = [record for codec in CODECS for record in sample(partition, codec)]
-    found = stored(wire, partition)
+    sent = [record for codec in CODECS for record in sample(client, partition, codec)]
+    found = stored(wire, TOPIC, partition)
     assert len(found) == len(sent)
     for offset, record in enumerate(sent):
         clock = {} if client.sets_timestamps else {"timestamp": found[offset]["timestamp"]}
@@ -88,7 +45,7 @@ def test_what_a_client_writes_is_stored_in_its_codec(wire, partition_written_by,
 
 @pytest.mark.parametrize("client", CLIENTS, ids=str)
 def test_a_client_reads_what_every_client_wrote(broker, wire, name, partition_written_by, client):
-    expected = [r for writer in CLIENTS for r in stored(wire, partition_written_by(writer))]
+    expected = [r for writer in CLIENTS for r in stored(wire, TOPIC, partition_written_by(writer))]
     if client.reads_empty_as_null:
         expected = [record | {"value": record["value"] or None} for record in expected]
     calls.wait_for_coordinator(wire, name)

@@ -70,7 +70,9 @@ def test_api_versions_are_laid_out_as_kafkas_tool_does(klamm, broker, wire):
     theirs = theirs.stdout.splitlines()
 
     assert (ours[0], ours[-1]) == (theirs[0], theirs[-1])
-    for api in ("Produce(0)", "Metadata(3)", "Heartbeat(12)", "OffsetDelete(47)", "EndTxn(26)"):
+    # The two programs differ only in which versions they can use.
+    assert [line.split(" [")[0] for line in ours] == [line.split(" [")[0] for line in theirs]
+    for api in ("Produce(0)", "Fetch(1)", "Metadata(3)", "Heartbeat(12)", "EndTxn(26)"):
         assert next(line for line in ours if api in line) in theirs
 
     (node,) = klamm.json("broker-api-versions")

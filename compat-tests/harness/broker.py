@@ -52,8 +52,10 @@ class Broker:
         *,
         jvm_options: Sequence[str] = peers.QUICK_JVM,
         environment: Mapping[str, str] | None = None,
+        release: str | None = None,
     ) -> None:
         self.kind = kind
+        self.release = release
         self.folder = folder
         self.jvm_options = jvm_options
         self.environment = dict(environment or {})
@@ -98,9 +100,7 @@ class Broker:
         if self.kind == "klamm":
             command = [str(peers.klamm_binary()), "serve", str(self.properties)]
         else:
-            command = peers.java(
-                "kafka.Kafka", self.properties, jvm_options=self.jvm_options, log_level="info"
-            )
+            command = self._java("kafka.Kafka", self.properties)
         # Klamm reads KAFKA_* variables as settings; a developer's own must not leak in.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
         with self.log.open("ab") as log:
@@ -113,14 +113,21 @@ class Broker:
                 stderr=log,
             )
 
+    def _java(self, main_class: str, *arguments: object) -> list[str]:
+        options = self.jvm_options
+        return peers.java(
+            main_class, *arguments, jvm_options=options, log_level="info", release=self.release
+        )
+
     def prepare(self) -> None:
         """Writes the properties file and, for Kafka, formats a new data directory."""
         self.folder.mkdir(parents=True, exist_ok=True)
         lines = [f"{key}={value}\n" for key, value in self.settings.items() if value is not None]
         self.properties.write_text("".join(lines))
-        if self.kind == "kafka" and not (self.data / "meta.properties").exists():
+        needs_format = self.kind == "kafka" and "zookeeper.connect" not in self.settings
+        if needs_format and not (self.data / "meta.properties").exists():
             arguments = ["format", "-t", KAFKA_CLUSTER_ID, "-c", self.properties]
-            command = peers.java("kafka.tools.StorageTool", *arguments)
+            command = peers.java("kafka.tools.StorageTool", *arguments, release=self.release)
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode:
                 raise RuntimeError(f"Kafka refused its settings:\n{result.stdout}{result.stderr}")
@@ -180,6 +187,44 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+
+
+class ZooKeeperKafka(Broker):
+    """Kafka 0.10, with a ZooKeeper of its own on the controller's port."""
+
+    def __init__(self, folder: Path, release: str) -> None:
+        super().__init__("kafka", folder, release=release)
+        self.zookeeper: subprocess.Popen[bytes] | None = None
+        self.settings = {
+            "broker.id": 1,
+            "listeners": f"PLAINTEXT://{self.address}",
+            "log.dirs": self.data,
+            "zookeeper.connect": f"{HOST}:{self.controller_port}",
+            "zookeeper.connection.timeout.ms": 60_000,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 3,
+            "delete.topic.enable": "true",
+            "log.cleaner.enable": "false",
+        }
+
+    def launch(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        config = self.folder / "zookeeper.properties"
+        config.write_text(
+            f"dataDir={self.folder / 'zookeeper'}\n"
+            f"clientPortAddress={HOST}\nclientPort={self.controller_port}\n"
+        )
+        command = self._java("org.apache.zookeeper.server.ZooKeeperServerMain", config)
+        with self.log.open("ab") as log:
+            self.zookeeper = subprocess.Popen(command, stdout=log, stderr=log)
+        super().launch()
+
+    def kill(self) -> None:
+        super().kill()
+        if self.zookeeper:
+            self.zookeeper.kill()
+            self.zookeeper.wait()
+            self.zookeeper = None
 
 
 def kafka_cluster(folder: Path, size: int) -> list[Broker]:

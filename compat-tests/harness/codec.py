@@ -1,5 +1,7 @@
 """Encodes and decodes any Kafka message from the JSON definitions in the kafka-clients jar.
 
+The versions that Kafka 4 removed come from Kafka 3.9's jar.
+
 It shares no code with Klamm. Fields are named in snake_case. Encoding fills in defaults, drops
 fields that the version lacks, and refuses unknown names. Decoding is strict: a null where the
 version allows none, an unknown or misordered tag and trailing bytes are all errors.
@@ -79,9 +81,9 @@ def uvarint(value: int) -> bytes:
 
 
 @cache
-def definitions() -> dict[str, Definition]:
+def definitions(release: str | None = None) -> dict[str, Definition]:
     """Every message by name, such as `FetchRequest` or `ConsumerProtocolAssignment`."""
-    (jar_path,) = peers.peer("kafka").glob("kafka-clients-*.jar")
+    (jar_path,) = peers.kafka_jars(release).glob("kafka-clients-*.jar")
     with zipfile.ZipFile(jar_path) as jar:
         names = [n for n in jar.namelist() if re.fullmatch(r"common/message/.*\.json", n)]
         texts = [re.sub(r"(?m)^\s*//.*$", "", jar.read(name).decode()) for name in names]
@@ -108,6 +110,8 @@ class Codec:
 
     def __init__(self, name: str, version: int) -> None:
         self.definition = definitions()[name]
+        if version < versions(self.definition["validVersions"]).start:
+            self.definition = definitions(peers.KAFKA_3)[name]
         self.label = f"{name} v{version}"
         self.version = version
         self.flexible = version in versions(self.definition["flexibleVersions"])

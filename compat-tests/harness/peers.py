@@ -8,6 +8,9 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 PEERS = Path(os.environ.get("KLAMM_PEERS", REPOSITORY / ".peers")).resolve()
 
+# The oracle for what Kafka 4.0 removed.
+KAFKA_3 = "3.9.1"
+
 # Short-lived JVMs spend most of their time compiling; these options halve it.
 QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
@@ -38,21 +41,27 @@ def klamm_binary() -> Path:
     return path
 
 
+def kafka_jars(release: str | None = None) -> Path:
+    """A release is one of the versions in `peers/old-kafka.txt`."""
+    return peer(f"old-kafka/{release}" if release else "kafka")
+
+
 def java(
     main_class: str,
     *arguments: object,
     jvm_options: Sequence[str] = QUICK_JVM,
     class_path: Sequence[Path] = (),
     log_level: str = "warn",
+    release: str | None = None,
 ) -> list[str]:
-    """The command that runs a class with Apache Kafka's jars at hand."""
+    """The command that runs a class with the jars of Kafka 4.4, or of a release before it."""
     return [
         program("java"),
         *jvm_options,
         "-Dfile.encoding=UTF-8",
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
         "-cp",
-        os.pathsep.join(map(str, [peer("kafka") / "*", *class_path])),
+        os.pathsep.join(map(str, [kafka_jars(release) / "*", *class_path])),
         main_class,
         *map(str, arguments),
     ]

@@ -97,6 +97,10 @@ class Connection:
         offers = self.call("ApiVersions", 0).api_keys
         return {api_name(o.api_key): range(o.min_version, o.max_version + 1) for o in offers}
 
+    def modern_versions(self, api: str) -> list[int]:
+        """Those of the offered versions that Kafka 4 has kept."""
+        return [version for version in self.advertised()[api] if version in kafka_versions(api)]
+
     def close(self) -> None:
         self.socket.close()
 

@@ -46,7 +46,7 @@ def test_a_client_that_closes_its_sending_half_is_still_answered(wire):
     assert wire.receive().brokers
 
 
-@pytest.mark.parametrize(("key", "version"), [(999, 0), (-1, 0), (3, 99), (3, -1), (1, 3), (0, 2)])
+@pytest.mark.parametrize(("key", "version"), [(999, 0), (-1, 0), (3, 99), (3, -1), (1, -1), (4, 0)])
 def test_an_unknown_api_or_version_ends_the_connection(wire, key, version):
     wire.socket.sendall(struct.pack(">ihhih", 30, key, version, 1, -1) + bytes(20))
     assert wire.is_closed_by_broker()

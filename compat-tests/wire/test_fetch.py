@@ -43,7 +43,7 @@ def test_every_version_gives_records_bounds_and_errors_with_no_null(wire, name):
     for size in (10, 200_000):
         calls.produce(wire, name, [bytes(size)])
     topic_id = calls.describe_topic(wire, name).topic_id
-    for version in wire.advertised()["Fetch"]:
+    for version in wire.modern_versions("Fetch"):
         topics = asks(name, {0: 0, 1: 0, 2: 5, 9: 0}, topic_id=topic_id)
         reply = wire.call("Fetch", version, topics=topics, isolation_level=version % 2)
         got = {p.partition_index: p for topic in reply.responses for p in topic.partitions}

@@ -77,7 +77,7 @@ def test_random_damage_to_requests_of_every_api_harms_nobody(start_broker):
     answered = 0
     for api, versions in offered.items():
         for _ in range(40):
-            version = rng.choice([v for v in versions if api != "Produce" or v >= 3])
+            version = rng.choice(versions)
             body = bytearray(Codec(f"{api}Request", version).encode({}) + bytes(30))
             for _ in range(rng.randrange(6)):
                 body[rng.randrange(len(body))] = rng.choice([0, 1, 1, 2, 2, 3, 0x7F, 0x80, 0xFF])

@@ -61,7 +61,7 @@ def test_a_time_finds_the_first_record_at_or_after_it_in_every_version(wire, nam
     for deltas in [(10, 30, 20), (25, 90, 40)]:
         batch = build_batch([Record(b"x", timestamp=T + delta) for delta in deltas], codec)
         calls.succeeded(calls.produce_raw(wire, name, batch))
-    for version in wire.advertised()["ListOffsets"]:
+    for version in wire.modern_versions("ListOffsets"):
         found = [look_up(wire, name, T + delta, version) for delta in (0, 20, 31, 91)]
         assert found == [(0, 0, T + 10), (0, 1, T + 30), (0, 4, T + 90), (0, -1, -1)]
         assert look_up(wire, name, calls.LATEST, version) == (0, 6, -1)
@@ -81,7 +81,7 @@ def test_a_target_too_new_for_its_version_or_a_repeated_partition_is_refused(wir
 def test_the_current_epoch_ends_at_the_end_of_the_log(wire, name):
     calls.create_topic(wire, name)
     calls.produce(wire, name, [b"a", b"b"])
-    for version in wire.advertised()["OffsetForLeaderEpoch"]:
+    for version in wire.modern_versions("OffsetForLeaderEpoch"):
         assert epoch_end(wire, name, 0, version) == (0, 0, 2)
         assert (
             epoch_end(wire, name, 3, version) == epoch_end(wire, name, -1, version) == (0, -1, -1)

@@ -6,21 +6,24 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
-import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Drives Apache Kafka's Java client. The contract is in ../README.md. */
+/** Drives Apache Kafka's Java client, of any release from 0.10 on. The contract is in ../README.md. */
 public final class Driver {
     private static final ObjectMapper JSON = new ObjectMapper();
+    private static final boolean HAS_HEADERS = Arrays.stream(ConsumerRecord.class.getMethods())
+            .anyMatch(method -> method.getName().equals("headers"));
 
     public static void main(String[] arguments) throws Exception {
         var options = JSON.readTree(arguments[1]);
@@ -34,6 +37,7 @@ public final class Driver {
     }
 
     private static void produce(JsonNode options, Properties settings) throws Exception {
+        settings.put("acks", "all");
         settings.put("compression.type", options.get("codec").asText());
         var text = new StringSerializer();
         try (var producer = new KafkaProducer<>(settings, text, text)) {
@@ -57,14 +61,16 @@ public final class Driver {
         }
     }
 
-    private static void consume(JsonNode options, Properties settings) {
+    private static void consume(JsonNode options, Properties settings) throws Exception {
         settings.put("group.id", options.get("group").asText());
         settings.put("auto.offset.reset", "earliest");
         settings.put("auto.commit.interval.ms", "200");
         settings.put("session.timeout.ms", "30000");
         settings.put("heartbeat.interval.ms", "300");
         if (options.get("cooperative").asBoolean()) {
-            settings.put("partition.assignment.strategy", CooperativeStickyAssignor.class.getName());
+            settings.put(
+                    "partition.assignment.strategy",
+                    "org.apache.kafka.clients.consumer.CooperativeStickyAssignor");
         }
         if (!options.get("instance").asText().isEmpty()) {
             settings.put("group.instance.id", options.get("instance").asText());
@@ -74,8 +80,20 @@ public final class Driver {
         try (var consumer = new KafkaConsumer<>(settings, text, text)) {
             consumer.subscribe(List.of(options.get("topic").asText()));
             while (!inputEnded.isDone()) {
-                consumer.poll(Duration.ofMillis(100)).forEach(Driver::print);
+                poll(consumer).forEach(Driver::print);
             }
+        }
+    }
+
+    /** Kafka 2.0 brought the one method, and 4.0 dropped the other. */
+    @SuppressWarnings("unchecked")
+    private static ConsumerRecords<String, String> poll(KafkaConsumer<String, String> consumer)
+            throws Exception {
+        try {
+            var older = KafkaConsumer.class.getMethod("poll", long.class);
+            return (ConsumerRecords<String, String>) older.invoke(consumer, 100L);
+        } catch (NoSuchMethodException dropped) {
+            return consumer.poll(Duration.ofMillis(100));
         }
     }
 
@@ -95,8 +113,10 @@ public final class Driver {
                 .put("key", record.key())
                 .put("value", record.value());
         var headers = line.putArray("headers");
-        for (var header : record.headers()) {
-            headers.addArray().add(header.key()).add(new String(header.value(), UTF_8));
+        if (HAS_HEADERS) {
+            for (var header : record.headers()) {
+                headers.addArray().add(header.key()).add(new String(header.value(), UTF_8));
+            }
         }
         System.out.println(line);
     }

@@ -17,6 +17,8 @@ class Options:
     group: str = ""
     cooperative: bool = False
     instance: str = ""
+    pin: str = ""
+    idempotent: bool = True
 
 
 @dataclass
@@ -39,7 +41,7 @@ def _decoded(data: bytes | str | None) -> str | None:
 def print_record(
     partition: int | None,
     offset: int | None,
-    timestamp: int,
+    timestamp: int | None,
     key: bytes | str | None,
     value: bytes | str | None,
     headers: Iterable[tuple[str, bytes | str | None]],
@@ -47,7 +49,7 @@ def print_record(
     record = {
         "partition": partition,
         "offset": offset,
-        "timestamp": timestamp,
+        "timestamp": -1 if timestamp is None else timestamp,
         "key": _decoded(key),
         "value": _decoded(value),
         "headers": [[name, _decoded(data)] for name, data in headers],

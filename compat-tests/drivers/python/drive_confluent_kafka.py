@@ -4,18 +4,18 @@ import sys
 from threading import Thread
 from typing import Any
 
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Consumer, Producer
 from contract import Options, Record, librdkafka_consumer_settings, print_record, run
 
 
+def connection(options: Options) -> dict[str, Any]:
+    pinned = {"api.version.request": False, "broker.version.fallback": options.pin}
+    return {"bootstrap.servers": options.bootstrap} | (pinned if options.pin else {})
+
+
 def produce(options: Options, records: list[Record]) -> None:
-    producer = Producer(
-        {
-            "bootstrap.servers": options.bootstrap,
-            "compression.type": options.codec,
-            "enable.idempotence": True,
-        }
-    )
+    settings = {"compression.type": options.codec, "enable.idempotence": options.idempotent}
+    producer = Producer(connection(options) | settings)
     outcomes: list[object] = []
     for record in records:
         producer.produce(
@@ -27,7 +27,7 @@ def produce(options: Options, records: list[Record]) -> None:
 
 
 def consume(options: Options, input_open: Thread) -> None:
-    settings = {"bootstrap.servers": options.bootstrap, "group.id": options.group}
+    settings = connection(options) | {"group.id": options.group}
     consumer = Consumer(settings | librdkafka_consumer_settings(options))
     consumer.subscribe([options.topic])
     while input_open.is_alive():
@@ -38,7 +38,9 @@ def consume(options: Options, input_open: Thread) -> None:
             print(m.error(), file=sys.stderr)
             continue
         headers = m.headers() or []
-        print_record(m.partition(), m.offset(), m.timestamp()[1], m.key(), m.value(), headers)
+        kind, time = m.timestamp()
+        timestamp = None if kind == TIMESTAMP_NOT_AVAILABLE else time
+        print_record(m.partition(), m.offset(), timestamp, m.key(), m.value(), headers)
     consumer.close()
 
 

@@ -6,11 +6,16 @@ from contract import Options, Record, kafka_python_consumer_settings, print_reco
 from kafka import KafkaConsumer, KafkaProducer
 
 
+def pin(options: Options) -> dict[str, object]:
+    return {"api_version": tuple(map(int, options.pin.split(".")))} if options.pin else {}
+
+
 def produce(options: Options, records: list[Record]) -> None:
     producer = KafkaProducer(
         bootstrap_servers=options.bootstrap,
         compression_type=None if options.codec == "none" else options.codec,
         acks="all",
+        **pin(options),
     )
     results = [
         producer.send(options.topic, r.value, r.key, r.headers, r.partition, r.timestamp)
@@ -28,7 +33,7 @@ def consume(options: Options, input_open: Thread) -> None:
         from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
         settings["partition_assignment_strategy"] = [CooperativeStickyAssignor]
-    consumer = KafkaConsumer(options.topic, **settings)
+    consumer = KafkaConsumer(options.topic, **settings, **pin(options))
     while input_open.is_alive():
         for records in consumer.poll(100).values():
             for r in records:

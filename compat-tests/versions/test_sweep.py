@@ -1,0 +1,318 @@
+"""Every advertised version of every API succeeds once and fails once, in replies that a strict
+codec of another make can read."""
+
+import time
+
+import pytest
+
+from harness import calls
+from harness.batches import Record, build_batch, parse_records
+from harness.members import Member, stabilize
+from harness.messages import build_message_set, message_records
+from harness.waiting import wait_for
+from harness.wire import api_name
+
+OUT_OF_RANGE, UNKNOWN_TOPIC, INVALID_TOPIC, ILLEGAL_GENERATION = 1, 3, 17, 22
+UNKNOWN_MEMBER, INVALID_SESSION_TIMEOUT, UNSUPPORTED_VERSION, TOPIC_EXISTS = 25, 26, 35, 36
+INVALID_PARTITIONS, INVALID_CONFIG, INVALID_REQUEST, GROUP_NOT_FOUND = 37, 40, 42, 69
+MISMATCHED_ENDPOINT = 114
+TOPIC_RESOURCE = 2
+# Without ZooKeeper, Kafka 3.9 advertises these and refuses them.
+NEEDING_ZOOKEEPER = {("OffsetCommit", 0), ("OffsetFetch", 0)}
+CASES = {}
+
+
+def sweeps(api):
+    """A case is given a connection, a version, and a topic with two records in its one partition.
+    The topic's name is free for a group."""
+    return lambda case: CASES.setdefault(api, case)
+
+
+def codes(results):
+    return [result.error_code for result in results]
+
+
+def by_index(results, field="partition_index"):
+    return sorted(results, key=lambda result: result[field])
+
+
+def new_member(wire, group):
+    member = Member(wire, group)
+    # Kafka 3.9 never answers a consumer whose subscription it cannot read.
+    member.protocols["range"] = bytes(10)
+    return member
+
+
+def stable_member(wire, group):
+    stabilize(member := new_member(wire, group))
+    return member
+
+
+@sweeps("Produce")
+def produce(wire, version, topic):
+    records = build_batch([b"c"]) if version >= 3 else build_message_set(version // 2, [b"c"])
+    assert calls.produce_raw(wire, topic, records, 0, version).base_offset == 2
+    assert calls.produce_raw(wire, topic, records, 9, version).error_code == UNKNOWN_TOPIC
+
+
+@sweeps("Fetch")
+def fetch(wire, version, topic):
+    def ask(partition, offset):
+        wanted = [{"partition": partition, "fetch_offset": offset, "partition_max_bytes": 9_999}]
+        named = {"topic": topic, "topic_id": calls.describe_topic(wire, topic).topic_id}
+        reply = wire.call("Fetch", version, topics=[named | {"partitions": wanted}])
+        return reply.responses[0].partitions[0]
+
+    parse = parse_records if version >= 4 else message_records
+    assert [record.value for record in parse(ask(0, 0).records)] == [b"a", b"b"]
+    assert codes([ask(0, 9), ask(9, 0)]) == [OUT_OF_RANGE, UNKNOWN_TOPIC]
+
+
+@sweeps("ListOffsets")
+def list_offsets(wire, version, topic):
+    asks = [{"partition_index": index, "timestamp": calls.LATEST} for index in (0, 9)]
+    topics = [{"name": topic, "partitions": asks}]
+    reply = wire.call("ListOffsets", version, replica_id=-1, topics=topics)
+    found, unknown = by_index(reply.topics[0].partitions)
+    assert ([found.offset] if version else found.old_style_offsets) == [2]
+    assert unknown.error_code == UNKNOWN_TOPIC
+
+
+@sweeps("Metadata")
+def metadata(wire, version, topic):
+    reply = wire.call("Metadata", version, topics=[{"name": topic}, {"name": "not valid"}])
+    found = {result.name: result for result in reply.topics}
+    assert found[topic].partitions[0].leader_id == reply.brokers[0].node_id
+    assert found["not valid"].error_code == INVALID_TOPIC
+
+
+@sweeps("OffsetCommit")
+def offset_commit(wire, version, topic):
+    calls.wait_for_coordinator(wire, topic)
+    asks = [{"partition_index": index, "committed_offset": 1} for index in (0, 9)]
+    topics = [{"name": topic, "partitions": asks}]
+    reply = wire.call("OffsetCommit", version, group_id=topic, topics=topics)
+    assert codes(by_index(p for t in reply.topics for p in t.partitions)) == [0, UNKNOWN_TOPIC]
+    assert calls.committed_offsets(wire, topic, topic) == {0: 1}
+
+
+@sweeps("OffsetFetch")
+def offset_fetch(wire, version, topic):
+    calls.commit_offsets(wire, topic, topic, {0: 1})
+    ask = {"group_id": topic, "topics": [{"name": topic, "partition_indexes": [0, 9]}]}
+    reply = wire.call("OffsetFetch", version, groups=[ask], **ask)
+    found = by_index((reply.groups[0] if version >= 8 else reply).topics[0].partitions)
+    assert [result.committed_offset for result in found] == [1, -1]
+
+
+@sweeps("FindCoordinator")
+def find_coordinator(wire, version, topic):
+    def ask(kind):
+        fields = {"key": topic, "coordinator_keys": [topic], "key_type": kind}
+        reply = wire.call("FindCoordinator", version, **fields)
+        return reply.coordinators[0] if version >= 4 else reply
+
+    calls.wait_for_coordinator(wire, topic)
+    assert ask(0).port == wire.socket.getpeername()[1]
+    assert version == 0 or ask(9).error_code == INVALID_REQUEST
+
+
+@sweeps("JoinGroup")
+def join_group(wire, version, topic):
+    member = new_member(wire, topic)
+    assert member.join(version, session_timeout_ms=1).error_code == INVALID_SESSION_TIMEOUT
+    reply = calls.succeeded(member.join(version))
+    assert (reply.leader, reply.members[0].metadata) == (member.id, member.protocols["range"])
+
+
+@sweeps("Heartbeat")
+def heartbeat(wire, version, topic):
+    member = stable_member(wire, topic)
+    assert member.heartbeat(version) == 0
+    assert member.heartbeat(version, generation_id=9) == ILLEGAL_GENERATION
+
+
+@sweeps("LeaveGroup")
+def leave_group(wire, version, topic):
+    member = stable_member(wire, topic)
+    replies = [member.leave(version), member.leave(version)]
+    assert codes(r.members[0] if version >= 3 else r for r in replies) == [0, UNKNOWN_MEMBER]
+
+
+@sweeps("SyncGroup")
+def sync_group(wire, version, topic):
+    member = new_member(wire, topic)
+    member.join()
+    assert member.sync({}, version, member_id="stranger").error_code == UNKNOWN_MEMBER
+    assert member.sync({member.id: b"share"}, version).assignment == b"share"
+
+
+@sweeps("DescribeGroups")
+def describe_groups(wire, version, topic):
+    member = stable_member(wire, topic)
+    calls.wait_for_coordinator(wire, "absent")
+    reply = wire.call("DescribeGroups", version, groups=[topic, "absent"])
+    found = {group.group_id: group for group in reply.groups}
+    assert [described.member_id for described in found[topic].members] == [member.id]
+    refusal = GROUP_NOT_FOUND if version >= 6 else 0
+    assert (found["absent"].error_code, found["absent"].group_state) == (refusal, "Dead")
+
+
+@sweeps("ListGroups")
+def list_groups(wire, version, topic):
+    def listed(**fields):
+        return [group.group_id for group in wire.call("ListGroups", version, **fields).groups]
+
+    stable_member(wire, topic)
+    assert topic in listed()
+    assert version < 4 or listed(states_filter=["Unheard of"]) == []
+
+
+@sweeps("ApiVersions")
+def api_versions(wire, version, _topic):
+    def ask(name):
+        fields = {"client_software_name": name, "client_software_version": "1"}
+        return wire.call("ApiVersions", version, **fields)
+
+    assert "Fetch" in [api_name(api.api_key) for api in ask("sweep").api_keys]
+    assert version < 3 or ask("not valid").error_code == INVALID_REQUEST
+
+
+@sweeps("CreateTopics")
+def create_topics(wire, version, topic):
+    def create(name):
+        configs = [{"name": "retention.ms", "value": "90000"}]
+        new = {"name": name, "num_partitions": 2, "replication_factor": 1, "configs": configs}
+        return wire.call("CreateTopics", version, topics=[new], timeout_ms=30_000).topics[0]
+
+    assert codes([create(f"{topic}-new"), create(topic)]) == [0, TOPIC_EXISTS]
+    calls.wait_until_led(wire, f"{topic}-new", 2)
+
+
+@sweeps("DeleteTopics")
+def delete_topics(wire, version, topic):
+    fields = {"topic_names": [topic], "topics": [{"name": topic}], "timeout_ms": 30_000}
+    replies = [wire.call("DeleteTopics", version, **fields) for _ in range(2)]
+    assert codes(reply.responses[0] for reply in replies) == [0, UNKNOWN_TOPIC]
+
+
+@sweeps("DeleteRecords")
+def delete_records(wire, version, topic):
+    def delete(offset):
+        topics = [{"name": topic, "partitions": [{"offset": offset}]}]
+        reply = wire.call("DeleteRecords", version, topics=topics, timeout_ms=30_000)
+        return reply.topics[0].partitions[0]
+
+    assert (delete(1).low_watermark, delete(9).error_code) == (1, OUT_OF_RANGE)
+
+
+@sweeps("InitProducerId")
+def init_producer_id(wire, version, _topic):
+    def ask(transactional_id):
+        return wire.call("InitProducerId", version, transactional_id=transactional_id)
+
+    wait_for("a producer id", lambda: ask(None).producer_id >= 0)
+    assert ask("").error_code == INVALID_REQUEST
+
+
+@sweeps("OffsetForLeaderEpoch")
+def offset_for_leader_epoch(wire, version, topic):
+    topics = [{"topic": topic, "partitions": [{"partition": 0}, {"partition": 9}]}]
+    reply = wire.call("OffsetForLeaderEpoch", version, topics=topics)
+    found = by_index(reply.topics[0].partitions, "partition")
+    assert [(p.error_code, p.end_offset) for p in found] == [(0, 2), (UNKNOWN_TOPIC, -1)]
+
+
+def describe_retention(wire, topic, version=4):
+    resource = {"resource_type": TOPIC_RESOURCE, "resource_name": topic}
+    resource["configuration_keys"] = ["retention.ms"]
+    return wire.call(
+        "DescribeConfigs", version, resources=[resource], include_synonyms=True
+    ).results[0]
+
+
+@sweeps("DescribeConfigs")
+def describe_configs(wire, version, topic):
+    assert [c.value for c in describe_retention(wire, topic, version).configs] == ["604800000"]
+    assert describe_retention(wire, "absent", version).error_code == UNKNOWN_TOPIC
+
+
+def alters_configs(api):
+    def case(wire, version, topic):
+        def alter(value):
+            resource = {"resource_type": TOPIC_RESOURCE, "resource_name": topic}
+            resource["configs"] = [{"name": "retention.ms", "value": value}]
+            return wire.call(api, version, resources=[resource]).responses[0]
+
+        assert codes([alter("90000"), alter("soon")]) == [0, INVALID_CONFIG]
+        wait_for("the value", lambda: describe_retention(wire, topic).configs[0].value == "90000")
+
+    sweeps(api)(case)
+
+
+alters_configs("AlterConfigs")
+alters_configs("IncrementalAlterConfigs")
+
+
+@sweeps("CreatePartitions")
+def create_partitions(wire, version, topic):
+    fields = {"topics": [{"name": topic, "count": 2, "assignments": None}], "timeout_ms": 30_000}
+    replies = [wire.call("CreatePartitions", version, **fields) for _ in range(2)]
+    assert codes(reply.results[0] for reply in replies) == [0, INVALID_PARTITIONS]
+
+
+@sweeps("DeleteGroups")
+def delete_groups(wire, version, topic):
+    calls.commit_offsets(wire, topic, topic, {0: 1})
+    calls.wait_for_coordinator(wire, "absent")
+    replies = [wire.call("DeleteGroups", version, groups_names=[g]) for g in (topic, "absent")]
+    assert codes(reply.results[0] for reply in replies) == [0, GROUP_NOT_FOUND]
+
+
+@sweeps("DescribeCluster")
+def describe_cluster(wire, version, _topic):
+    assert wire.call("DescribeCluster", version).brokers[0].port == wire.socket.getpeername()[1]
+    refusal = wire.call("DescribeCluster", version, endpoint_type=2).error_code
+    assert refusal == (MISMATCHED_ENDPOINT if version else 0)
+
+
+@pytest.mark.klamm_only
+def test_every_advertised_api_is_swept(wire):
+    assert wire.advertised().keys() == CASES.keys()
+
+
+@pytest.mark.parametrize("api", CASES)
+def test_every_version_succeeds_and_fails_readably(broker_kind, wire, name, api):
+    for version in wire.advertised()[api]:
+        if broker_kind == "kafka" and (api, version) in NEEDING_ZOOKEEPER:
+            continue
+        print(api, version)
+        calls.create_topic(wire, topic := f"{name}-v{version}")
+        calls.produce(wire, topic, [b"a", b"b"])
+        CASES[api](wire, version, topic)
+
+
+def test_list_offsets_0_gives_where_segments_begin(wire, name):
+    def ask(timestamp, count=9):
+        topics = [
+            {"name": name, "partitions": [{"timestamp": timestamp, "max_num_offsets": count}]}
+        ]
+        (found,) = wire.call("ListOffsets", 0, replica_id=-1, topics=topics).topics[0].partitions
+        return found.error_code or found.old_style_offsets
+
+    calls.create_topic(wire, name, configs={"segment.bytes": 1 << 20})
+    assert ask(calls.LATEST) == ask(calls.EARLIEST) == [0]
+    for _ in range(3):
+        calls.produce(wire, name, [Record(bytes(300_000))] * 2)
+
+    assert ask(calls.LATEST) == ask(int(time.time() * 2000)) == [6, 4, 2, 0]
+    assert (ask(calls.LATEST, 2), ask(calls.EARLIEST), ask(1)) == ([6, 4], [0], [])
+    assert ask(-3) == UNSUPPORTED_VERSION
+
+
+@pytest.mark.klamm_only
+def test_describe_configs_0_tells_a_topics_own_values_from_defaults(wire, name):
+    calls.create_topic(wire, name, configs={"retention.ms": 90_000})
+    resource = {"resource_type": TOPIC_RESOURCE, "resource_name": name, "configuration_keys": None}
+    configs = wire.call("DescribeConfigs", 0, resources=[resource]).results[0].configs
+    assert [config.name for config in configs if not config.is_default] == ["retention.ms"]
