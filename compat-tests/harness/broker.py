@@ -79,6 +79,9 @@ class Broker:
             "log.dirs": self.data,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 3,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 3,
             "group.initial.rebalance.delay.ms": 0,
             "klamm.http.listener": f"{HOST}:{self.http_port}",
         }
