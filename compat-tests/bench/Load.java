@@ -7,6 +7,10 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -27,10 +31,23 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 public final class Load {
     private static final int RECORD_BYTES = 1024;
     private static final byte[][] VALUES = new byte[1024][RECORD_BYTES];
+    private static final int TRANSACTIONAL_PRODUCERS = 8;
+    private static final int RECORDS_PER_TRANSACTION = 4;
 
-    private record Run(String topic, long records, long nanos, Map<String, Object> settings) {}
+    private record Run(String topic, long records, long nanos, Map<String, Object> settings) {
+        Run with(String setting, Object value) {
+            Map<String, Object> more = new HashMap<>(settings);
+            more.put(setting, value);
+            return new Run(topic, records, nanos, more);
+        }
+    }
 
     public static void main(String[] arguments) throws Exception {
+        // The threads of a failed run would otherwise keep the process, and its caller, waiting.
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         Random random = new Random(1);
         Arrays.stream(VALUES).forEach(random::nextBytes);
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
@@ -48,6 +65,7 @@ public final class Load {
                 case "produce-keyed" -> produce(run, true);
                 case "consume" -> consume(run);
                 case "latency" -> latency(run);
+                case "transact" -> transact(run);
                 default -> throw new IllegalArgumentException(line);
             });
         }
@@ -101,8 +119,71 @@ public final class Load {
                 nanos.add(System.nanoTime() - sent);
             }
         }
+        return "{%s}".formatted(percentiles(nanos));
+    }
+
+    /** Several producers, each committing one small transaction after another. */
+    private static String transact(Run run) throws Exception {
+        List<KafkaProducer<byte[], byte[]>> producers = new ArrayList<>();
+        for (int number = 0; number < TRANSACTIONAL_PRODUCERS; number++) {
+            producers.add(producer(run.with("transactional.id", run.topic + "-" + number)));
+            producers.get(number).initTransactions();
+            producers.get(number).partitionsFor(run.topic);
+        }
+        ExecutorService threads = Executors.newFixedThreadPool(producers.size());
+        long began = System.nanoTime();
+        List<Callable<List<Long>>> tasks = new ArrayList<>();
+        producers.forEach(producer -> tasks.add(() -> commitRepeatedly(run, producer, began)));
+        List<Long> nanos = new ArrayList<>();
+        for (Future<List<Long>> commits : threads.invokeAll(tasks)) {
+            nanos.addAll(commits.get());
+        }
+        double seconds = (System.nanoTime() - began) / 1e9;
+        threads.shutdown();
+        producers.forEach(KafkaProducer::close);
+        expectCommitted(run, (long) nanos.size() * RECORDS_PER_TRANSACTION);
+        return "{\"per_second\":%s,\"seconds\":%s,%s}".formatted(
+                nanos.size() / seconds, seconds, percentiles(nanos));
+    }
+
+    /** Times the flush and the commit. Each record goes to a partition of its own. */
+    private static List<Long> commitRepeatedly(
+            Run run, KafkaProducer<byte[], byte[]> producer, long began) {
+        int partitions = producer.partitionsFor(run.topic).size();
+        List<Long> nanos = new ArrayList<>();
+        long share = run.records / TRANSACTIONAL_PRODUCERS;
+        int sent = 0;
+        while (sent < share && System.nanoTime() - began < run.nanos) {
+            producer.beginTransaction();
+            for (int end = sent + RECORDS_PER_TRANSACTION; sent < end; sent++) {
+                byte[] value = VALUES[sent % VALUES.length];
+                producer.send(new ProducerRecord<>(run.topic, sent % partitions, null, value));
+            }
+            long committing = System.nanoTime();
+            // Without this the client's EndTxn can, rarely, overtake the transaction's records.
+            producer.flush();
+            producer.commitTransaction();
+            nanos.add(System.nanoTime() - committing);
+        }
+        return nanos;
+    }
+
+    /** A commit counts only if its records can then be read. */
+    private static void expectCommitted(Run run, long records) {
+        try (var consumer = consumer(run.with("isolation.level", "read_committed"))) {
+            long found = 0;
+            for (int more = 1; found < records && more > 0; found += more) {
+                more = consumer.poll(Duration.ofSeconds(10)).count();
+            }
+            if (found != records) {
+                throw new IllegalStateException(found + " records were read, of " + records);
+            }
+        }
+    }
+
+    private static String percentiles(List<Long> nanos) {
         nanos.sort(null);
-        return "{\"p50_ms\":%s,\"p99_ms\":%s}".formatted(
+        return "\"p50_ms\":%s,\"p99_ms\":%s".formatted(
                 nanos.get(nanos.size() / 2) / 1e6, nanos.get(nanos.size() * 99 / 100) / 1e6);
     }
 

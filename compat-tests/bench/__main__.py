@@ -4,7 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from harness import peers
 from harness.broker import Broker, Kind
 from harness.codec import definitions
 
-from . import table, works
+from . import coordinators, table, works
 from .probes import Load, memory_mib
 
 # What Kafka's own start script passes.
@@ -25,7 +25,7 @@ Note = Callable[[Kind, str, works.Figures], None]
 
 
 @contextmanager
-def fresh_broker(kind: Kind, parent: Path, settings: dict[str, str]) -> Iterator[Broker]:
+def fresh_broker(kind: Kind, parent: Path, settings: Mapping[str, object]) -> Iterator[Broker]:
     with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
         broker = Broker(kind, Path(folder), settings, jvm_options=KAFKA_JVM)
         try:
@@ -43,10 +43,14 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
             for work in loads:
                 note(kind, work, works.WORKS[work](rig))
             note(kind, "peak", {"memory": memory_mib(broker.pid, peak=True)})
+    for name, own in coordinators.WORKS.items():
+        if name in chosen:
+            with fresh_broker(kind, parent, own.settings[kind]) as broker:
+                note(kind, name, own.measure(works.Rig(broker.start(), load)))
 
 
 def main() -> None:
-    names = [*works.WORKS, "start", "idle"]
+    names = [*works.WORKS, *coordinators.WORKS, "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -72,7 +76,7 @@ def main() -> None:
 
     # Neither this nor the client's own start may fall into a broker's.
     definitions()
-    with Load() as load:
+    with Load("Load.java") as load:
         for number in range(options.rounds):
             # The order alternates, so that neither broker always finds the disk rested.
             for kind in options.brokers[:: -1 if number % 2 else 1]:

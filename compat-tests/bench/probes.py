@@ -24,10 +24,10 @@ def memory_mib(pid: int, *, peak: bool = False) -> float:
 
 
 class Load:
-    """The stock Java client, in one JVM for all runs: see Load.java."""
+    """A Java program that answers each line with figures, in one JVM for all its runs."""
 
-    def __init__(self) -> None:
-        source = str(Path(__file__).with_name("Load.java"))
+    def __init__(self, program: str) -> None:
+        source = str(Path(__file__).with_name(program))
         heap = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
         self._process = subprocess.Popen(
             peers.java(source, jvm_options=heap, log_level="error"),

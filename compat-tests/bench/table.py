@@ -38,6 +38,22 @@ def moving(label: str, work: str, throughput: float | None, cpu: float | None) -
     ]
 
 
+def transacting(label: str, work: str, goal: float | None) -> list[Row]:
+    return [
+        Row(f"{label}: commits a second", work, "per_second", min_ratio=goal),
+        Row("&emsp;commit, p50, ms", work, "p50_ms", max_ratio=goal),
+        Row("&emsp;commit, p99, ms", work, "p99_ms", max_ratio=goal),
+        Row("&emsp;cores that the client used", work, "client_cores"),
+    ]
+
+
+def settling(protocol: str, work: str) -> list[Row]:
+    return [
+        Row(f"1,000 lean members settle, {protocol} protocol: ms", work, "ms", max_ratio=1),
+        Row("&emsp;broker CPU to connect, settle and leave, s", work, "cpu"),
+    ]
+
+
 ROWS = [
     *moving("Produce, default batches, 12 partitions, `os`", "produce", 1.3, 0.5),
     *moving("Produce, keyed, 1,000 partitions, `os`", "keyed", None, 0.5),
@@ -47,6 +63,10 @@ ROWS = [
     *moving("Produce, keyed, 1,000 partitions, `sync`", "keyed-sync", 5, None),
     Row("Produce to consume, `os`: p50, ms", "latency", "p50_ms"),
     Row("&emsp;p99, ms", "latency", "p99_ms", max_ratio=0.5),
+    *transacting("Transactions, 8 producers, `os`", "transactions", 1),
+    *transacting("Transactions, 8 producers, `sync`", "transactions-sync", None),
+    *settling("consumer", "group"),
+    *settling("classic", "group-classic"),
     Row("Memory, idle: MiB", "start", "memory", max_ratio=0.05),
     Row("Memory, peak under load: MiB", "peak", "memory", max_ratio=0.1),
     Row("Start to first answer: ms", "start", "ms", max_ratio=0.02),
