@@ -12,12 +12,13 @@ import zipfile
 from typing import Any
 
 # The APIs whose requests or replies Klamm decodes.
-KEYS = {*range(4), *range(8, 17), *range(18, 24), 32, 33, 37, 42, 44, 47, 60, 69}
+KEYS = {*range(4), *range(8, 17), *range(18, 29), 32, 33, 35, 37, 42, 44, 47, 57, 60, 61}
+KEYS |= {65, 66, 68, 69, 74, 75}
 WIDTHS = {"bool": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "int64": 8, "uuid": 16}
 HEAD = """\
 //! The layout of each message, written by `scripts/derive_shapes.py`. Do not edit.
 
-use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
+use super::shape::Kind::{Array, Bytes, Fixed, Optional, Struct, Text};
 use super::shape::{ANY, ApiShape, field, tagged};
 
 pub(super) const SHAPES: &[ApiShape] = &["""
@@ -41,10 +42,9 @@ def kind(name: str, field: Definition, message: Definition) -> str:
         return "Text"
     if name in ("bytes", "records"):
         return "Bytes"
-    if field["type"] == name and "nullableVersions" in field:
-        sys.exit(f"{message['name']}.{field['name']}: the guard cannot walk a nullable struct")
     common = {struct["name"]: struct for struct in message.get("commonStructs", [])}
-    return f"Struct({fields(common.get(name, field), message)})"
+    is_nullable = field["type"] == name and "nullableVersions" in field
+    return f"{'Optional' if is_nullable else 'Struct'}({fields(common.get(name, field), message)})"
 
 
 def fields(struct: Definition, message: Definition) -> str:

@@ -50,7 +50,7 @@ static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
             segment_bytes: 1 << 20,
             segment_ms: 7,
             index_interval_bytes: 0,
-            essential: false,
+            admission: klamm_storage::Admission::Client,
         };
         store.log(partition()).unwrap().append(&batch.unwrap(), &options, number.into()).unwrap();
         store.run_round(|_| {});
@@ -85,7 +85,7 @@ libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, i16, Option<u8>)>| {
     let Ok(store) = open(root.path()) else { return };
     let log = store.log(partition()).unwrap();
     for number in (0..BATCHES).step_by(3) {
-        drop(log.read(Offset::ZERO + number, 200, true));
+        drop(log.read(Offset::ZERO + number, 200, true, klamm_storage::Isolation::Committed));
         drop(log.first_record(Offset::ZERO, number.into()));
     }
     let compaction = Compaction {

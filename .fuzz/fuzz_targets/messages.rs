@@ -6,14 +6,15 @@ use bytes::{Bytes, BytesMut};
 use klamm_protocol::clients::ListClientsRequest;
 use klamm_protocol::messages::*;
 use klamm_protocol::{
-    FrameCodec, OldListOffsetsRequest, Request, RequestHead, decode_request, decode_response,
-    spoken_versions,
+    FrameCodec, OldListOffsetsRequest, Release, Request, RequestHead, decode_request,
+    decode_response, spoken_versions,
 };
 use tokio_util::codec::Decoder;
 
 fn decode<R: Request>(head: RequestHead, frame: &Bytes) {
     let spoken = spoken_versions(R::KEY, R::VERSIONS);
-    if head.key == R::KEY && (spoken.min..=spoken.max).contains(&head.version) {
+    let newest = Release::NEWEST.versions(R::KEY).map_or(0, |range| range.max).max(spoken.max);
+    if head.key == R::KEY && (spoken.min..=newest).contains(&head.version) {
         drop(decode_request::<R>(frame.clone()));
         drop(decode_response::<R>(frame.slice(4..), head.version));
     }
@@ -30,6 +31,11 @@ fn decode_any(frame: Bytes) {
     each!(ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DeleteRecordsRequest);
     each!(InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest);
     each!(AlterConfigsRequest, CreatePartitionsRequest, DeleteGroupsRequest, OffsetDeleteRequest);
+    each!(AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest);
+    each!(WriteTxnMarkersRequest, DescribeProducersRequest, DescribeTransactionsRequest);
+    each!(ListTransactionsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest);
+    each!(DescribeLogDirsRequest, DescribeTopicPartitionsRequest, ListConfigResourcesRequest);
+    each!(UpdateFeaturesRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest);
     each!(OldListOffsetsRequest, ListClientsRequest);
 }

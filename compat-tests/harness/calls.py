@@ -125,3 +125,17 @@ def committed_offsets(wire: Connection, group: str, topic: str) -> dict[int, int
 def describe_group(wire: Connection, group: str) -> Message:
     wait_for_coordinator(wire, group)
     return succeeded(wire.call("DescribeGroups", 5, groups=[group]).groups[0])
+
+
+def wait_for_transaction_coordinator(wire: Connection, transactional_id: str) -> None:
+    def is_ready() -> bool:
+        if wire.call("FindCoordinator", 3, key=transactional_id, key_type=1).error_code:
+            return False
+        return not wire.call("ListTransactions", 0).error_code and (
+            wire.call("DescribeTransactions", 0, transactional_ids=[transactional_id])
+            .transaction_states[0]
+            .error_code
+            not in COORDINATOR_NOT_READY
+        )
+
+    wait_for(f"the coordinator of {transactional_id}", is_ready)

@@ -1,6 +1,7 @@
 //! Where errors become wire codes.
 
 use klamm_coordinator::GroupError;
+use klamm_coordinator::transactions::TransactionError;
 use klamm_engine::{AdminError, AppendError, PartitionError, SubmitError};
 use klamm_metadata::Refusal;
 use klamm_protocol::batch::BatchError;
@@ -17,7 +18,14 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::OutOfRange => ErrorCode::OffsetOutOfRange,
         PartitionError::Internal => ErrorCode::InvalidTopicException,
         PartitionError::NotDeletable => ErrorCode::PolicyViolation,
-        PartitionError::NoTransaction => ErrorCode::InvalidTxnState,
+        PartitionError::NoTransactionalId => ErrorCode::TransactionalIdAuthorizationFailed,
+        PartitionError::Transaction(error) => transaction_code(error, key, version),
+        PartitionError::Append(AppendError::Unverified | AppendError::OutsideTransaction(_)) => {
+            ErrorCode::InvalidTxnState
+        }
+        PartitionError::Append(AppendError::StaleCoordinator { .. }) => {
+            ErrorCode::TransactionCoordinatorFenced
+        }
         PartitionError::NeedsZstd => ErrorCode::UnsupportedCompressionType,
         PartitionError::NoConversion => ErrorCode::UnsupportedVersion,
         PartitionError::TimedOut => ErrorCode::RequestTimedOut,
@@ -59,6 +67,36 @@ fn batch_code(error: &BatchError) -> ErrorCode {
     }
 }
 
+pub(crate) fn transaction_code(error: &TransactionError, key: i16, version: i16) -> ErrorCode {
+    use ApiKey::{AddPartitionsToTxn, InitProducerId, Produce, TxnOffsetCommit};
+    use TransactionError::*;
+    match (error, ApiKey::try_from(key), version) {
+        (InvalidId, ..) => ErrorCode::InvalidRequest,
+        (InvalidTimeout, ..) => ErrorCode::InvalidTransactionTimeout,
+        (WrongProducer, ..) => ErrorCode::InvalidProducerIdMapping,
+        // Writers never get the precise code (KIP-588), and the others from a later version on.
+        (Fenced, Ok(Produce | TxnOffsetCommit), _)
+        | (Fenced, Ok(InitProducerId), ..4)
+        | (Fenced, _, ..2) => ErrorCode::InvalidProducerEpoch,
+        (Fenced, ..) => ErrorCode::ProducerFenced,
+        // A producer retries only the codes that it knows of a partition.
+        (Ending, Ok(Produce), ..12) | (Unavailable | NotCoordinator, Ok(Produce), _) => {
+            ErrorCode::NotEnoughReplicas
+        }
+        (Ending, Ok(TxnOffsetCommit), ..5) => ErrorCode::CoordinatorLoadInProgress,
+        (Ending, ..) => ErrorCode::ConcurrentTransactions,
+        (NotAdded, Ok(Produce), 11..)
+        | (NotAdded, Ok(TxnOffsetCommit), 4..)
+        | (NotAdded, Ok(AddPartitionsToTxn), _) => ErrorCode::TransactionAbortable,
+        (NotAdded | WrongStage, ..) => ErrorCode::InvalidTxnState,
+        (Full, ..) => ErrorCode::PolicyViolation,
+        (NotFound, ..) => ErrorCode::TransactionalIdNotFound,
+        (NeedsProducerId, ..) => ErrorCode::CoordinatorLoadInProgress,
+        (Unavailable, ..) => ErrorCode::CoordinatorNotAvailable,
+        (NotCoordinator, ..) => ErrorCode::NotCoordinator,
+    }
+}
+
 pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCode {
     match error {
         GroupError::InvalidGroupId => ErrorCode::InvalidGroupId,
@@ -75,7 +113,23 @@ pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCod
         GroupError::GroupNotFound if key == ApiKey::OffsetCommit as i16 && version < 9 => {
             ErrorCode::IllegalGeneration
         }
-        GroupError::GroupNotFound => ErrorCode::GroupIdNotFound,
+        GroupError::GroupNotFound | GroupError::StaleEpoch
+            if key == ApiKey::TxnOffsetCommit as i16 && version < 6 =>
+        {
+            ErrorCode::IllegalGeneration
+        }
+        GroupError::GroupNotFound | GroupError::OtherProtocol | GroupError::CannotUpgrade(_) => {
+            ErrorCode::GroupIdNotFound
+        }
+        GroupError::Malformed(_) => ErrorCode::InvalidRequest,
+        GroupError::UnknownAssignor(_) => ErrorCode::UnsupportedAssignor,
+        GroupError::InvalidPattern(_) => ErrorCode::InvalidRegularExpression,
+        GroupError::UnreleasedInstance => ErrorCode::UnreleasedInstanceId,
+        GroupError::FencedEpoch => ErrorCode::FencedMemberEpoch,
+        GroupError::StaleEpoch => ErrorCode::StaleMemberEpoch,
+        GroupError::NeedsEpochs | GroupError::ProtocolOff => ErrorCode::UnsupportedVersion,
+        GroupError::Subscribed => ErrorCode::GroupSubscribedToTopic,
+        GroupError::UnknownTopicId => ErrorCode::UnknownTopicId,
         GroupError::NotEmpty => ErrorCode::NonEmptyGroup,
         GroupError::MetadataTooLarge => ErrorCode::OffsetMetadataTooLarge,
         GroupError::CommitTooLarge => ErrorCode::InvalidCommitOffsetSize,
@@ -110,7 +164,8 @@ fn refusal_code(refusal: &Refusal) -> ErrorCode {
         Refusal::InvalidPartitions(_) => ErrorCode::InvalidPartitions,
         Refusal::InvalidReplicationFactor(_) => ErrorCode::InvalidReplicationFactor,
         Refusal::InvalidAssignment(_) => ErrorCode::InvalidReplicaAssignment,
-        Refusal::InvalidConfig(_) => ErrorCode::InvalidConfig,
+        Refusal::InvalidConfig(_) | Refusal::NotAList(_) => ErrorCode::InvalidConfig,
+        Refusal::InvalidFeatureLevel(_) => ErrorCode::InvalidUpdateVersion,
         Refusal::StaticConfig(_) => ErrorCode::InvalidRequest,
         Refusal::TooManyPartitions { .. } => ErrorCode::PolicyViolation,
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use klamm_coordinator::GroupError;
+use klamm_coordinator::transactions::TransactionError;
+use klamm_coordinator::{GroupError, Text};
 use klamm_engine::{AdminError, Client, Engine, Partition, PartitionError};
 use klamm_metadata::{Broker, Endpoint, Image, Namespace};
 use klamm_protocol::{
     ErrorCode, Release, Request, RequestHead, StrBytes, decode_request, encode_response,
 };
 
-use crate::codes::{admin_code, group_code, wire_code};
+use crate::codes::{admin_code, group_code, transaction_code, wire_code};
 use crate::connection::{Hangup, Outgoing, RequestMemory};
 use crate::meters::Meters;
 
@@ -68,6 +69,16 @@ impl Context {
         &self.peer.namespace
     }
 
+    /// The client id, as far as a group's record can hold it.
+    pub(crate) fn client_name(&self) -> Text {
+        self.client_id[..self.client_id.floor_char_boundary(i16::MAX as usize)].into()
+    }
+
+    /// In Java's spelling, which tools expect.
+    pub(crate) fn client_host(&self) -> Text {
+        format!("/{}", self.peer.address.ip().to_canonical()).into()
+    }
+
     pub(crate) fn partition(&self, topic: &str, index: i32) -> Result<Partition, PartitionError> {
         self.engine().topic_named(self.namespace(), topic)?.partition(index)
     }
@@ -101,6 +112,11 @@ impl Context {
 
     pub(crate) fn group_result<T>(&self, result: &Result<T, GroupError>) -> i16 {
         result.as_ref().err().map_or(0, |error| self.group_code(error))
+    }
+
+    pub(crate) fn transaction_result<T>(&self, result: &Result<T, TransactionError>) -> i16 {
+        let code = |error| self.code(transaction_code(error, self.key, self.version));
+        result.as_ref().err().map_or(0, code)
     }
 
     /// The code and the message.

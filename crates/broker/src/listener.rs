@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use klamm_engine::Engine;
@@ -10,7 +11,6 @@ use klamm_metadata::settings::Address;
 use klamm_metadata::{Endpoint, Namespace, NodeSettings};
 use klamm_protocol::Release;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -85,14 +85,12 @@ impl Listeners {
     }
 
     pub fn serve(self, engine: Arc<Engine>) -> Broker {
-        let files = Engine::spare_files().saturating_sub(RESERVED_FILES).max(1);
-        let limit = engine.settings().max_connections.min(files).min(Semaphore::MAX_PERMITS);
         let server = Arc::new(Server::new(engine));
-        let (seats, stopping) = (Arc::new(Semaphore::new(limit)), CancellationToken::new());
+        let (seats, stopping) = (Arc::default(), CancellationToken::new());
         let accept = |(socket, endpoint, release): (_, Endpoint, _)| {
             let (server, seats) = (Arc::clone(&server), Arc::clone(&seats));
             let (listener, stopping) = (endpoint.listener.into(), stopping.clone());
-            Acceptor { socket, listener, release, server, seats, limit, stopping }.run()
+            Acceptor { socket, listener, release, server, seats, stopping }.run()
         };
         Broker { acceptors: self.0.into_iter().map(accept).collect(), stopping }
     }
@@ -116,14 +114,23 @@ struct Acceptor {
     listener: Arc<str>,
     release: Option<Release>,
     server: Arc<Server>,
-    seats: Arc<Semaphore>,
-    limit: usize,
+    /// The connections on all listeners.
+    seats: Arc<AtomicUsize>,
     stopping: CancellationToken,
+}
+
+struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Acceptor {
     async fn run(self) {
         let mut connections = JoinSet::new();
+        let files = Engine::spare_files().saturating_sub(RESERVED_FILES).max(1);
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,
@@ -138,10 +145,12 @@ impl Acceptor {
                     continue;
                 }
             };
-            let Ok(seat) = Arc::clone(&self.seats).try_acquire_owned() else {
-                self.server.meters.hung_up(address, &Hangup::TooManyConnections(self.limit));
+            let (seat, taken) = (Seat(Arc::clone(&self.seats)), self.seats.fetch_add(1, Relaxed));
+            let limit = self.server.engine.live_settings().max_connections.min(files);
+            if taken >= limit {
+                self.server.meters.hung_up(address, &Hangup::TooManyConnections(limit));
                 continue;
-            };
+            }
             let peer = Peer {
                 server: Arc::clone(&self.server),
                 address,

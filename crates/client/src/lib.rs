@@ -25,11 +25,14 @@ pub struct Options {
     pub request_timeout: Duration,
     /// How long passing failures, such as a change of leader, are retried.
     pub retry_timeout: Duration,
+    /// Reads stop before the oldest open transaction, and leave out aborted ones.
+    pub read_committed: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
+            read_committed: false,
             client_id: "klamm".to_owned(),
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),

@@ -5,12 +5,16 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut};
 use klamm_protocol::batch::Header;
-use klamm_protocol::{LeaderEpoch, TopicId};
+use klamm_protocol::{LeaderEpoch, ProducerId, TopicId};
 use uuid::Uuid;
 
-use crate::{Committed, GroupRecord, MemberRecord, Profile, Record, Text};
+use crate::fields::{Reader, put_length, put_optional_text, put_text};
+use crate::{
+    Commit, Committed, ConsumerRecord, Encoded, GroupRecord, MalformedRecord, MemberRecord,
+    Profile, Record,
+};
 
 const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
@@ -19,88 +23,77 @@ const VALUE_VERSION: i16 = 3;
 const EXPIRING_OFFSET_VERSION: i16 = 1;
 const TOPIC_ID_HEADER: &[u8] = b"klamm-topic-id";
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum MalformedRecord {
-    #[error("the record is cut short or garbled")]
-    Garbled,
-    #[error("the record has type or version {0}, which only a newer Klamm can read")]
-    Newer(i16),
-}
-
-impl From<TryGetError> for MalformedRecord {
-    fn from(_: TryGetError) -> Self {
-        Self::Garbled
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Encoded {
-    pub key: Vec<u8>,
-    pub value: Option<Vec<u8>>,
-    topic_id: Option<[u8; 16]>,
-}
-
-impl Encoded {
-    pub fn header(&self) -> Option<Header<'_>> {
-        self.topic_id.as_ref().map(|id| (TOPIC_ID_HEADER, Some(&id[..])))
-    }
-}
-
 impl Record {
-    pub fn encode(&self) -> Encoded {
-        let mut key = Vec::new();
-        match self {
+    /// `None` for a marker.
+    pub fn encode(&self) -> Option<Encoded> {
+        let offset = |group: &str, topic: &str, partition, value: Option<(&TopicId, _)>| {
+            let mut key = OFFSET_KEY.to_be_bytes().to_vec();
+            put_text(&mut key, group);
+            put_text(&mut key, topic);
+            key.put_i32(partition);
+            let header = value.map(|(id, _)| (TOPIC_ID_HEADER, id.uuid().as_bytes().to_vec()));
+            Encoded { key, value: value.map(|(_, committed)| encode_offset(committed)), header }
+        };
+        Some(match self {
             Self::Offset { group, topic, partition, value } => {
-                key.put_i16(OFFSET_KEY);
-                put_text(&mut key, group);
-                put_text(&mut key, topic);
-                key.put_i32(*partition);
-                let topic_id = value.as_ref().map(|(id, _)| id.uuid().into_bytes());
-                Encoded {
-                    key,
-                    value: value.as_ref().map(|(_, offset)| encode_offset(offset)),
-                    topic_id,
-                }
+                offset(group, topic, *partition, value.as_ref().map(|(id, value)| (id, value)))
             }
+            Self::PendingOffset { group, commit, .. } => {
+                let Commit { topic, topic_id, partition, committed } = commit;
+                offset(group, topic, *partition, Some((topic_id, committed)))
+            }
+            Self::Marker(_) => return None,
             Self::Group { group, value } => {
-                key.put_i16(GROUP_KEY);
+                let mut key = GROUP_KEY.to_be_bytes().to_vec();
                 put_text(&mut key, group);
-                Encoded { key, value: value.as_ref().map(encode_group), topic_id: None }
+                Encoded { key, value: value.as_ref().map(encode_group), header: None }
             }
-        }
+            Self::Consumer { group, record } => record.encode(group),
+        })
     }
 
+    /// `transaction` is that of the record's batch.
     pub fn decode<'a>(
         key: &[u8],
         value: Option<&[u8]>,
         headers: impl IntoIterator<Item = Header<'a>>,
+        transaction: Option<(ProducerId, i16)>,
     ) -> Result<Self, MalformedRecord> {
         let mut key = Reader(key);
         match key.0.try_get_i16()? {
-            OFFSET_KEY => Ok(Self::Offset {
-                group: key.text()?,
-                topic: key.text()?,
-                partition: key.0.try_get_i32()?,
-                value: match value {
+            OFFSET_KEY => {
+                let (group, topic, partition) = (key.text()?, key.text()?, key.0.try_get_i32()?);
+                let value = match value {
                     Some(value) => Some((topic_id(headers)?, decode_offset(Reader(value))?)),
                     None => None,
-                },
-            }),
+                };
+                Ok(match (transaction, value) {
+                    (Some(transaction), Some((topic_id, committed))) => {
+                        let commit = Commit { topic, topic_id, partition, committed };
+                        Self::PendingOffset { transaction, group, commit }
+                    }
+                    (_, value) => Self::Offset { group, topic, partition, value },
+                })
+            }
             GROUP_KEY => {
                 let value = value.map(|value| decode_group(Reader(value))).transpose()?;
                 Ok(Self::Group { group: key.text()?, value })
             }
-            other => Err(MalformedRecord::Newer(other)),
+            kind => {
+                let (group, record) = ConsumerRecord::decode(kind, key, value)?;
+                Ok(Self::Consumer { group, record })
+            }
         }
     }
 }
 
 fn topic_id<'a>(headers: impl IntoIterator<Item = Header<'a>>) -> Result<TopicId, MalformedRecord> {
-    let bytes =
-        headers.into_iter().find(|(name, _)| *name == TOPIC_ID_HEADER).and_then(|(_, id)| id);
-    bytes
-        .and_then(|bytes| TopicId::new(Uuid::from_slice(bytes).ok()?))
-        .ok_or(MalformedRecord::Garbled)
+    let id = Uuid::from_u128(Reader::header(headers, TOPIC_ID_HEADER)?.0.try_get_u128()?);
+    TopicId::new(id).ok_or(MalformedRecord::Garbled)
+}
+
+pub(crate) fn millis(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
 }
 
 fn encode_offset(committed: &Committed) -> Vec<u8> {
@@ -135,7 +128,6 @@ fn decode_offset(mut value: Reader) -> Result<Committed, MalformedRecord> {
 }
 
 fn encode_group(group: &GroupRecord) -> Vec<u8> {
-    let millis = |timeout: Duration| i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
     let mut out = Vec::new();
     out.put_i16(VALUE_VERSION);
     put_text(&mut out, &group.protocol_type);
@@ -188,50 +180,4 @@ fn decode_member(value: &mut Reader) -> Result<MemberRecord, MalformedRecord> {
         subscription: value.bytes()?,
         assignment: value.bytes()?,
     })
-}
-
-/// The topics in a consumer's metadata. Every version of it starts with them.
-pub(crate) fn subscribed_topics(metadata: &[u8]) -> Result<Vec<Text>, MalformedRecord> {
-    let mut metadata = Reader(metadata);
-    let _version = metadata.0.try_get_i16()?;
-    (0..metadata.0.try_get_u32()?).map(|_| metadata.text()).collect()
-}
-
-fn put_text(out: &mut Vec<u8>, text: &str) {
-    out.put_i16(i16::try_from(text.len()).expect("the coordinator refuses longer text"));
-    out.put_slice(text.as_bytes());
-}
-
-fn put_optional_text(out: &mut Vec<u8>, text: Option<&str>) {
-    match text {
-        Some(text) => put_text(out, text),
-        None => out.put_i16(-1),
-    }
-}
-
-fn put_length(out: &mut Vec<u8>, length: usize) {
-    out.put_i32(i32::try_from(length).expect("the coordinator bounds a group"));
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, length: usize) -> Result<&'a [u8], MalformedRecord> {
-        self.0.split_off(..length).ok_or(MalformedRecord::Garbled)
-    }
-
-    fn optional_text(&mut self) -> Result<Option<Text>, MalformedRecord> {
-        let Ok(length) = usize::try_from(self.0.try_get_i16()?) else { return Ok(None) };
-        let text = str::from_utf8(self.take(length)?).map_err(|_| MalformedRecord::Garbled)?;
-        Ok(Some(text.into()))
-    }
-
-    fn text(&mut self) -> Result<Text, MalformedRecord> {
-        self.optional_text()?.ok_or(MalformedRecord::Garbled)
-    }
-
-    fn bytes(&mut self) -> Result<Bytes, MalformedRecord> {
-        let length = self.0.try_get_u32()? as usize;
-        self.take(length).map(Bytes::copy_from_slice)
-    }
 }

@@ -1,67 +1,30 @@
 //! The groups of one partition of `__consumer_offsets`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Instant;
 
-use klamm_metadata::settings::GroupSettings;
-use klamm_protocol::TopicId;
+use klamm_metadata::{Feature, Image};
+use klamm_protocol::batch::Marker;
+use klamm_protocol::{ProducerId, TopicId};
 
-use crate::classic::Classic;
 use crate::deadlines::Deadlines;
 use crate::group::Group;
+use crate::membership::Membership;
 use crate::{
-    Caller, Commit, Description, GroupError, Join, MAX_TEXT_BYTES, Offsets, Record, State, Step,
-    Sync, Text, Ticket,
+    Beat, Caller, Commit, Committer, ConsumerDescription, Description, GroupError, Heartbeat, Join,
+    MAX_TEXT_BYTES, Offsets, Record, State, Step, Surroundings, Sync, Text, Ticket,
 };
 
-/// The partition of `__consumer_offsets` that holds a group: Java's hash of its id, as in Kafka.
+/// The group, topic and partition of each producer's pending offsets.
+pub(crate) type OpenTransactions = HashMap<ProducerId, BTreeSet<(Text, (Text, i32))>>;
+
+/// The partition that holds a group or a transactional id: by Java's hash of it, as in Kafka.
 pub fn partition_for(group: &str, partitions: i32) -> i32 {
     let hash = group
         .encode_utf16()
         .fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) % partitions
-}
-
-/// Rebuilds a coordinator from its log.
-#[derive(Default)]
-pub struct Loader {
-    groups: HashMap<Text, Group>,
-}
-
-impl Loader {
-    pub fn replay(&mut self, record: Record) {
-        let (Record::Offset { group: id, .. } | Record::Group { group: id, .. }) = &record;
-        let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(id.clone()));
-        match record {
-            Record::Offset { topic, partition, value, .. } => {
-                group.offsets.set(&group.id, &topic, partition, value)
-            }
-            Record::Group { value: Some(logged), .. } => {
-                group.classic = Classic::restore(group.id.clone(), logged)
-            }
-            Record::Group { value: None, .. } => group.classic = Classic::new(group.id.clone()),
-        }
-        if group.is_vacant() {
-            let id = group.id.clone();
-            self.groups.remove(&id);
-        }
-    }
-
-    /// Deadlines are not logged, so every member gets a fresh session.
-    pub fn finish(self, step: &mut Step, settings: GroupSettings) -> Coordinator {
-        let size_bytes = self.groups.values().map(Group::size_bytes).sum();
-        let mut coordinator = Coordinator {
-            settings,
-            groups: self.groups,
-            deadlines: Deadlines::default(),
-            size_bytes,
-        };
-        coordinator.change_all(step, |group, step, settings| {
-            group.classic.resume(step, settings);
-            group.check_within(step.now, settings.offsets_retention_check_interval);
-        });
-        coordinator
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,26 +33,53 @@ pub struct Listing {
     pub state: State,
     /// Empty for a group that only ever committed offsets.
     pub protocol_type: Text,
+    /// `classic` or `consumer`.
+    pub kind: &'static str,
 }
 
 #[derive(Debug)]
 pub struct Coordinator {
-    settings: GroupSettings,
+    around: Surroundings,
     groups: HashMap<Text, Group>,
+    transactions: OpenTransactions,
     deadlines: Deadlines,
     size_bytes: usize,
 }
 
 impl Coordinator {
+    pub(crate) fn resume(
+        step: &mut Step,
+        around: Surroundings,
+        groups: HashMap<Text, Group>,
+        transactions: OpenTransactions,
+    ) -> Self {
+        let size_bytes = groups.values().map(Group::size_bytes).sum();
+        let mut coordinator =
+            Self { around, groups, transactions, deadlines: Deadlines::default(), size_bytes };
+        coordinator.change_all(step, |group, step, around| {
+            if let Membership::Classic(classic) = &mut group.members {
+                classic.resume(step, around.settings());
+            }
+            group.check_within(step.now, around.settings().offsets_retention_check_interval);
+        });
+        coordinator
+    }
+
+    /// The cluster as the following calls are to see it.
+    pub fn set_image(&mut self, image: Arc<Image>) {
+        self.around.image = image;
+    }
+
     /// Answers `ticket` when the group's next generation begins, or at once.
     pub fn join(&mut self, step: &mut Step, group: &str, join: Join, ticket: Ticket) {
-        let result =
-            check_member_group_id(group).and_then(|()| join.check(&self.settings)).and_then(|()| {
+        let result = check_member_group_id(group)
+            .and_then(|()| join.check(self.around.settings()))
+            .and_then(|()| {
                 if join.member.is_empty() {
                     self.ensure(group);
                 }
-                self.change(step, group, |group, step, settings| {
-                    group.classic.join(step, settings, join, ticket)
+                self.change(step, group, |group, step, around| {
+                    group.members.join(step, around, &group.id, join, ticket)
                 })
                 .unwrap_or(Err(GroupError::UnknownMember))
             });
@@ -100,21 +90,43 @@ impl Coordinator {
 
     /// Answers `ticket` once the leader has sent the assignment.
     pub fn sync(&mut self, step: &mut Step, group: &str, sync: Sync, ticket: Ticket) {
-        if let Err(error) =
-            self.with_members(step, group, |classic, step, _| classic.sync(step, sync, ticket))
-        {
+        if let Err(error) = self.with_members(step, group, |members, step, around| {
+            members.sync(step, around, sync, ticket)
+        }) {
             step.refuse(Some(ticket), error);
         }
     }
 
-    /// Writes nothing, so its answer need not wait for the log.
+    /// Promises nothing, so its answer need not wait for the log.
     pub fn heartbeat(
         &mut self,
         step: &mut Step,
         group: &str,
         caller: Caller,
     ) -> Result<(), GroupError> {
-        self.with_members(step, group, |classic, step, _| classic.heartbeat(step.now, caller))
+        self.with_members(step, group, |members, step, around| {
+            members.heartbeat(step, around, caller)
+        })
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        step: &mut Step,
+        group: &str,
+        beat: &Heartbeat,
+    ) -> Result<Beat, GroupError> {
+        self.check_consumer_protocol()?;
+        if group.trim().is_empty() {
+            return Err(GroupError::Malformed("The group id is empty."));
+        }
+        beat.check(&self.around)?;
+        if beat.is_joining() {
+            self.ensure(group);
+        }
+        let result = self.change(step, group, |group, step, around| {
+            group.members.consumer_heartbeat(step, around, beat)
+        });
+        result.unwrap_or(Err(GroupError::GroupNotFound))
     }
 
     /// Each leaver is a member id, an instance id, or both.
@@ -125,36 +137,73 @@ impl Coordinator {
         leavers: &[(&str, Option<&str>)],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         check_member_group_id(group)?;
-        let results = self.change(step, group, |group, step, settings| {
-            group.classic.leave(step, settings, leavers)
-        });
+        let results = self
+            .change(step, group, |group, step, around| group.members.leave(step, around, leavers));
         Ok(results.unwrap_or_else(|| vec![Err(GroupError::UnknownMember); leavers.len()]))
     }
 
-    /// A caller with a negative generation is not a member, and may commit while there are none.
     pub fn commit(
         &mut self,
         step: &mut Step,
         group: &str,
-        caller: Caller,
+        committer: Committer,
         commits: Vec<Commit>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         if group.len() > MAX_TEXT_BYTES {
             return Err(GroupError::InvalidGroupId);
         }
-        if caller.generation < 0 {
+        if committer.caller.generation < 0 {
             self.ensure(group);
         }
-        let result = self.change(step, group, |group, step, settings| {
-            group.classic.admit_commit(step.now, caller)?;
-            group.commit(step, settings, commits)
+        let first_record = step.records.len();
+        let result = self.change(step, group, |group, step, around| {
+            group.members.admit_commit(step, &committer, &commits)?;
+            group.commit(step, around.settings(), commits, committer.transaction)
+        });
+        for record in &step.records[first_record..] {
+            if let Record::PendingOffset { transaction: (producer, _), group, commit } = record {
+                let key = (group.clone(), (commit.topic.clone(), commit.partition));
+                self.transactions.entry(*producer).or_default().insert(key);
+            }
+        }
+        result.unwrap_or(Err(GroupError::GroupNotFound))
+    }
+
+    /// Makes a producer's pending offsets count, or drops them.
+    pub fn end_transaction(&mut self, step: &mut Step, marker: Marker) {
+        step.records.push(Record::Marker(marker));
+        for (id, key) in self.transactions.remove(&marker.producer).unwrap_or_default() {
+            self.change(step, &id, |group, step, around| {
+                group.offsets.settle(&id, key, marker.producer, marker.verdict);
+                let settings = around.settings();
+                let is_empty = group.offsets.is_empty();
+                let wait = if is_empty {
+                    settings.offsets_retention_check_interval
+                } else {
+                    settings.offsets_retention
+                };
+                group.check_within(step.now, wait);
+            });
+        }
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        step: &mut Step,
+        group: &str,
+        partitions: &[(&str, i32)],
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        check_member_group_id(group)?;
+        let result = self.change(step, group, |group, step, around| {
+            group.check_within(step.now, around.settings().offsets_retention_check_interval);
+            group.delete_offsets(step, partitions)
         });
         result.unwrap_or(Err(GroupError::GroupNotFound))
     }
 
     pub fn delete(&mut self, step: &mut Step, group: &str) -> Result<(), GroupError> {
         let result = self.change(step, group, |group, step, _| {
-            if group.classic.state() != State::Empty {
+            if group.members.state() != State::Empty {
                 return Err(GroupError::NotEmpty);
             }
             group.delete(step);
@@ -166,10 +215,13 @@ impl Coordinator {
     /// Drops the offsets of topics that no longer exist. Call it after loading too, since a crash
     /// may have come between a topic's deletion and this.
     pub fn forget_deleted_topics(&mut self, step: &mut Step, exists: impl Fn(TopicId) -> bool) {
-        self.change_all(step, |group, step, settings| {
-            let is_affected = group.offsets.topics().any(|(_, id, _)| !exists(id));
+        self.change_all(step, |group, step, around| {
+            let committed = group.offsets.topics().map(|(_, id, _)| id);
+            let mut topics = committed.chain(group.offsets.pending().map(|commit| commit.topic_id));
+            let is_affected = topics.any(|id| !exists(id));
+            drop(topics);
             if is_affected && group.drop_offsets(step, |_, id, _| !exists(id)) {
-                group.check_within(step.now, settings.offsets_retention_check_interval);
+                group.check_within(step.now, around.settings().offsets_retention_check_interval);
             }
         });
     }
@@ -191,21 +243,55 @@ impl Coordinator {
         self.groups.get(group).map(|group| &group.offsets)
     }
 
-    pub fn describe(&self, group: &str) -> Option<Description> {
-        self.groups.get(group).map(|group| group.classic.describe())
+    /// Whether someone who names a member may read its group's offsets.
+    pub fn check_reader(&self, group: &str, caller: Caller) -> Result<(), GroupError> {
+        match self.members(group) {
+            Ok(Membership::Consumer(group)) => group.check_epoch(caller, None),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn describe(&self, group: &str) -> Result<Description, GroupError> {
+        match self.members(group)? {
+            Membership::Classic(group) => Ok(group.describe()),
+            Membership::Consumer(_) => Err(GroupError::OtherProtocol),
+        }
+    }
+
+    pub fn describe_consumers(&self, group: &str) -> Result<ConsumerDescription, GroupError> {
+        self.check_consumer_protocol()?;
+        check_member_group_id(group)?;
+        match self.members(group)? {
+            Membership::Classic(_) => Err(GroupError::OtherProtocol),
+            Membership::Consumer(group) => Ok(group.describe(&self.around)),
+        }
     }
 
     pub fn list(&self) -> impl Iterator<Item = Listing> {
-        self.groups.values().map(|Group { id, classic, .. }| Listing {
-            id: id.clone(),
-            state: classic.state(),
-            protocol_type: classic.protocol_type().clone(),
+        self.groups.values().map(|Group { id, members, .. }| {
+            let (kind, protocol_type) = match members {
+                Membership::Classic(group) => ("classic", group.protocol_type().clone()),
+                Membership::Consumer(_) => ("consumer", "consumer".into()),
+            };
+            Listing { id: id.clone(), state: members.state(), protocol_type, kind }
         })
     }
 
     /// About how much memory it holds.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
+    }
+
+    fn members(&self, group: &str) -> Result<&Membership, GroupError> {
+        self.groups.get(group).map(|group| &group.members).ok_or(GroupError::GroupNotFound)
+    }
+
+    fn check_consumer_protocol(&self) -> Result<(), GroupError> {
+        if self.around.image.feature(Feature::Group) > 0 {
+            Ok(())
+        } else {
+            Err(GroupError::ProtocolOff)
+        }
     }
 
     /// The next [`Self::change`] removes the group again if it leaves it vacant.
@@ -221,17 +307,17 @@ impl Coordinator {
         &mut self,
         step: &mut Step,
         id: &str,
-        work: impl FnOnce(&mut Classic, &mut Step, &GroupSettings) -> Result<(), GroupError>,
+        work: impl FnOnce(&mut Membership, &mut Step, &Surroundings) -> Result<(), GroupError>,
     ) -> Result<(), GroupError> {
         check_member_group_id(id)?;
-        self.change(step, id, |group, step, settings| work(&mut group.classic, step, settings))
+        self.change(step, id, |group, step, around| work(&mut group.members, step, around))
             .unwrap_or(Err(GroupError::UnknownMember))
     }
 
     fn change_all(
         &mut self,
         step: &mut Step,
-        mut work: impl FnMut(&mut Group, &mut Step, &GroupSettings),
+        mut work: impl FnMut(&mut Group, &mut Step, &Surroundings),
     ) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.change(step, &id, &mut work);
@@ -243,22 +329,19 @@ impl Coordinator {
         &mut self,
         step: &mut Step,
         id: &str,
-        work: impl FnOnce(&mut Group, &mut Step, &GroupSettings) -> T,
+        work: impl FnOnce(&mut Group, &mut Step, &Surroundings) -> T,
     ) -> Option<T> {
         let group = self.groups.get_mut(id)?;
-        let stage = |group: &Group| {
-            (group.classic.state(), group.classic.generation(), group.classic.is_idle())
-        };
-        let before = stage(group);
+        let before = group.members.stage();
         self.size_bytes -= group.size_bytes();
-        let result = work(group, step, &self.settings);
+        let result = work(group, step, &self.around);
         if group.is_vacant() {
             self.deadlines.remove(id);
             self.groups.remove(id);
             return Some(result);
         }
-        if stage(group) != before {
-            group.check_within(step.now, self.settings.offsets_retention_check_interval);
+        if group.members.stage() != before {
+            group.check_within(step.now, self.around.settings().offsets_retention_check_interval);
         }
         self.size_bytes += group.size_bytes();
         match group.next_deadline() {

@@ -1,4 +1,4 @@
-use crate::Text;
+use crate::{InvalidPattern, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
@@ -22,7 +22,9 @@ pub enum GroupError {
     IllegalGeneration,
     #[error("The group is rebalancing.")]
     Rebalancing,
-    #[error("The group has reached group.max.size, or groups have reached klamm.groups.max.bytes.")]
+    #[error(
+        "The group has reached its most members, or groups have reached klamm.groups.max.bytes."
+    )]
     GroupFull,
     #[error("The group does not exist.")]
     GroupNotFound,
@@ -32,9 +34,36 @@ pub enum GroupError {
     MetadataTooLarge,
     #[error("The commit is too large, or groups have reached klamm.groups.max.bytes.")]
     CommitTooLarge,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("The assignor is not one of {0}.")]
+    UnknownAssignor(String),
+    #[error(transparent)]
+    InvalidPattern(#[from] InvalidPattern),
+    #[error("Another member has this instance id, and has not left.")]
+    UnreleasedInstance,
+    #[error(
+        "The member's epoch is not the group's. It must give up its partitions and join again."
+    )]
+    FencedEpoch,
+    #[error("The member's epoch is out of date.")]
+    StaleEpoch,
+    #[error("A member that uses the consumer protocol needs OffsetCommit 9 or later.")]
+    NeedsEpochs,
+    #[error("The group uses the classic protocol, and cannot move to the consumer protocol: {0}.")]
+    CannotUpgrade(&'static str),
+    #[error("The group uses another protocol.")]
+    OtherProtocol,
+    #[error("The consumer protocol is off, since the feature group.version is 0.")]
+    ProtocolOff,
+    #[error("The group is subscribed to the topic.")]
+    Subscribed,
     /// Raised by the shell, which knows the topics.
     #[error("The topic or the partition does not exist.")]
     UnknownPartition,
+    /// Raised by the shell.
+    #[error("No topic has this id.")]
+    UnknownTopicId,
     /// Raised by the shell: the log cannot be read or written just now.
     #[error("The group's coordinator is not available.")]
     Unavailable,

@@ -1,14 +1,15 @@
 //! A group: its members, its offsets, and the rules for how long it keeps them.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use klamm_metadata::settings::GroupSettings;
-use klamm_protocol::TopicId;
+use klamm_protocol::{ProducerId, TopicId};
 
-use crate::classic::{Classic, Retention};
+use crate::membership::Membership;
 use crate::{
-    Commit, Committed, GroupError, MAX_TEXT_BYTES, MAX_WRITE_BYTES, Now, Offsets, Record, Step,
-    Text,
+    Commit, Committed, GroupError, MAX_TEXT_BYTES, MAX_WRITE_BYTES, Now, Offsets, Record, State,
+    Step, Surroundings, Text,
 };
 
 /// About what an empty group takes in memory.
@@ -17,33 +18,39 @@ const GROUP_OVERHEAD_BYTES: usize = 2048;
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) id: Text,
-    pub(crate) classic: Classic,
+    pub(crate) members: Membership,
     pub(crate) offsets: Offsets,
     /// Nothing expires before this. A commit only ever postpones expiry, so it need not move it.
     next_check: Option<Instant>,
+    /// Someone has committed to it, so as in Kafka it stays until a check finds it without offsets.
+    lingers: bool,
 }
 
 impl Group {
     pub(crate) fn new(id: Text) -> Self {
         Self {
-            classic: Classic::new(id.clone()),
+            members: Membership::new(id.clone()),
             id,
             offsets: Offsets::default(),
             next_check: None,
+            lingers: false,
         }
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        GROUP_OVERHEAD_BYTES + self.id.len() + self.classic.size_bytes() + self.offsets.size_bytes()
+        GROUP_OVERHEAD_BYTES + self.id.len() + self.members.size_bytes() + self.offsets.size_bytes()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.classic.next_deadline().into_iter().chain(self.next_check).min()
+        self.members.next_deadline().into_iter().chain(self.next_check).min()
     }
 
     /// Whether nothing about the group is worth keeping, or is in the log.
     pub(crate) fn is_vacant(&self) -> bool {
-        self.offsets.is_empty() && self.classic.is_idle() && !self.classic.is_logged()
+        self.offsets.is_empty()
+            && self.members.is_idle()
+            && !self.members.is_logged()
+            && !self.lingers
     }
 
     /// Has expiry looked at within `delay`.
@@ -57,13 +64,17 @@ impl Group {
         step: &mut Step,
         settings: &GroupSettings,
         commits: Vec<Commit>,
+        transaction: Option<(ProducerId, i16)>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         let sizes =
             commits.iter().map(|commit| commit.committed.size_bytes(&self.id, &commit.topic));
         if sizes.sum::<usize>() > MAX_WRITE_BYTES {
             return Err(GroupError::CommitTooLarge);
         }
-        Ok(commits.into_iter().map(|commit| self.commit_one(step, settings, commit)).collect())
+        Ok(commits
+            .into_iter()
+            .map(|commit| self.commit_one(step, settings, commit, transaction))
+            .collect())
     }
 
     fn commit_one(
@@ -71,8 +82,9 @@ impl Group {
         step: &mut Step,
         settings: &GroupSettings,
         commit: Commit,
+        transaction: Option<(ProducerId, i16)>,
     ) -> Result<(), GroupError> {
-        let Commit { topic, topic_id, partition, committed } = commit;
+        let Commit { topic, partition, committed, .. } = &commit;
         let metadata = committed.metadata();
         // Kafka counts as Java does.
         if metadata.len() > MAX_TEXT_BYTES
@@ -81,7 +93,7 @@ impl Group {
             return Err(GroupError::MetadataTooLarge);
         }
         let grows = |before: &Committed| metadata.len() > before.metadata().len();
-        if !step.has_room && self.offsets.get(&topic, partition).is_none_or(grows) {
+        if !step.has_room && self.offsets.get(topic, *partition).is_none_or(grows) {
             return Err(GroupError::CommitTooLarge);
         }
         let soonest = match committed.expires_at_ms {
@@ -89,7 +101,18 @@ impl Group {
             None => settings.offsets_retention,
         };
         self.check_within(step.now, soonest);
-        self.write_offset(step, topic, partition, Some((topic_id, committed)));
+        self.lingers = true;
+        if let Some(transaction) = transaction {
+            self.offsets.hold(&self.id, transaction.0, commit.clone());
+            step.records.push(Record::PendingOffset {
+                transaction,
+                group: self.id.clone(),
+                commit,
+            });
+        } else {
+            let Commit { topic, topic_id, partition, committed } = commit;
+            self.write_offset(step, topic, partition, Some((topic_id, committed)));
+        }
         Ok(())
     }
 
@@ -104,18 +127,19 @@ impl Group {
         step.records.push(Record::Offset { group: self.id.clone(), topic, partition, value });
     }
 
-    /// Whether any offset was dropped.
+    /// Whether any offset was dropped. Those of open transactions go with the others.
     pub(crate) fn drop_offsets(
         &mut self,
         step: &mut Step,
-        mut is_doomed: impl FnMut(&str, TopicId, &Committed) -> bool,
+        mut is_doomed: impl FnMut(&str, TopicId, i32) -> bool,
     ) -> bool {
-        let mut doomed = Vec::new();
-        for (topic, id, partitions) in self.offsets.topics() {
-            let partitions =
-                partitions.iter().filter(|(_, committed)| is_doomed(topic, id, committed));
-            doomed.extend(partitions.map(|(partition, _)| (topic.clone(), *partition)));
-        }
+        let committed = self.offsets.topics().flat_map(|(topic, id, partitions)| {
+            partitions.keys().map(move |&partition| (topic, id, partition))
+        });
+        let pending = self.offsets.pending().map(|it| (&it.topic, it.topic_id, it.partition));
+        let doomed =
+            committed.chain(pending).filter(|&(topic, id, index)| is_doomed(topic, id, index));
+        let doomed: BTreeSet<_> = doomed.map(|(topic, _, index)| (topic.clone(), index)).collect();
         let any = !doomed.is_empty();
         for (topic, partition) in doomed {
             self.write_offset(step, topic, partition, None);
@@ -123,46 +147,91 @@ impl Group {
         any
     }
 
+    pub(crate) fn delete_offsets(
+        &mut self,
+        step: &mut Step,
+        partitions: &[(&str, i32)],
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        if let Membership::Classic(group) = &self.members
+            && group.state() != State::Empty
+            && &**group.protocol_type() != "consumer"
+        {
+            return Err(GroupError::NotEmpty);
+        }
+        let subscribed: Vec<_> =
+            partitions.iter().map(|(topic, _)| *topic).map(self.subscription()).collect();
+        let delete = |(&(topic, index), is_subscribed): (&(&str, i32), bool)| {
+            if is_subscribed {
+                return Err(GroupError::Subscribed);
+            }
+            if self.offsets.get(topic, index).is_some() || self.offsets.is_pending(topic, index) {
+                self.write_offset(step, topic.into(), index, None);
+            }
+            Ok(())
+        };
+        Ok(partitions.iter().zip(subscribed).map(delete).collect())
+    }
+
     /// Leaves the group vacant.
     pub(crate) fn delete(&mut self, step: &mut Step) {
         self.drop_offsets(step, |_, _, _| true);
-        if self.classic.is_logged() {
-            step.records.push(Record::Group { group: self.id.clone(), value: None });
-        }
-        self.classic = Classic::new(self.id.clone());
+        self.members.dissolve(step);
+        self.lingers = false;
     }
 
-    pub(crate) fn tick(&mut self, step: &mut Step, settings: &GroupSettings) {
-        self.classic.tick(step, settings);
+    pub(crate) fn tick(&mut self, step: &mut Step, around: &Surroundings) {
+        self.members.tick(step, around);
         if self.next_check.take_if(|due| *due <= step.now.instant).is_some() {
-            self.expire(step, settings);
+            self.expire(step, around.settings());
         }
     }
 
+    /// Tells whether the members may be reading a topic.
+    fn subscription(&self) -> Box<dyn Fn(&str) -> bool + '_> {
+        match &self.members {
+            Membership::Consumer(group) => Box::new(|topic| group.is_subscribed_to(topic)),
+            Membership::Classic(group) => {
+                let known = group.subscribed_topics();
+                Box::new(move |topic| known.as_ref().is_none_or(|known| known.contains(topic)))
+            }
+        }
+    }
+
+    /// An offset of a topic that nobody reads expires, counting from its commit or from when the
+    /// last member left, whichever is later (KIP-211, KIP-496).
     fn expire(&mut self, step: &mut Step, settings: &GroupSettings) {
-        let (since_ms, spared) = match self.classic.retention() {
-            Retention::KeepAll => return,
-            Retention::Expire { since_ms, spared } => (since_ms, spared),
+        let since_ms = match &self.members {
+            Membership::Consumer(group) => group.empty_since_ms(),
+            Membership::Classic(group) => match group.state() {
+                State::Empty | State::Stable => group.empty_since_ms(),
+                _ => return,
+            },
         };
-        let now = step.now;
+        let (now, is_subscribed) = (step.now, self.subscription());
         let retention_ms =
             i64::try_from(settings.offsets_retention.as_millis()).unwrap_or(i64::MAX);
-        let mut shortest_wait_ms = None;
-        self.drop_offsets(step, |topic, _, committed| {
-            if spared.contains(topic) {
-                return false;
+        let (mut expired, mut shortest_wait_ms) = (Vec::new(), None);
+        for (topic, _, partitions) in self.offsets.topics().filter(|(t, ..)| !is_subscribed(t)) {
+            for (&index, committed) in partitions {
+                let usual = committed
+                    .committed_at_ms
+                    .max(since_ms.unwrap_or(0))
+                    .saturating_add(retention_ms);
+                let wait_ms = committed.expires_at_ms.unwrap_or(usual).saturating_sub(now.unix_ms);
+                if wait_ms > 0 || self.offsets.is_pending(topic, index) {
+                    shortest_wait_ms =
+                        Some(wait_ms.clamp(0, shortest_wait_ms.unwrap_or(retention_ms)));
+                } else {
+                    expired.push((topic.clone(), index));
+                }
             }
-            let usual = committed.committed_at_ms.max(since_ms).saturating_add(retention_ms);
-            let wait_ms = committed.expires_at_ms.unwrap_or(usual).saturating_sub(now.unix_ms);
-            if wait_ms > 0 {
-                shortest_wait_ms = Some(wait_ms.min(shortest_wait_ms.unwrap_or(retention_ms)));
-            }
-            wait_ms <= 0
-        });
+        }
+        drop(is_subscribed);
+        expired.into_iter().for_each(|(topic, index)| self.write_offset(step, topic, index, None));
         if let Some(wait_ms) = shortest_wait_ms {
             let wait = Duration::from_millis(wait_ms.unsigned_abs());
             self.check_within(now, wait.max(settings.offsets_retention_check_interval));
-        } else if self.offsets.is_empty() && self.classic.is_idle() {
+        } else if self.offsets.is_empty() && self.members.is_idle() {
             self.delete(step);
         }
     }

@@ -1,4 +1,4 @@
-//! The state machine of one coordinator partition: its groups and their committed offsets.
+//! The state machines of coordinator partitions: groups with their offsets, and transactions.
 //!
 //! It has no I/O, clock or randomness. A call takes a [`Step`], which brings the time and collects
 //! what must be written and who must be answered. The shell appends the records, and releases the
@@ -7,24 +7,38 @@
 
 mod classic;
 mod codec;
+mod consumer;
 mod coordinator;
 mod deadlines;
 mod error;
+mod fields;
 mod group;
+mod loader;
+mod membership;
 mod offsets;
+mod pattern;
 mod record;
 mod step;
+mod surroundings;
+pub mod transactions;
 
 pub use classic::{
     Assigned, Caller, Description, Join, Joined, JoinedMember, MemberDescription, Profile,
-    Protocol, State, Sync,
+    Protocol, Sync,
 };
-pub use codec::{Encoded, MalformedRecord};
-pub use coordinator::{Coordinator, Listing, Loader, partition_for};
+pub use consumer::{
+    Beat, ConsumerDescription, ConsumerMember, ConsumerRecord, Heartbeat, Partitions, Subscription,
+};
+pub use coordinator::{Coordinator, Listing, partition_for};
 pub use error::GroupError;
-pub use offsets::{Commit, Committed, Offsets};
+pub use fields::{Encoded, MalformedRecord};
+pub use loader::Loader;
+pub use membership::State;
+pub use offsets::{Commit, Committed, Committer, Offsets};
+pub use pattern::{InvalidPattern, Pattern};
 pub use record::{GroupRecord, MemberRecord, Record};
 pub use step::{Now, Reply, Step, Ticket};
+pub use surroundings::Surroundings;
 
 /// A name or an id. It is a copy, so it never pins the request that brought it.
 pub type Text = std::sync::Arc<str>;

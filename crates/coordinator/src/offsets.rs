@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use klamm_protocol::{LeaderEpoch, TopicId};
+use klamm_protocol::batch::Verdict;
+use klamm_protocol::{LeaderEpoch, ProducerId, TopicId};
 
-use crate::Text;
+use crate::{Caller, Text};
 
 /// About what an offset takes beside its text, in memory or in the log.
 const OFFSET_OVERHEAD_BYTES: usize = 128;
@@ -33,12 +34,29 @@ impl Committed {
 }
 
 /// An offset to commit, for a partition that exists.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
     pub topic: Text,
     pub topic_id: TopicId,
     pub partition: i32,
     pub committed: Committed,
+}
+
+impl Commit {
+    /// The coordinator's index of open transactions takes as much again.
+    fn pending_bytes(&self, group: &str) -> usize {
+        2 * self.committed.size_bytes(group, &self.topic)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Committer<'a> {
+    /// With a negative generation it is not a member, and may commit while there are none.
+    pub caller: Caller<'a>,
+    /// The producer, and its epoch, in whose transaction the offsets are.
+    pub transaction: Option<(ProducerId, i16)>,
+    /// Whether its request is new enough for a member of the consumer protocol.
+    pub knows_epochs: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +68,9 @@ struct TopicOffsets {
 #[derive(Clone, Debug, Default)]
 pub struct Offsets {
     topics: BTreeMap<Text, TopicOffsets>,
+    /// Those of open transactions, in the order of the log. As compaction does, whatever takes
+    /// effect supersedes all that was written before it.
+    pending: BTreeMap<(Text, i32), Vec<(ProducerId, Commit)>>,
     size_bytes: usize,
 }
 
@@ -64,15 +85,66 @@ impl Offsets {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.topics.is_empty()
+        self.topics.is_empty() && self.pending.is_empty()
+    }
+
+    /// Whether an open transaction may yet change the offset.
+    pub fn is_pending(&self, topic: &str, partition: i32) -> bool {
+        !self.pending.is_empty() && self.pending.contains_key(&(topic.into(), partition))
+    }
+
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &Commit> {
+        self.pending.values().flatten().map(|(_, commit)| commit)
+    }
+
+    pub(crate) fn hold(&mut self, group: &str, producer: ProducerId, commit: Commit) {
+        self.size_bytes += commit.pending_bytes(group);
+        let held = self.pending.entry((commit.topic.clone(), commit.partition)).or_default();
+        for (_, replaced) in held.extract_if(.., |(holder, _)| *holder == producer) {
+            self.size_bytes -= replaced.pending_bytes(group);
+        }
+        held.push((producer, commit));
+    }
+
+    pub(crate) fn settle(
+        &mut self,
+        group: &str,
+        key: (Text, i32),
+        producer: ProducerId,
+        verdict: Verdict,
+    ) {
+        let Some(held) = self.pending.get_mut(&key) else { return };
+        let Some(own) = held.iter().position(|(holder, _)| *holder == producer) else { return };
+        let first = if verdict == Verdict::Commit { 0 } else { own };
+        let mut settled: Vec<_> = held.drain(first..=own).map(|(_, commit)| commit).collect();
+        if held.is_empty() {
+            self.pending.remove(&key);
+        }
+        self.size_bytes -= settled.iter().map(|commit| commit.pending_bytes(group)).sum::<usize>();
+        if let Some(commit) = settled.pop().filter(|_| verdict == Verdict::Commit) {
+            self.replace(group, &key.0, key.1, Some((commit.topic_id, commit.committed)));
+        }
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
         self.size_bytes
     }
 
-    /// The only writer, for live traffic and recovery alike.
     pub(crate) fn set(
+        &mut self,
+        group: &str,
+        topic: &Text,
+        partition: i32,
+        value: Option<(TopicId, Committed)>,
+    ) {
+        for (_, superseded) in self.pending.remove(&(topic.clone(), partition)).unwrap_or_default()
+        {
+            self.size_bytes -= superseded.pending_bytes(group);
+        }
+        self.replace(group, topic, partition, value);
+    }
+
+    fn replace(
         &mut self,
         group: &str,
         topic: &Text,

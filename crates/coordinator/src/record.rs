@@ -1,14 +1,57 @@
 //! What `__consumer_offsets` holds. The last record for a key is the truth; `None` deletes it.
 
 use bytes::Bytes;
-use klamm_protocol::TopicId;
+use klamm_protocol::batch::Marker;
+use klamm_protocol::{ProducerId, TopicId};
 
-use crate::{Committed, Profile, Text};
+use crate::{Commit, Committed, ConsumerRecord, Profile, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Offset { group: Text, topic: Text, partition: i32, value: Option<(TopicId, Committed)> },
-    Group { group: Text, value: Option<GroupRecord> },
+    Offset {
+        group: Text,
+        topic: Text,
+        partition: i32,
+        value: Option<(TopicId, Committed)>,
+    },
+    /// Counts once the transaction of a producer, here in an epoch, is committed.
+    PendingOffset {
+        transaction: (ProducerId, i16),
+        group: Text,
+        commit: Commit,
+    },
+    /// Has no key, and is a batch of its own.
+    Marker(Marker),
+    Group {
+        group: Text,
+        value: Option<GroupRecord>,
+    },
+    Consumer {
+        group: Text,
+        record: ConsumerRecord,
+    },
+}
+
+impl Record {
+    /// The producer and the epoch that its batch must carry.
+    pub fn transaction(&self) -> Option<(ProducerId, i16)> {
+        match self {
+            Self::PendingOffset { transaction, .. } => Some(*transaction),
+            _ => None,
+        }
+    }
+
+    /// Whether a crash must not come between this and the next record of the same step.
+    pub fn belongs_with(&self, next: &Self) -> bool {
+        self.membership_of().is_some() && self.membership_of() == next.membership_of()
+    }
+
+    fn membership_of(&self) -> Option<&Text> {
+        match self {
+            Self::Group { group, .. } | Self::Consumer { group, .. } => Some(group),
+            _ => None,
+        }
+    }
 }
 
 /// A group as its last completed rebalance left it.

@@ -25,15 +25,15 @@ pub enum Reply {
 
 #[derive(Debug)]
 #[must_use]
-pub struct Step {
+pub struct Step<R = Record> {
     pub now: Now,
     /// False once the node's coordinators together hold all the memory that they may.
     pub has_room: bool,
-    pub records: Vec<Record>,
+    pub records: Vec<R>,
     pub replies: Vec<(Ticket, Reply)>,
 }
 
-impl Step {
+impl<R> Step<R> {
     pub fn new(now: Now, has_room: bool) -> Self {
         Self { now, has_room, records: Vec::new(), replies: Vec::new() }
     }

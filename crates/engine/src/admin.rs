@@ -1,6 +1,9 @@
 //! Creating, growing, configuring and deleting topics on a client's behalf.
 
-use klamm_metadata::{Command, ConfigResource, Image, InvalidTopicName, Outcome, Refusal};
+use klamm_metadata::settings::GroupTiming;
+use klamm_metadata::{
+    Command, ConfigResource, Image, InvalidTopicName, Outcome, Record, Refusal, decide,
+};
 
 use crate::{Engine, SubmitError};
 
@@ -89,6 +92,15 @@ impl Engine {
             {
                 Err(AdminError::InternalTopic)
             }
+            // The bounds are this node's settings, which the controller does not know.
+            Command::AlterConfigs { resource: ConfigResource::Group(_), .. } => {
+                match &decide(image, command.clone())?.records[..] {
+                    [Record::GroupOverrides { overrides, .. }] => {
+                        Ok(GroupTiming::check(&self.settings, image, overrides)?)
+                    }
+                    _ => Ok(()),
+                }
+            }
             _ => Ok(()),
         }
     }
@@ -107,6 +119,10 @@ fn summarize(image: &Image, command: &Command) -> String {
         Command::AlterConfigs { resource: ConfigResource::Topic(id), .. } => {
             format!("changed the settings of topic {}", name(*id))
         }
+        Command::AlterConfigs { resource: ConfigResource::Group(group), .. } => {
+            format!("changed the settings of group {:?}", group.name)
+        }
+        Command::ChangeFeatures(_) => "changed the cluster's feature levels".to_owned(),
         Command::AlterConfigs { .. } => "changed the brokers' settings".to_owned(),
         Command::NameCluster(_) | Command::RegisterBroker { .. } | Command::AllocateProducerIds => {
             "changed the cluster's metadata".to_owned()

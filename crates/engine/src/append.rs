@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use klamm_coordinator::transactions::{Identity, TransactionError};
 use klamm_metadata::TopicSettings;
 use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
 use klamm_protocol::batch::old::OldFormat;
-use klamm_protocol::batch::{CheckedBatch, Rules, Timestamps};
+use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
+use klamm_storage::{Admission, AppendError, AppendOptions, Appended};
 
-use klamm_storage::{AppendOptions, Appended};
-
-use crate::{Engine, Partition, PartitionError, now_ms};
+use crate::{Engine, Partition, PartitionError, Transactor, now_ms};
 
 /// All the batches of one request may decompress to this many times the limit for one batch.
 const BATCHES_PER_REQUEST: usize = 8;
@@ -23,6 +23,12 @@ pub enum Formats {
     Batch,
     /// A message set is stored as one batch.
     BatchOrMessages,
+}
+
+/// What a coordinator appends to its log.
+pub(crate) enum Own {
+    Batch(CheckedBatch),
+    Marker(Marker),
 }
 
 /// A batch that is in the log, and safe once it is committed.
@@ -62,70 +68,150 @@ impl Engine {
         self: &Arc<Self>,
         batches: Vec<Result<(Partition, Bytes), PartitionError>>,
         formats: Formats,
+        transactor: Option<Transactor<'_>>,
     ) -> Vec<Result<Written, PartitionError>> {
         let engine = Arc::clone(self);
         let batch_limit = self.settings.max_decompressed_batch_bytes;
         let mut request_limit = batch_limit.saturating_mul(BATCHES_PER_REQUEST);
-        let now_ms = now_ms();
-        let mut append = move |(partition, bytes): (Partition, Bytes)| {
-            if partition.is_internal {
-                return Err(PartitionError::Internal);
-            }
-            let rules = rules(&partition.settings, batch_limit, now_ms);
-            let batch = if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
-                CheckedBatch::from_messages(&bytes, &rules, &mut request_limit)?
-            } else {
-                CheckedBatch::within(bytes, &rules, &mut request_limit)?
+        let (now_ms, is_transactional) = (now_ms(), transactor.is_some());
+        let append_all = move || {
+            let mut opening = Vec::new();
+            let append = |(place, batch): (_, Result<(Partition, Bytes), _>)| {
+                let (partition, bytes) = batch?;
+                if partition.is_internal {
+                    return Err(PartitionError::Internal);
+                }
+                let rules = rules(&partition.settings, batch_limit, now_ms);
+                let batch =
+                    if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
+                        CheckedBatch::from_messages(&bytes, &rules, &mut request_limit)?
+                    } else {
+                        CheckedBatch::within(bytes, &rules, &mut request_limit)?
+                    };
+                if !batch.header().is_transactional() {
+                    return engine.append(partition, &batch, Admission::Client, now_ms);
+                } else if !is_transactional {
+                    return Err(PartitionError::NoTransactionalId);
+                }
+                let result = engine.append(partition.clone(), &batch, Admission::Client, now_ms);
+                if matches!(result, Err(PartitionError::Append(AppendError::Unverified))) {
+                    opening.push((place, partition, batch));
+                }
+                result
             };
-            if batch.header().is_transactional() {
-                return Err(PartitionError::NoTransaction);
-            }
-            engine.append(partition, &batch, now_ms)
+            (batches.into_iter().enumerate().map(append).collect(), opening)
         };
-        let append_all = move || batches.into_iter().map(|b| b.and_then(&mut append)).collect();
-        self.pool.run_in_place(append_all).await
+        let (mut results, opening): (Vec<_>, Vec<_>) = self.pool.run_in_place(append_all).await;
+        if let Some(transactor) = transactor.filter(|_| !opening.is_empty()) {
+            for (place, result) in self.open_transaction(transactor, opening).await {
+                results[place] = result;
+            }
+        }
+        results
     }
 
-    /// Appends a batch of the node's own to an internal log. That works on a full disk too.
-    pub async fn append_own(
+    /// Appends the batches that are the first of their transaction in their partitions, as far as
+    /// its coordinator agrees.
+    async fn open_transaction(
+        self: &Arc<Self>,
+        transactor: Transactor<'_>,
+        batches: Vec<(usize, Partition, CheckedBatch)>,
+    ) -> Vec<(usize, Result<Written, PartitionError>)> {
+        let writer = |batch: &CheckedBatch| {
+            let stamp = batch.header().producer().expect("a transactional batch has a producer");
+            Identity { producer: stamp.id, epoch: stamp.epoch }
+        };
+        let caller = writer(&batches[0].2);
+        let partitions: Vec<_> = batches.iter().map(|(_, partition, _)| partition).collect();
+        let admissions = self.admit_to_transaction(transactor, caller, &partitions).await;
+        let engine = Arc::clone(self);
+        let append = move |((place, partition, batch), admission): (_, Result<_, _>)| {
+            let admission = if writer(&batch) == caller {
+                admission
+            } else {
+                Err(TransactionError::WrongProducer.into())
+            };
+            (place, admission.and_then(|it| engine.append(partition, &batch, it, now_ms())))
+        };
+        self.pool
+            .run_in_place(move || batches.into_iter().zip(admissions).map(append).collect())
+            .await
+    }
+
+    /// Appends to an internal log, which works on a full disk too. Returns the last batch.
+    pub(crate) async fn append_own(
         self: &Arc<Self>,
         partition: Partition,
-        batch: Bytes,
-    ) -> Result<Written, PartitionError> {
+        all: Vec<Own>,
+    ) -> Result<Option<Written>, PartitionError> {
         let engine = Arc::clone(self);
-        let append =
-            move || engine.append(partition, &CheckedBatch::new(batch, &Rules::LENIENT)?, now_ms());
-        self.pool.run(append).await
+        let append = move |_, own| {
+            let written = match own {
+                Own::Batch(batch) => {
+                    engine.append(partition.clone(), &batch, Admission::Own, now_ms())
+                }
+                Own::Marker(marker) => engine.append_marker(partition.clone(), marker),
+            };
+            written.map(Some)
+        };
+        self.pool.run_in_place(move || all.into_iter().try_fold(None, append)).await
+    }
+
+    /// This may wait for the disk.
+    pub(crate) fn append_marker(
+        &self,
+        partition: Partition,
+        marker: Marker,
+    ) -> Result<Written, PartitionError> {
+        // A coordinator has acted on its marker already, so its log must take it.
+        let admission = if partition.is_internal { Admission::Own } else { Admission::Client };
+        let appended = partition.replica.log.append_marker(
+            marker,
+            &options(&partition, admission),
+            now_ms(),
+        )?;
+        Ok(self.announce(partition, appended))
     }
 
     fn append(
         &self,
         partition: Partition,
         batch: &CheckedBatch,
+        admission: Admission,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
-        let settings = &partition.settings;
-        let options = AppendOptions {
-            leader_epoch: partition.leader_epoch,
-            durability: match settings.durability {
-                Durability::Sync => klamm_storage::Durability::Sync,
-                Durability::Os => klamm_storage::Durability::Os,
-            },
-            segment_bytes: settings.segment_bytes.into(),
-            segment_ms: settings.segment_ms,
-            index_interval_bytes: settings.index_interval_bytes.into(),
-            essential: partition.is_internal,
-        };
-        let appended = partition.replica.log.append(batch, &options, now_ms)?;
-        match settings.durability {
+        let appended =
+            partition.replica.log.append(batch, &options(&partition, admission), now_ms)?;
+        partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);
+        partition.topic.bytes_in.fetch_add(batch.header().size as u64, Relaxed);
+        Ok(self.announce(partition, appended))
+    }
+
+    fn announce(&self, partition: Partition, appended: Appended) -> Written {
+        match partition.settings.durability {
             Durability::Os => partition.replica.wake(),
             // A fetch that does not wait must know that there is a round to catch up with.
             Durability::Sync => partition.replica.watchers.wake(),
         }
         self.background.upkeep.request(&partition);
-        partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);
-        partition.topic.bytes_in.fetch_add(batch.header().size as u64, Relaxed);
-        Ok(Written { partition, appended })
+        Written { partition, appended }
+    }
+}
+
+fn options(
+    Partition { settings, leader_epoch, .. }: &Partition,
+    admission: Admission,
+) -> AppendOptions {
+    AppendOptions {
+        leader_epoch: *leader_epoch,
+        durability: match settings.durability {
+            Durability::Sync => klamm_storage::Durability::Sync,
+            Durability::Os => klamm_storage::Durability::Os,
+        },
+        segment_bytes: settings.segment_bytes.into(),
+        segment_ms: settings.segment_ms,
+        index_interval_bytes: settings.index_interval_bytes.into(),
+        admission,
     }
 }
 

@@ -1,6 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use klamm_coordinator::transactions::TransactionError;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::batch::old::DowngradeError;
 use klamm_storage::{AppendError, ReadError, StorageError};
@@ -68,8 +69,10 @@ pub enum PartitionError {
     Internal,
     #[error("records can be deleted only from a topic whose cleanup.policy includes delete")]
     NotDeletable,
-    #[error("the batch belongs to no open transaction")]
-    NoTransaction,
+    #[error("the batch is transactional, but the request names no transactional id")]
+    NoTransactionalId,
+    #[error(transparent)]
+    Transaction(#[from] TransactionError),
     #[error("this client is too old for zstd")]
     NeedsZstd,
     #[error("this client needs an old message format, and message.downconversion.enable is false")]

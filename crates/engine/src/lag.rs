@@ -36,7 +36,7 @@ impl Engine {
                 let next = offset.max(bounds.start);
                 let timestamp = (next < bounds.committed).then(|| {
                     let look_up =
-                        || Some(partition.replica.log.first_record(next, 0).ok()??.timestamp);
+                        || Some(partition.replica.log.first_data_record(next).ok()??.timestamp);
                     *read.entry((id, next)).or_insert_with_key(|key| {
                         earlier.get(key).copied().flatten().or_else(look_up)
                     })

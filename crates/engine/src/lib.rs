@@ -8,6 +8,7 @@ mod append;
 mod auto_create;
 mod background;
 mod clients;
+mod coordinators;
 mod data_dir;
 mod error;
 pub mod fetch;
@@ -19,6 +20,7 @@ mod partition;
 mod pool;
 mod producer_ids;
 mod topics;
+mod transactions;
 mod watch;
 
 pub use admin::AdminError;
@@ -27,13 +29,14 @@ pub use clients::{Client, Clients};
 pub use error::{PartitionError, StartError};
 pub use groups::OffsetToCommit;
 pub use klamm_quorum::SubmitError;
-pub use klamm_storage::{AppendError, Bounds, Found, Slice, StorageError};
+pub use klamm_storage::{AppendError, Bounds, Found, Isolation, Slice, StorageError};
 pub use lag::{Lag, LagCache};
 pub use node::{Engine, Meters, Options};
 pub use offsets::{Cutoff, EpochEnd, Target};
 pub use partition::Partition;
 pub use pool::DiskPool;
 pub use topics::{LocalTopic, TopicKey, TopicStats};
+pub use transactions::Transactor;
 
 /// Milliseconds since 1970.
 pub fn now_ms() -> i64 {

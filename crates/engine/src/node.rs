@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use klamm_metadata::{Command, Endpoint, Image, NodeSettings};
+use klamm_coordinator::transactions::Transactions;
+use klamm_metadata::settings::LiveSettings;
+use klamm_metadata::{BrokerOverrides, Command, Endpoint, Image, NodeSettings};
 use klamm_quorum::Quorum;
 use klamm_storage::disk::{Disk, OsDisk, OsDiskOptions};
 use klamm_storage::{Store, StoreOptions};
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::background::Background;
+use crate::coordinators::Shards;
 use crate::data_dir::DataDir;
 use crate::fetch::{ConversionMemory, Sessions};
-use crate::groups::Groups;
+use crate::groups::{Groups, MarkerWatches};
 use crate::producer_ids::ProducerIds;
 use crate::topics::Topics;
 use crate::{Clients, DiskPool, StartError, now_ms};
@@ -31,7 +35,9 @@ pub struct Options {
 }
 
 pub struct Engine {
-    pub(crate) settings: NodeSettings,
+    pub(crate) settings: Arc<NodeSettings>,
+    /// With what they were resolved from.
+    live: Mutex<Option<(Arc<BrokerOverrides>, LiveSettings)>>,
     pub(crate) quorum: Quorum,
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Topics,
@@ -40,7 +46,9 @@ pub struct Engine {
     pub(crate) conversion_memory: ConversionMemory,
     clients: Clients,
     pub(crate) producer_ids: ProducerIds,
-    pub(crate) groups: Groups,
+    pub(crate) groups: Shards<Groups>,
+    pub(crate) marker_watches: MarkerWatches,
+    pub(crate) transactions: Shards<Transactions>,
     pub(crate) background: Background,
     pub(crate) meters: Meters,
     data_dir: DataDir,
@@ -65,7 +73,8 @@ impl Engine {
             let image = quorum.image();
             data_dir.prepare_logs(image.topics().len() > 0, sync)?;
             let disk = disk.map_or_else(|| os_disk(&data_dir, &settings, sync), Ok)?;
-            let (root, options) = (data_dir.logs(), store_options(&settings, sync));
+            let (root, options) =
+                (data_dir.logs(), store_options(&LiveSettings::resolve(&settings, &image), sync));
             let open =
                 move || Store::open(disk, root, options, |id| image.was_deleted(id), now_ms());
             let (id, rack) = (settings.node_id, settings.rack.clone());
@@ -88,9 +97,12 @@ impl Engine {
             conversion_memory: ConversionMemory::default(),
             clients: Clients::default(),
             producer_ids: ProducerIds::default(),
-            groups: Groups::default(),
+            groups: Shards::default(),
+            marker_watches: MarkerWatches::default(),
+            transactions: Shards::default(),
             background: Background::default(),
-            settings,
+            settings: Arc::new(settings),
+            live: Mutex::default(),
             quorum,
             store,
             pool,
@@ -102,12 +114,14 @@ impl Engine {
             return Err(StartError::Thread(error));
         }
         engine.start_groups();
+        engine.start_transactions();
         Ok(engine)
     }
 
     /// Syncs everything and releases the data directory. Stop the listeners first. False if the last
     /// checkpoint failed, in which case the next start recovers as after a crash.
     pub async fn shutdown(self: &Arc<Self>) -> bool {
+        self.transactions.stop().await;
         self.groups.stop().await;
         self.stop_background().await;
         let store = Arc::clone(&self.store);
@@ -119,6 +133,23 @@ impl Engine {
 
     pub fn settings(&self) -> &NodeSettings {
         &self.settings
+    }
+
+    pub fn live_settings(&self) -> LiveSettings {
+        let (image, mut live) = (self.image(), self.live.lock());
+        live.take_if(|(from, _)| !Arc::ptr_eq(from, image.broker_overrides()));
+        let resolve = || LiveSettings::resolve(&self.settings, &image);
+        live.get_or_insert_with(|| (Arc::clone(image.broker_overrides()), resolve())).1
+    }
+
+    /// The data directory's absolute path, with its disk's total and usable bytes.
+    pub async fn describe_data_dir(&self) -> std::io::Result<(std::path::PathBuf, u64, u64)> {
+        let path = std::path::absolute(&self.settings.data_dir)?;
+        let describe = move || {
+            let disk = rustix::fs::statvfs(&path)?;
+            Ok((path, disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize))
+        };
+        self.pool.run(describe).await
     }
 
     pub fn image(&self) -> Arc<Image> {
@@ -152,15 +183,11 @@ fn os_disk(
     Ok(Arc::new(OsDisk::new(&dir.logs(), options).map_err(|cause| dir.unwritable(cause))?))
 }
 
-fn store_options(settings: &NodeSettings, sync: bool) -> StoreOptions {
+fn store_options(settings: &LiveSettings, sync: bool) -> StoreOptions {
     let usual = StoreOptions::default();
     StoreOptions {
         max_open_files: max_open_segments(),
-        producer_expiry_ms: settings
-            .producer_id_expiration
-            .as_millis()
-            .try_into()
-            .unwrap_or(i64::MAX),
+        producer_expiry_ms: settings.producer_id_expiration_ms,
         // Data that nobody syncs is not worth disk space of its own.
         reserve_bytes: if sync { usual.reserve_bytes } else { 0 },
         journal_file_bytes: if sync { usual.journal_file_bytes } else { 0 },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use klamm_protocol::batch::NO_TIMESTAMP;
 use klamm_protocol::{LeaderEpoch, Offset};
-use klamm_storage::Found;
+use klamm_storage::{Found, Isolation};
 
 use crate::{Engine, Partition, PartitionError, now_ms};
 
@@ -15,7 +15,7 @@ type Each<T> = Vec<Result<T, PartitionError>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Earliest,
-    /// The high watermark.
+    /// The high watermark, or the last stable offset.
     Latest,
     MaxTimestamp,
     /// The first record with this timestamp or a later one.
@@ -37,10 +37,15 @@ pub struct EpochEnd {
 
 impl Engine {
     /// Each answer covers all that was appended before the call. `None` is "no such record".
-    pub async fn look_up(&self, asks: Each<(Partition, Target)>) -> Each<Option<Found>> {
+    pub async fn look_up(
+        &self,
+        asks: Each<(Partition, Target)>,
+        isolation: Isolation,
+    ) -> Each<Option<Found>> {
         let needs_disk = asks.iter().flatten().any(|(_, target)| *target != Target::Latest);
-        let find =
-            |(partition, target): (Partition, Target)| Ok((partition.find(target)?, partition));
+        let find = |(partition, target): (Partition, Target)| {
+            Ok((partition.find(target)?, partition, target))
+        };
         let found = if needs_disk {
             self.pool.each(asks, find).await
         } else {
@@ -49,8 +54,14 @@ impl Engine {
         let mut answers = Vec::with_capacity(found.len());
         for result in found {
             answers.push(match result {
-                Ok(((found, needed), partition)) => {
-                    partition.committed(needed).await.map(|_| found)
+                Ok(((found, needed), partition, target)) => {
+                    partition.committed(needed).await.map(|bounds| match (isolation, target) {
+                        (Isolation::Uncommitted, _) | (_, Target::Earliest) => found,
+                        (_, Target::Latest) => {
+                            found.map(|end| Found { offset: bounds.stable, ..end })
+                        }
+                        _ => found.filter(|record| record.offset < bounds.stable),
+                    })
                 }
                 Err(error) => Err(error),
             });
@@ -113,7 +124,8 @@ impl Engine {
         let log = Arc::clone(&partition.replica.log);
         let read = move || {
             let mut bytes = Vec::new();
-            if let Some(mut slice) = log.read(from, max_bytes, true)?.slice {
+            if let Some(mut slice) = log.read(from, max_bytes, true, Isolation::Uncommitted)?.slice
+            {
                 slice.read_into(&mut bytes, usize::MAX)?;
             }
             Ok(bytes.into())

@@ -17,6 +17,7 @@ use crate::watch::Watchers;
 pub struct Partition {
     pub(crate) replica: Arc<Replica>,
     pub(crate) topic: Arc<TopicState>,
+    pub(crate) topic_name: Arc<str>,
     pub(crate) settings: Arc<TopicSettings>,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) is_internal: bool,
@@ -52,6 +53,10 @@ impl Partition {
     /// With one replica, `committed` is the high watermark.
     pub fn bounds(&self) -> Result<Bounds, PartitionError> {
         Ok(self.replica.log.bounds()?)
+    }
+
+    pub(crate) fn index(&self) -> i32 {
+        self.replica.log.id().index
     }
 
     pub fn settings(&self) -> &TopicSettings {

@@ -82,6 +82,12 @@ impl Engine {
         topic.ok_or(PartitionError::Unknown)?.partition(id.index)
     }
 
+    /// The size of each of a topic's logs that is known here.
+    pub fn log_sizes(&self, topic: TopicId) -> HashMap<i32, u64> {
+        let logs = self.store.logs_of(topic).into_iter();
+        logs.filter_map(|log| Some((log.id().index, log.bounds().ok()?.bytes))).collect()
+    }
+
     /// Costs time for every topic and partition.
     pub fn topic_stats(&self) -> Vec<TopicStats> {
         let stats = |topic: &Arc<Topic>| {
@@ -153,6 +159,7 @@ impl LocalTopic<'_> {
         Ok(Partition {
             replica,
             topic: Arc::clone(&self.state),
+            topic_name: Arc::clone(self.topic.name.shared_str()),
             settings: Arc::clone(&self.settings),
             leader_epoch: self.image.leader_epoch(placement),
             is_internal: self.is_internal(),

@@ -1,6 +1,7 @@
 //! The cluster at one moment. A clone costs nothing, and a change costs its own size.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
@@ -9,9 +10,10 @@ use klamm_protocol::{LeaderEpoch, NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::topic::size_bytes;
-use crate::{Namespace, Overrides, Partition, Record, Topic, TopicName};
+use crate::{Feature, GroupName, Namespace, Overrides, Partition, Record, Topic, TopicName};
 
 const REMEMBERED_DELETIONS: usize = 10_000;
+static NO_OVERRIDES: Overrides = Overrides::new();
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
@@ -45,8 +47,7 @@ pub struct BrokerOverrides(BTreeMap<Option<NodeId>, Overrides>);
 impl BrokerOverrides {
     /// Those of one broker, or with no node the cluster's defaults.
     pub fn of(&self, node: Option<NodeId>) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
-        self.0.get(&node).unwrap_or(&NONE)
+        self.0.get(&node).unwrap_or(&NO_OVERRIDES)
     }
 }
 
@@ -63,6 +64,8 @@ pub struct Image {
     cluster_id: Option<Arc<str>>,
     brokers: OrdMap<NodeId, Arc<Broker>>,
     broker_overrides: Arc<BrokerOverrides>,
+    group_overrides: OrdMap<GroupName, Overrides>,
+    features: OrdMap<Feature, i16>,
     next_producer_id: ProducerId,
     topics: OrdMap<TopicId, Arc<Topic>>,
     namespaces: OrdMap<Namespace, Names>,
@@ -98,6 +101,19 @@ impl Image {
         &self.broker_overrides
     }
 
+    pub fn group_overrides(&self, group: &GroupName) -> &Overrides {
+        self.group_overrides.get(group).unwrap_or(&NO_OVERRIDES)
+    }
+
+    /// The groups that have settings of their own, whether or not they exist.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &GroupName> {
+        self.group_overrides.keys()
+    }
+
+    pub fn feature(&self, feature: Feature) -> i16 {
+        *self.features.get(&feature).unwrap_or(feature.levels().end())
+    }
+
     /// The same pointer until the topic changes.
     pub fn topic(&self, namespace: &Namespace, name: &str) -> Option<&Arc<Topic>> {
         self.namespaces.get(namespace)?.topics.get(name)
@@ -115,6 +131,17 @@ impl Image {
     /// One namespace's topics, in order of name.
     pub fn topics_in(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
         self.namespaces.get(namespace).into_iter().flat_map(|names| names.topics.values())
+    }
+
+    /// Those from a name on.
+    pub fn topics_from<'a>(
+        &'a self,
+        namespace: &Namespace,
+        first: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Topic>> + use<'a> {
+        let later =
+            move |names: &'a Names| names.topics.range::<_, str>((Included(first), Unbounded));
+        self.namespaces.get(namespace).into_iter().flat_map(later).map(|(_, topic)| topic)
     }
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
@@ -203,6 +230,13 @@ impl Image {
                 topic.partitions = topic.partitions.iter().chain(partitions).cloned().collect();
             }),
             Record::TopicRemoved(id) => self.remove_topic(*id),
+            Record::GroupOverrides { group, overrides } if overrides.is_empty() => {
+                self.group_overrides.remove(group);
+            }
+            Record::GroupOverrides { group, overrides } => {
+                self.group_overrides.insert(group.clone(), overrides.clone());
+            }
+            Record::Feature { feature, level } => _ = self.features.insert(*feature, *level),
         }
     }
 
@@ -258,9 +292,14 @@ impl Image {
     /// Records that rebuild everything but the topics.
     pub fn cluster_records(&self) -> impl Iterator<Item = Record> {
         let overrides = self.broker_overrides.0.clone().into_iter();
+        let groups = self.group_overrides.clone().into_iter();
         (self.cluster_id.clone().map(Record::ClusterId).into_iter())
             .chain(self.brokers().cloned().map(Record::Broker))
             .chain(overrides.map(|(node, overrides)| Record::BrokerOverrides { node, overrides }))
+            .chain(groups.map(|(group, overrides)| Record::GroupOverrides { group, overrides }))
+            .chain(
+                self.features.iter().map(|(&feature, &level)| Record::Feature { feature, level }),
+            )
             .chain([Record::NextProducerId(self.next_producer_id)])
             .chain(self.deletions.iter().copied().map(Record::TopicRemoved))
     }

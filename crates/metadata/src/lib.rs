@@ -2,6 +2,7 @@
 //! records that change that image, and the controller that decides them. Free of I/O and clocks.
 
 mod controller;
+mod features;
 mod image;
 mod names;
 mod record;
@@ -9,11 +10,14 @@ pub mod settings;
 mod topic;
 
 pub use controller::{
-    Command, ConfigChange, ConfigResource, Decision, Layout, MAX_CLUSTER_PARTITIONS,
+    Command, ConfigChange, ConfigResource, Decision, FeatureChange, Layout, MAX_CLUSTER_PARTITIONS,
     MAX_TOPIC_PARTITIONS, NewTopic, Outcome, Refusal, decide,
 };
+pub use features::Feature;
 pub use image::{Broker, BrokerOverrides, Endpoint, Image};
-pub use names::{GroupName, InvalidTopicName, Namespace, OFFSETS_TOPIC, TopicName};
+pub use names::{
+    GroupName, InvalidTopicName, Namespace, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicName,
+};
 pub use record::Record;
 pub use settings::{NodeSettings, TopicSettings};
 pub use topic::{Overrides, Partition, Replicas, Topic};

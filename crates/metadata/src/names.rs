@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 /// The internal topic that holds a namespace's groups and committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The internal topic that holds the state of a namespace's transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
-const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 /// A virtual cluster, spelled `tenant/namespace`. Cheap to clone.
@@ -110,7 +112,7 @@ impl fmt::Display for TopicName {
 }
 
 /// Names a group. Kafka allows any text here.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupName {
     pub namespace: Namespace,
     pub name: Arc<str>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use klamm_protocol::{NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Overrides, Partition, Topic};
+use crate::{Broker, Feature, GroupName, Overrides, Partition, Topic};
 
 /// One change to the image.
 ///
@@ -32,6 +32,14 @@ pub enum Record {
         partitions: Vec<Partition>,
     },
     TopicRemoved(TopicId),
+    GroupOverrides {
+        group: GroupName,
+        overrides: Overrides,
+    },
+    Feature {
+        feature: Feature,
+        level: i16,
+    },
 }
 
 impl Record {
@@ -45,6 +53,8 @@ impl Record {
             Self::ClusterId(_)
             | Self::Broker(_)
             | Self::BrokerOverrides { .. }
+            | Self::GroupOverrides { .. }
+            | Self::Feature { .. }
             | Self::NextProducerId(_) => None,
         }
     }

@@ -16,7 +16,7 @@ mod versions;
 
 pub use compression::{Compression, InflateError};
 pub use frame::{FrameCodec, FrameError};
-pub use guard::{DecodeError, MAX_ELEMENTS};
+pub use guard::{DecodeError, MAX_ELEMENTS, newer};
 pub use ids::{InvalidTopicId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 pub use kafka_protocol::error::ResponseError as ErrorCode;
 pub use kafka_protocol::messages;

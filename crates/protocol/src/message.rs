@@ -86,6 +86,10 @@ fn decode_body<M: Decodable + Message>(
         version = M::VERSIONS.min;
     }
     body.truncate(guard::measure(&body, key, side, version, limit)?);
+    if version > M::VERSIONS.max {
+        body = guard::newer::translate(&body, key, side, version, M::VERSIONS.max)?.into();
+        version = M::VERSIONS.max;
+    }
     M::decode(&mut body, version)
         .map_err(|error| DecodeError::Malformed(error.to_string().trim_end().to_owned()))
 }
@@ -138,13 +142,14 @@ fn put_body<M: Encodable + Message>(
     version: i16,
     message: &M,
 ) -> Result<(), EncodeError> {
-    if version >= M::VERSIONS.min {
+    let nearest = version.clamp(M::VERSIONS.min, M::VERSIONS.max);
+    if version == nearest {
         return message.encode(out, version).map_err(EncodeError::new);
     }
-    let mut kept = BytesMut::new();
-    message.encode(&mut kept, M::VERSIONS.min).map_err(EncodeError::new)?;
-    let old = removed::translate(&kept, key, side, M::VERSIONS.min, version);
-    out.put_slice(&old.map_err(EncodeError::new)?);
+    let mut body = BytesMut::new();
+    message.encode(&mut body, nearest).map_err(EncodeError::new)?;
+    let translate = if version < nearest { removed::translate } else { guard::newer::translate };
+    out.put_slice(&translate(&body, key, side, nearest, version).map_err(EncodeError::new)?);
     Ok(())
 }
 

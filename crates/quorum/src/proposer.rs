@@ -151,8 +151,9 @@ fn slack_to_keep(command: &Command) -> usize {
         Command::DeleteTopic(_) => SLACK_BYTES / 8,
         Command::CreateTopic(new) if new.name.is_internal() => SLACK_BYTES / 2,
         Command::AlterConfigs { .. } => SLACK_BYTES / 4 * 3,
-        Command::CreateTopic(_) | Command::AddPartitions { .. } | Command::AllocateProducerIds => {
-            SLACK_BYTES
-        }
+        Command::CreateTopic(_)
+        | Command::AddPartitions { .. }
+        | Command::AllocateProducerIds
+        | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

@@ -47,6 +47,12 @@ pub enum AppendError {
     StaleProducerEpoch { producer: ProducerId, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent}, but {expected} is next")]
     OutOfOrder { producer: ProducerId, sent: i32, expected: i32 },
+    #[error("the batch would open a transaction that its coordinator has not confirmed")]
+    Unverified,
+    #[error("producer {0} has an open transaction, and the batch is not part of it")]
+    OutsideTransaction(ProducerId),
+    #[error("the marker has coordinator epoch {sent}, but the log has seen {current}")]
+    StaleCoordinator { sent: i32, current: i32 },
     #[error(transparent)]
     Storage(#[from] StorageError),
 }

@@ -22,7 +22,8 @@ mod store;
 
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{
-    AppendOptions, Appended, Bounds, Compaction, Durability, Found, Log, Piece, Retention, Upkeep,
+    Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Durability,
+    Found, Isolation, Log, Piece, Retention, Upkeep,
 };
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

@@ -43,7 +43,9 @@ pub(crate) struct Manifest {
 impl Frame {
     fn absorb(&mut self, later: Self) {
         self.journal_start = later.journal_start;
-        self.logs.extend(later.logs);
+        for (id, record) in later.logs {
+            self.logs.entry(id).or_default().update(record);
+        }
         if !later.dropped_topics.is_empty() {
             let dropped: HashSet<_> = later.dropped_topics.into_iter().collect();
             self.logs.retain(|id, _| !dropped.contains(&id.topic));

@@ -38,6 +38,7 @@ impl Store {
             options,
             reserve: Reserve::new(Arc::clone(&files), options.reserve_bytes),
             files: Arc::clone(&files),
+            producer_expiry_ms: options.producer_expiry_ms.into(),
             rounds: RoundQueue::default(),
             checkpoints: CheckpointQueue::new(options.checkpoint_bytes),
         });

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use klamm_protocol::{PartitionId, TopicId};
 use parking_lot::{Mutex, RwLock};
@@ -46,12 +47,6 @@ impl Default for StoreOptions {
     }
 }
 
-impl StoreOptions {
-    pub(crate) fn forget_producers_before(&self, now_ms: i64) -> i64 {
-        now_ms.saturating_sub(self.producer_expiry_ms)
-    }
-}
-
 pub struct Store {
     pub(crate) shared: Arc<Shared>,
     pub(crate) catalog: RwLock<Catalog>,
@@ -69,6 +64,13 @@ pub(crate) struct Shared {
     pub(crate) reserve: Reserve,
     pub(crate) rounds: RoundQueue,
     pub(crate) checkpoints: CheckpointQueue,
+    pub(crate) producer_expiry_ms: AtomicI64,
+}
+
+impl Shared {
+    pub(crate) fn forget_producers_before(&self, now_ms: i64) -> i64 {
+        now_ms.saturating_sub(self.producer_expiry_ms.load(Relaxed))
+    }
 }
 
 #[derive(Default)]
@@ -86,6 +88,10 @@ impl Catalog {
 }
 
 impl Store {
+    pub fn set_producer_expiry(&self, expiry_ms: i64) {
+        self.shared.producer_expiry_ms.store(expiry_ms, Relaxed);
+    }
+
     /// The partition's log, which has no file until it is written to. Never waits for the disk.
     pub fn log(&self, id: PartitionId) -> Result<Arc<Log>> {
         if let Some(log) = self.existing_log(id) {

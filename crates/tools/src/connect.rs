@@ -33,6 +33,14 @@ struct ClientConfig {
 
 impl Connect {
     pub(crate) async fn cluster(&self) -> anyhow::Result<Cluster> {
+        self.cluster_with(|_| {}).await
+    }
+
+    /// `adjust` lets a command's own flags outrank the file.
+    pub(crate) async fn cluster_with(
+        &self,
+        adjust: impl FnOnce(&mut Options),
+    ) -> anyhow::Result<Cluster> {
         let mut config = ClientConfig::default();
         if let Some(path) = &self.command_config {
             let file = path.display();
@@ -42,6 +50,7 @@ impl Connect {
                 warn(format_args!("{file}: no effect here: {}", config.ignored.join(", ")));
             }
         }
+        adjust(&mut config.options);
         let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
         Ok(Cluster::connect(addresses(servers.unwrap_or(DEFAULT_SERVER))?, config.options).await?)
     }
@@ -75,10 +84,14 @@ impl ClientConfig {
                     value.eq_ignore_ascii_case("PLAINTEXT"),
                     "security.protocol is {value:?}, but these commands speak only PLAINTEXT"
                 ),
-                "isolation.level" => ensure!(
-                    value.eq_ignore_ascii_case("read_uncommitted"),
-                    "isolation.level is {value:?}, but these commands offer only read_uncommitted"
-                ),
+                "isolation.level" => {
+                    config.options.read_committed = value.eq_ignore_ascii_case("read_committed");
+                    ensure!(
+                        config.options.read_committed
+                            || value.eq_ignore_ascii_case("read_uncommitted"),
+                        "isolation.level is {value:?}, not read_committed or read_uncommitted"
+                    );
+                }
                 _ => config.ignored.push(key),
             }
         }

@@ -136,7 +136,11 @@ async fn ask(
     let asks = ListOffsetsTopic::default()
         .with_name(topic.wire_name())
         .with_partitions(indexes.iter().map(ask).collect());
+    // A broker without isolation levels has no transactions either.
+    let is_isolated =
+        cluster.options().read_committed && connection.version::<ListOffsetsRequest>()? >= 2;
     let request = ListOffsetsRequest::default()
+        .with_isolation_level(is_isolated.into())
         .with_replica_id((-1).into())
         .with_timeout_ms(request_timeout_ms(cluster))
         .with_topics(vec![asks]);

@@ -104,6 +104,11 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     by_log("klamm_log_start_offset", "The partition's first offset.", |log| {
         log.start.get().cast_unsigned()
     });
+    by_log(
+        "klamm_log_last_stable_offset",
+        "Where the oldest open transaction begins, if any.",
+        |log| log.stable.get().cast_unsigned(),
+    );
     by_log("klamm_log_end_offset", "The partition's high watermark.", |log| {
         log.committed.get().cast_unsigned()
     });

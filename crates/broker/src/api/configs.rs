@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use klamm_engine::{AdminError, SubmitError};
 use klamm_metadata::settings::Source;
-use klamm_metadata::{Command, ConfigChange, ConfigResource, Image, Refusal, TopicName};
+use klamm_metadata::{Command, ConfigChange, ConfigResource, GroupName, Image, Refusal, TopicName};
 use klamm_protocol::{ErrorCode, StrBytes};
 
 use super::items::unambiguous;
 use crate::context::Context;
 
 pub(super) const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
+pub(super) const GROUP: i8 = 32;
 
 pub(super) const NULL_VALUE: AdminError = AdminError::Malformed("A config's value cannot be null.");
 
@@ -34,13 +35,16 @@ pub(super) fn resolve(
         BROKER => Err(AdminError::Malformed(
             "Name this broker's id, or nothing for the cluster's defaults.",
         )),
-        _ => Err(AdminError::Malformed("Klamm has configs only for topics and brokers.")),
+        GROUP if name.is_empty() => Err(AdminError::Malformed("Name a group.")),
+        GROUP => Ok(ConfigResource::Group(GroupName::new(cx.namespace(), name))),
+        _ => Err(AdminError::Malformed("Klamm has configs only for topics, groups and brokers.")),
     }
 }
 
-pub(super) fn source_code(source: Source) -> i8 {
+pub(super) fn source_code(kind: i8, source: Source) -> i8 {
     match source {
-        Source::Topic => 1,
+        Source::Own if kind == GROUP => 8,
+        Source::Own => 1,
         Source::DynamicBroker => 2,
         Source::DynamicClusterDefault => 3,
         Source::Static => 4,
@@ -78,11 +82,11 @@ pub(super) async fn alter(
                         "The request names a config more than once.",
                     ));
                 }
-                Ok(Command::AlterConfigs {
-                    resource: resolve(cx, &image, kind, &name)?,
-                    changes,
-                    replace,
-                })
+                if kind == TOPIC && name.is_empty() {
+                    return Err(AdminError::Malformed("Name a topic."));
+                }
+                let resource = resolve(cx, &image, kind, &name)?;
+                Ok(Command::AlterConfigs { resource, changes, replace })
             });
             ((kind, name), command)
         };

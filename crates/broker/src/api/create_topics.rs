@@ -1,7 +1,7 @@
 //! CreateTopics (key 19) makes topics. They can be used as soon as it answers.
 
 use klamm_engine::AdminError;
-use klamm_metadata::settings::Layers;
+use klamm_metadata::settings::{Layers, Scope};
 use klamm_metadata::{Command, Layout, NewTopic, Outcome, Refusal, Topic, TopicName};
 use klamm_protocol::TopicId;
 use klamm_protocol::messages::create_topics_request::CreatableTopic;
@@ -93,12 +93,12 @@ fn layout(cx: &Context, topic: &CreatableTopic) -> Result<Layout, AdminError> {
 fn created(cx: &Context, topic: &Topic) -> CreatableTopicResult {
     let image = cx.engine().image();
     let settings = Layers::new(cx.engine().settings(), &image)
-        .describe_topic(&topic.overrides)
+        .describe(Scope::Topic, &topic.overrides)
         .map(|config| {
             CreatableTopicConfigs::default()
                 .with_name(config.setting.name.into())
                 .with_value(config.value.map(Into::into))
-                .with_config_source(configs::source_code(config.source))
+                .with_config_source(configs::source_code(configs::TOPIC, config.source))
         });
     CreatableTopicResult::default()
         .with_topic_id(topic.id.uuid())

@@ -1,9 +1,10 @@
-//! DescribeConfigs (key 32) reports the settings of topics and brokers, and where each comes from.
+//! DescribeConfigs (key 32) reports the settings of topics, groups and brokers, and where each
+//! comes from.
 
 use std::collections::HashSet;
 
 use klamm_engine::AdminError;
-use klamm_metadata::settings::{Described, Kind, Layers, Source};
+use klamm_metadata::settings::{Described, Kind, Layers, Scope, Source};
 use klamm_metadata::{ConfigResource, Refusal};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use klamm_protocol::messages::describe_configs_response::{
@@ -48,8 +49,14 @@ fn describe(
     let all: Vec<_> =
         match configs::resolve(cx, &image, resource.resource_type, &resource.resource_name)? {
             ConfigResource::Topic(id) => layers
-                .describe_topic(&image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides)
+                .describe(
+                    Scope::Topic,
+                    &image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides,
+                )
                 .collect(),
+            ConfigResource::Group(group) => {
+                layers.describe(Scope::Group, image.group_overrides(&group)).collect()
+            }
             ConfigResource::Broker(Some(_)) => layers.describe_broker().collect(),
             ConfigResource::Broker(None) => layers.describe_cluster().collect(),
         };
@@ -60,25 +67,33 @@ fn describe(
     // Version 0 says only whether a value is the default, which for a topic meant "not its own".
     let hides_layers = cx.version == 0 && resource.resource_type == configs::TOPIC;
     let entries = wanted.map(|config| match config.source {
-        source if source == Source::Topic || !hides_layers => entry(request, config),
-        _ => entry(request, Described { source: Source::Default, ..config }),
+        source if source == Source::Own || !hides_layers => {
+            entry(request, resource.resource_type, config)
+        }
+        _ => {
+            entry(request, resource.resource_type, Described { source: Source::Default, ..config })
+        }
     });
     Ok(entries.collect())
 }
 
-fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {
+fn entry(
+    request: &DescribeConfigsRequest,
+    kind: i8,
+    config: Described,
+) -> DescribeConfigsResourceResult {
     let Described { setting, value, source, synonyms } = config;
     let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
             .with_value(Some(wire_text(synonym.value)))
-            .with_source(configs::source_code(synonym.source))
+            .with_source(configs::source_code(kind, synonym.source))
     });
     DescribeConfigsResourceResult::default()
         .with_name(setting.name.into())
         .with_value(value.map(Into::into))
         .with_read_only(!setting.dynamic)
-        .with_config_source(configs::source_code(source))
+        .with_config_source(configs::source_code(kind, source))
         .with_synonyms(synonyms.collect())
         .with_config_type(type_code(setting.kind))
         .with_documentation(request.include_documentation.then(|| setting.help.into()))

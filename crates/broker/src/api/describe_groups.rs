@@ -24,13 +24,18 @@ async fn describe(cx: &Context, id: GroupId, allowed: i32) -> DescribedGroup {
     let dead = DescribedGroup::default().with_group_state("Dead".into());
     let group = match cx.engine().describe_group(cx.namespace(), &id).await {
         Ok(description) => described(description).with_authorized_operations(allowed),
-        Err(GroupError::GroupNotFound) if cx.version < FIRST_WITH_NOT_FOUND => {
+        Err(GroupError::GroupNotFound | GroupError::OtherProtocol)
+            if cx.version < FIRST_WITH_NOT_FOUND =>
+        {
             dead.with_authorized_operations(allowed)
         }
         Err(error) => {
             let message = (cx.version >= FIRST_WITH_NOT_FOUND).then(|| error.to_string().into());
-            let group =
-                if error == GroupError::GroupNotFound { dead } else { DescribedGroup::default() };
+            let group = if matches!(error, GroupError::GroupNotFound | GroupError::OtherProtocol) {
+                dead
+            } else {
+                DescribedGroup::default()
+            };
             group.with_error_code(cx.group_code(&error)).with_error_message(message)
         }
     };

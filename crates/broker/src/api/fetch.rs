@@ -9,15 +9,18 @@ use klamm_engine::fetch::{
     Abilities, Conversion, Fetch, Fetched, HeldMemory, News, PartitionKey, Records, SessionAsk,
     SessionError, Want,
 };
-use klamm_engine::{Slice, TopicKey};
+use klamm_engine::{Isolation, Slice, TopicKey};
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::messages::fetch_request::FetchPartition;
-use klamm_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use klamm_protocol::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use klamm_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 use klamm_protocol::{
     ErrorCode, Hole, LeaderEpoch, Offset, StrBytes, TopicId, encode_response_with_holes,
 };
 
+use super::items::{isolation, topic_key};
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
@@ -29,11 +32,10 @@ const FIRST_WITH_SOFT_LIMITS: i16 = 3;
 const FIRST_WITH_BATCHES: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_IDS: i16 = 13;
-const READ_COMMITTED: i8 = 1;
 
 async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let request = cx.decode::<FetchRequest>(frame)?;
-    let read_committed = request.isolation_level == READ_COMMITTED;
+    let read_committed = isolation(request.isolation_level) == Isolation::Committed;
     // Nothing of the frame is kept while the request waits.
     let fetch = convert(request, cx.version);
     cx.client_id = StrBytes::new();
@@ -66,16 +68,13 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
 
 fn convert(request: FetchRequest, version: i16) -> Fetch {
     let by_id = version >= FIRST_WITH_IDS;
-    let topic_key = |name: &str, id| {
-        if by_id { TopicKey::Id(TopicId::new(id)) } else { TopicKey::Name(name.into()) }
-    };
     let wants = request.topics.iter().flat_map(|asked| {
-        let topic = topic_key(&asked.topic, asked.topic_id);
+        let topic = topic_key(by_id, &asked.topic, asked.topic_id);
         let key = move |index| PartitionKey { topic: topic.clone(), index };
         asked.partitions.iter().map(move |partition| (key(partition.partition), want(partition)))
     });
     let forgotten = request.forgotten_topics_data.iter().flat_map(|asked| {
-        let topic = topic_key(&asked.topic, asked.topic_id);
+        let topic = topic_key(by_id, &asked.topic, asked.topic_id);
         asked.partitions.iter().map(move |&index| PartitionKey { topic: topic.clone(), index })
     });
     let session = match (request.session_id, request.session_epoch) {
@@ -93,6 +92,7 @@ fn convert(request: FetchRequest, version: i16) -> Fetch {
         min_bytes: amount(request.min_bytes),
         max_bytes: amount(request.max_bytes),
         abilities: Abilities {
+            isolation: isolation(request.isolation_level),
             reads_zstd: version >= FIRST_WITH_ZSTD,
             conversion: OldFormat::for_version(version, FIRST_WITH_BATCHES).map(|format| {
                 Conversion { format, has_hard_limits: version < FIRST_WITH_SOFT_LIMITS }
@@ -136,8 +136,15 @@ fn respond(
         let data =
             PartitionData::default().with_partition_index(index).with_records(Some(Bytes::new()));
         let data = match result {
-            Ok(news) => with_news(data, news, slices)
-                .with_aborted_transactions(read_committed.then(Vec::new)),
+            Ok(news) => {
+                let aborted = news.aborted.iter().map(|aborted| {
+                    AbortedTransaction::default()
+                        .with_producer_id(aborted.producer.get().into())
+                        .with_first_offset(aborted.first.get())
+                });
+                let aborted = read_committed.then(|| aborted.collect());
+                with_news(data, news, slices).with_aborted_transactions(aborted)
+            }
             Err(error) => data.with_error_code(cx.partition_code(&error)).with_high_watermark(-1),
         };
         response.responses.last_mut().expect("opened above").partitions.push(data);
@@ -147,7 +154,7 @@ fn respond(
 
 fn with_news(mut data: PartitionData, news: News, slices: &mut Vec<Slice>) -> PartitionData {
     data.high_watermark = news.bounds.committed.get();
-    data.last_stable_offset = news.bounds.committed.get();
+    data.last_stable_offset = news.bounds.stable.get();
     data.log_start_offset = news.bounds.start.get();
     if let Some(diverging) = news.diverging {
         data.diverging_epoch.epoch = diverging.epoch.get();

@@ -1,6 +1,6 @@
-//! FindCoordinator (key 10) names the broker that coordinates a group. From v4 it takes many.
+//! FindCoordinator (key 10) names the broker that coordinates a group or a transactional id. From v4
+//! it takes many.
 
-use klamm_coordinator::GroupError;
 use klamm_protocol::messages::find_coordinator_response::Coordinator;
 use klamm_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use klamm_protocol::{ErrorCode, StrBytes};
@@ -11,6 +11,7 @@ use crate::context::Context;
 pub(super) const API: Api = api!(FindCoordinator, FindCoordinatorRequest, 0..=6, handle);
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 const FIRST_BATCHED: i16 = 4;
 
 async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
@@ -32,31 +33,31 @@ async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinato
 }
 
 async fn find(cx: &Context, key_type: i8, key: StrBytes) -> Coordinator {
-    let nobody = Coordinator::default().with_node_id((-1).into()).with_port(-1);
-    let coordinator = if key_type == GROUP {
-        locate(cx, &key).await.unwrap_or_else(|error| {
-            nobody
-                .with_error_code(cx.group_code(&error))
-                .with_error_message(Some(error.to_string().into()))
-        })
-    } else {
-        // Not a code that clients retry, so that they fail at once and show the message.
-        let message = "Klamm coordinates only consumer groups, not transactions or share groups.";
-        nobody
-            .with_error_code(cx.code(ErrorCode::InvalidRequest))
-            .with_error_message(Some(message.into()))
+    let (engine, namespace) = (cx.engine(), cx.namespace());
+    let nobody =
+        Coordinator::default().with_node_id((-1).into()).with_port(-1).with_key(key.clone());
+    let refuse = |code, message: &'static str| {
+        nobody.with_error_code(cx.code(code)).with_error_message(Some(message.into()))
     };
-    coordinator.with_key(key)
-}
-
-async fn locate(cx: &Context, group: &str) -> Result<Coordinator, GroupError> {
-    let node = cx.engine().group_coordinator(cx.namespace(), group).await?;
-    let image = cx.engine().image();
-    let broker = cx.reachable_brokers(&image).find(|(broker, _)| broker.id == node);
-    let (_, endpoint) = broker.ok_or(GroupError::Unavailable)?;
-    Ok(Coordinator::default()
-        .with_node_id(node.get().into())
-        .with_host(endpoint.host.clone().into())
-        .with_port(endpoint.port.into())
-        .with_error_message(None))
+    let node = match key_type {
+        GROUP => engine.group_coordinator(namespace, &key).await.ok(),
+        TRANSACTION => engine.transaction_coordinator(namespace, &key).await.ok(),
+        // Not a code that clients retry, so that they fail at once and show the message.
+        _ => {
+            return refuse(
+                ErrorCode::InvalidRequest,
+                "Klamm coordinates only consumer groups and transactions.",
+            );
+        }
+    };
+    let image = engine.image();
+    match cx.reachable_brokers(&image).find(|(broker, _)| Some(broker.id) == node) {
+        Some((broker, endpoint)) => Coordinator::default()
+            .with_key(key)
+            .with_node_id(broker.id.get().into())
+            .with_host(endpoint.host.clone().into())
+            .with_port(endpoint.port.into())
+            .with_error_message(None),
+        None => refuse(ErrorCode::CoordinatorNotAvailable, "The coordinator is not available."),
+    }
 }

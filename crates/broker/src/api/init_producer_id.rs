@@ -1,30 +1,35 @@
-//! InitProducerId (key 22) gives an idempotent producer its id. Transactional ids are not served.
+//! InitProducerId (key 22) gives a producer its id, and a transactional one its next epoch.
 
+use klamm_coordinator::transactions::{Identity, TransactionError};
+use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use klamm_protocol::{ErrorCode, ProducerId};
 
 use super::Api;
+use super::items::identity;
 use crate::context::Context;
 
 pub(super) const API: Api = api!(InitProducerId, InitProducerIdRequest, 0..=5, handle);
 
 async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let response = InitProducerIdResponse::default();
-    match allocate(cx, &request).await {
-        Ok(id) => response.with_producer_id(id.get().into()).with_producer_epoch(0),
-        Err(error) => response.with_error_code(cx.code(error)).with_producer_epoch(-1),
+    let response = InitProducerIdResponse::default().with_producer_epoch(-1);
+    let claims = (*request.producer_id != -1)
+        .then(|| identity(*request.producer_id, request.producer_epoch));
+    if claims.is_none() != (request.producer_epoch == -1) {
+        return response.with_error_code(cx.code(ErrorCode::InvalidRequest));
     }
-}
-
-/// A producer that names its old id still gets a new one, as in Kafka.
-async fn allocate(cx: &Context, request: &InitProducerIdRequest) -> Result<ProducerId, ErrorCode> {
-    match &request.transactional_id {
-        Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
-        Some(_) => Err(ErrorCode::UnsupportedVersion),
-        None if (*request.producer_id == -1) != (request.producer_epoch == -1) => {
-            Err(ErrorCode::InvalidRequest)
+    let (engine, timeout_ms) = (cx.engine(), request.transaction_timeout_ms);
+    let result = match &request.transactional_id {
+        Some(id) => engine.init_transactions(cx.namespace(), id, timeout_ms, claims).await,
+        // One that names its old id still gets a new one, as in Kafka.
+        None => match engine.new_producer_id().await {
+            Ok(producer) => Ok(Identity { producer, epoch: 0 }),
+            Err(_) => Err(TransactionError::NeedsProducerId),
+        },
+    };
+    match result {
+        Ok(given) => {
+            response.with_producer_id(given.producer.get().into()).with_producer_epoch(given.epoch)
         }
-        // Every client retries this code.
-        None => cx.engine().new_producer_id().await.or(Err(ErrorCode::CoordinatorLoadInProgress)),
+        refusal => response.with_error_code(cx.transaction_result(&refusal)),
     }
 }

@@ -1,4 +1,4 @@
-//! Helpers for requests that name many groups, topics or resources.
+//! Helpers for the things that requests name: groups, topics, producers and resources.
 //!
 //! A name that a request repeats is answered once, so that a small request cannot ask for a large
 //! reply many times over.
@@ -8,14 +8,56 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use futures_util::future::join_all;
-use klamm_engine::AdminError;
-use klamm_protocol::StrBytes;
+use klamm_coordinator::Partitions;
+use klamm_coordinator::transactions::Identity;
+use klamm_engine::{AdminError, Isolation, TopicKey};
+use klamm_protocol::batch::Verdict;
+use klamm_protocol::{ProducerId, StrBytes, TopicId};
+use uuid::Uuid;
 
 /// Enough for many groups to share a sync.
 const CONCURRENT_ITEMS: usize = 256;
 
 pub(super) fn wire_text(text: &str) -> StrBytes {
     text.to_owned().into()
+}
+
+pub(super) fn topic_key(by_id: bool, name: &str, id: Uuid) -> TopicKey {
+    if by_id { TopicKey::Id(TopicId::new(id)) } else { TopicKey::Name(name.into()) }
+}
+
+/// A negative id becomes one that no producer has.
+pub(super) fn identity(producer: i64, epoch: i16) -> Identity {
+    Identity { producer: ProducerId::new(producer).unwrap_or(ProducerId::MAX), epoch }
+}
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
+
+pub(super) fn verdict(commits: bool) -> Verdict {
+    if commits { Verdict::Commit } else { Verdict::Abort }
+}
+
+pub(super) fn by_topic(partitions: Partitions) -> Vec<(TopicId, Vec<i32>)> {
+    let sorted: Vec<_> = partitions.into_iter().collect();
+    let runs = sorted.chunk_by(|a, b| a.topic == b.topic);
+    runs.map(|run| (run[0].topic, run.iter().map(|partition| partition.index).collect())).collect()
+}
+
+/// Each topic once, with each of its partitions once.
+pub(super) fn merged<K: Clone + Eq + Hash>(
+    topics: impl Iterator<Item = (K, Vec<i32>)>,
+) -> Vec<(K, Vec<i32>)> {
+    let (mut merged, mut places, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
+    for (topic, indexes) in topics {
+        let place = *places.entry(topic.clone()).or_insert_with(|| {
+            merged.push((topic, Vec::new()));
+            merged.len() - 1
+        });
+        merged[place].1.extend(indexes.into_iter().filter(|&index| seen.insert((place, index))));
+    }
+    merged
 }
 
 /// The first item with each key.

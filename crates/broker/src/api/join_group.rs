@@ -38,9 +38,8 @@ fn convert(cx: &Context, request: &JoinGroupRequest) -> Result<Join, GroupError>
         member: request.member_id.as_str().into(),
         profile: Profile {
             instance: request.group_instance_id.as_deref().map(Into::into),
-            client_id: cx.client_id.as_str().into(),
-            // Java's spelling of an address, which tools expect.
-            client_host: format!("/{}", cx.peer.address.ip().to_canonical()).into(),
+            client_id: cx.client_name(),
+            client_host: cx.client_host(),
             session_timeout,
             // Version 0 has one timeout for both.
             rebalance_timeout: duration(request.rebalance_timeout_ms).unwrap_or(session_timeout),

@@ -11,22 +11,23 @@ use crate::context::Context;
 
 pub(super) const API: Api = api!(ListGroups, ListGroupsRequest, 0..=5, handle);
 
-const CLASSIC: &str = "classic";
-
 async fn handle(cx: &Context, request: ListGroupsRequest) -> ListGroupsResponse {
-    let is_wanted = |state: &State| {
-        passes(&request.states_filter, state.name()) && passes(&request.types_filter, CLASSIC)
-    };
+    let is_wanted = |state: &State| passes(&request.states_filter, state.name());
     let states: Vec<_> = State::ALL.into_iter().filter(is_wanted).collect();
+    let kinds =
+        ["classic", "consumer"].map(|kind| passes(&request.types_filter, kind).then_some(kind));
     let result = cx.engine().list_groups(cx.namespace()).await;
     let response = ListGroupsResponse::default().with_error_code(cx.group_result(&result));
-    let groups =
-        result.into_iter().flatten().filter(|group| states.contains(&group.state)).map(|group| {
+    let groups = result
+        .into_iter()
+        .flatten()
+        .filter(|group| states.contains(&group.state) && kinds.contains(&Some(group.kind)))
+        .map(|group| {
             ListedGroup::default()
                 .with_group_id(wire_text(&group.id).into())
                 .with_protocol_type(wire_text(&group.protocol_type))
                 .with_group_state(group.state.name().into())
-                .with_group_type(CLASSIC.into())
+                .with_group_type(group.kind.into())
         });
     response.with_groups(groups.collect())
 }

@@ -9,13 +9,14 @@ use klamm_protocol::messages::list_offsets_response::{
 use klamm_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use klamm_protocol::{ErrorCode, LeaderEpoch};
 
+use super::items::isolation;
 use super::{Api, list_offsets_0};
 use crate::context::Context;
 
-pub(super) const API: Api = Api::new(FROM_1.key, 0..=10, |cx, frame| {
+pub(super) const API: Api = Api::new(FROM_1.key, 0..=11, |cx, frame| {
     (if cx.version == 0 { list_offsets_0::API } else { FROM_1 }.serve)(cx, frame)
 });
-const FROM_1: Api = api!(ListOffsets, ListOffsetsRequest, 1..=10, handle);
+const FROM_1: Api = api!(ListOffsets, ListOffsetsRequest, 1..=11, handle);
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 
@@ -57,7 +58,8 @@ async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRespons
         response.topics.push(answers.with_name(topic.name.clone()));
     }
 
-    let results = cx.engine().look_up(asks).await.into_iter().zip(wanted);
+    let results =
+        cx.engine().look_up(asks, isolation(request.isolation_level)).await.into_iter().zip(wanted);
     let open = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
     for (answer, result) in open.filter(|answer| answer.error_code == 0).zip(results) {
         match result {
@@ -80,7 +82,7 @@ fn target(timestamp: i64, version: i16) -> Result<Option<Target>, ErrorCode> {
         (-1, _) => Ok(Some(Target::Latest)),
         (-2, _) | (-4, 8..) => Ok(Some(Target::Earliest)),
         (-3, 7..) => Ok(Some(Target::MaxTimestamp)),
-        (-5, 9..) => Ok(None),
+        (-5, 9..) | (-6, 11..) => Ok(None),
         _ => Err(ErrorCode::UnsupportedVersion),
     }
 }

@@ -43,7 +43,10 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     };
     let allowed =
         operations::if_asked(request.include_topic_authorized_operations, operations::TOPIC);
-    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
+    topics
+        .iter_mut()
+        .filter(|topic| topic.name.is_some())
+        .for_each(|topic| topic.topic_authorized_operations = allowed);
 
     let image = cx.engine().image();
     let brokers = cx.reachable_brokers(&image).map(|(broker, endpoint)| {

@@ -28,9 +28,13 @@ macro_rules! api {
     };
 }
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
 mod api_versions;
 mod configs;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -39,6 +43,11 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod describe_transactions;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -48,15 +57,21 @@ mod items;
 mod join_group;
 mod leave_group;
 mod list_clients;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_offsets_0;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
+mod txn_offset_commit;
+mod update_features;
+mod write_txn_markers;
 
 /// In order of key.
 pub(crate) static APIS: &[Api] = &[
@@ -79,12 +94,27 @@ pub(crate) static APIS: &[Api] = &[
     delete_records::API,
     init_producer_id::API,
     offset_for_leader_epoch::API,
+    add_partitions_to_txn::API,
+    add_offsets_to_txn::API,
+    end_txn::API,
+    write_txn_markers::API,
+    txn_offset_commit::API,
     describe_configs::API,
     alter_configs::API,
+    describe_log_dirs::API,
     create_partitions::API,
     delete_groups::API,
     incremental_alter_configs::API,
+    offset_delete::API,
+    update_features::API,
     describe_cluster::API,
+    describe_producers::API,
+    describe_transactions::API,
+    list_transactions::API,
+    consumer_group_heartbeat::API,
+    consumer_group_describe::API,
+    list_config_resources::API,
+    describe_topic_partitions::API,
     list_clients::API,
 ];
 

@@ -3,19 +3,22 @@
 //! Version 0 once meant ZooKeeper; here every version has the same store. The commit time that
 //! version 1 may give is ignored.
 
-use klamm_coordinator::{Caller, Committed};
+use klamm_coordinator::{Caller, Committed, Committer};
 use klamm_engine::{OffsetToCommit, now_ms};
-use klamm_protocol::LeaderEpoch;
 use klamm_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use klamm_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use klamm_protocol::{LeaderEpoch, StrBytes, newer};
 
 use super::Api;
+use super::items::topic_key;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(OffsetCommit, OffsetCommitRequest, 0..=9, handle);
+pub(super) const API: Api = api!(OffsetCommit, OffsetCommitRequest, 0..=10, handle);
 
+const FIRST_WITH_MEMBER_EPOCHS: i16 = 9;
+const FIRST_WITH_IDS: i16 = 10;
 /// Asks for the broker's retention, as every version after 4 does.
 const USUAL_RETENTION: i64 = -1;
 
@@ -24,20 +27,17 @@ async fn handle(cx: &Context, request: OffsetCommitRequest) -> OffsetCommitRespo
     let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != USUAL_RETENTION);
     let expires_at_ms = retention_ms.map(|ms| committed_at_ms.saturating_add(ms));
     let offsets = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(move |asked| OffsetToCommit {
-            topic: &topic.name,
-            partition: asked.partition_index,
-            committed: Committed {
-                offset: asked.committed_offset,
-                leader_epoch: LeaderEpoch::new(asked.committed_leader_epoch),
-                metadata: asked
-                    .committed_metadata
-                    .as_deref()
-                    .filter(|text| !text.is_empty())
-                    .map(Into::into),
+        let id = newer::topic_id(&topic.unknown_tagged_fields);
+        let key = topic_key(cx.version >= FIRST_WITH_IDS, &topic.name, id);
+        topic.partitions.iter().map(move |asked| {
+            let usual = committed(
+                asked.committed_offset,
+                asked.committed_leader_epoch,
+                &asked.committed_metadata,
                 committed_at_ms,
-                expires_at_ms,
-            },
+            );
+            let committed = Committed { expires_at_ms, ..usual };
+            OffsetToCommit { topic: key.clone(), partition: asked.partition_index, committed }
         })
     });
     let offsets = offsets.collect();
@@ -46,7 +46,9 @@ async fn handle(cx: &Context, request: OffsetCommitRequest) -> OffsetCommitRespo
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let results = cx.engine().commit_offsets(cx.namespace(), &request.group_id, caller, offsets);
+    let knows_epochs = cx.version >= FIRST_WITH_MEMBER_EPOCHS;
+    let committer = Committer { caller, transaction: None, knows_epochs };
+    let results = cx.engine().commit_offsets(cx.namespace(), &request.group_id, committer, offsets);
     let mut results = results.await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
@@ -57,7 +59,23 @@ async fn handle(cx: &Context, request: OffsetCommitRequest) -> OffsetCommitRespo
         });
         OffsetCommitResponseTopic::default()
             .with_partitions(answers.collect())
+            .with_topic_id(newer::topic_id(&topic.unknown_tagged_fields))
             .with_name(topic.name)
     });
     OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub(super) fn committed(
+    offset: i64,
+    leader_epoch: i32,
+    metadata: &Option<StrBytes>,
+    now_ms: i64,
+) -> Committed {
+    Committed {
+        offset,
+        leader_epoch: LeaderEpoch::new(leader_epoch),
+        metadata: metadata.as_deref().filter(|text| !text.is_empty()).map(Into::into),
+        committed_at_ms: now_ms,
+        expires_at_ms: None,
+    }
 }

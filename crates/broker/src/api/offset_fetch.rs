@@ -2,46 +2,62 @@
 //!
 //! Whatever is missing, be it the group, the topic or the commit, is offset -1 and no error.
 
-use std::collections::{HashMap, HashSet};
-
-use klamm_coordinator::{Committed, Offsets};
-use klamm_protocol::LeaderEpoch;
+use klamm_coordinator::{Caller, Committed, GroupError, Offsets};
+use klamm_engine::TopicKey;
 use klamm_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use klamm_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
-use klamm_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use klamm_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use klamm_protocol::{ErrorCode, LeaderEpoch, TopicId, newer};
 
 use super::Api;
-use super::items::{distinct, each_concurrently, wire_text};
+use super::items::{distinct, each_concurrently, merged, topic_key, wire_text};
 use crate::context::Context;
 
-pub(super) const API: Api = api!(OffsetFetch, OffsetFetchRequest, 0..=9, handle);
+pub(super) const API: Api = api!(OffsetFetch, OffsetFetchRequest, 0..=10, handle);
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_BATCHED: i16 = 8;
+const FIRST_WITH_IDS: i16 = 10;
 
-/// Topics with their partitions. `None` asks for all that have an offset.
-type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+struct Question {
+    /// Each partition once, since four bytes of a request can bring kilobytes of metadata. `None`
+    /// asks for all that have an offset.
+    topics: Option<Vec<(TopicKey, Vec<i32>)>>,
+    /// Refuses an offset that an open transaction may yet change (KIP-447).
+    require_stable: bool,
+}
 
 async fn handle(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version < FIRST_BATCHED {
         return single_group(cx, request).await;
     }
     let groups = distinct(request.groups, |group| group.group_id.clone());
-    let groups = each_concurrently(groups, |group| batched_group(cx, group)).await;
+    let groups =
+        each_concurrently(groups, |group| batched_group(cx, group, request.require_stable)).await;
     OffsetFetchResponse::default().with_groups(groups)
 }
 
-async fn batched_group(cx: &Context, group: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
-    let asked = group
-        .topics
-        .map(|topics| merge(topics.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
-    let result = cx
-        .engine()
-        .read_offsets(cx.namespace(), &group.group_id, |offsets| look_up(offsets, &asked))
-        .await;
+async fn batched_group(
+    cx: &Context,
+    group: OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
+    let topics = group.topics.map(|topics| {
+        merged(topics.into_iter().map(|topic| {
+            let id = newer::topic_id(&topic.unknown_tagged_fields);
+            (topic_key(cx.version >= FIRST_WITH_IDS, &topic.name, id), topic.partition_indexes)
+        }))
+    });
+    let member = group.member_id.as_deref();
+    let reader = (member.is_some() || group.member_epoch >= 0).then(|| Caller {
+        member: member.unwrap_or_default(),
+        instance: None,
+        generation: group.member_epoch,
+    });
+    let result = read(cx, &group.group_id, reader, &Question { topics, require_stable }).await;
     OffsetFetchResponseGroup::default()
         .with_group_id(group.group_id)
         .with_error_code(cx.group_result(&result))
@@ -49,18 +65,22 @@ async fn batched_group(cx: &Context, group: OffsetFetchRequestGroup) -> OffsetFe
 }
 
 async fn single_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    let asked = request
-        .topics
-        .map(|topics| merge(topics.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
-    let result = cx
-        .engine()
-        .read_offsets(cx.namespace(), &request.group_id, |offsets| look_up(offsets, &asked))
-        .await;
+    let topics = request.topics.map(|topics| {
+        merged(
+            topics
+                .into_iter()
+                .map(|it| (TopicKey::Name(it.name.as_str().into()), it.partition_indexes)),
+        )
+    });
+    let question = Question { topics, require_stable: request.require_stable };
+    let result = read(cx, &request.group_id, None, &question).await;
     let code = cx.group_result(&result);
     let topics = match result {
         Ok(topics) => topics,
         // With nowhere else to put the error, every partition carries it.
-        Err(_) if cx.version < FIRST_WITH_GROUP_ERROR => look_up(&Offsets::default(), &asked),
+        Err(_) if cx.version < FIRST_WITH_GROUP_ERROR => {
+            look_up(cx, &Offsets::default(), &question)
+        }
         Err(_) => Vec::new(),
     };
     let topics = topics.into_iter().map(|topic| {
@@ -70,7 +90,7 @@ async fn single_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchR
                 .with_committed_offset(found.committed_offset)
                 .with_committed_leader_epoch(found.committed_leader_epoch)
                 .with_metadata(found.metadata)
-                .with_error_code(code)
+                .with_error_code(if code == 0 { found.error_code } else { code })
         });
         OffsetFetchResponseTopic::default()
             .with_name(topic.name)
@@ -79,46 +99,48 @@ async fn single_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchR
     OffsetFetchResponse::default().with_error_code(code).with_topics(topics.collect())
 }
 
-/// Names each partition once, since four bytes of a request can bring kilobytes of metadata.
-fn merge(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Vec<(TopicName, Vec<i32>)> {
-    let (mut merged, mut places, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
-    for (name, indexes) in topics {
-        let place = *places.entry(name.clone()).or_insert_with(|| {
-            merged.push((name, Vec::new()));
-            merged.len() - 1
-        });
-        merged[place].1.extend(indexes.into_iter().filter(|&index| seen.insert((place, index))));
-    }
-    merged
+async fn read(
+    cx: &Context,
+    group: &str,
+    reader: Option<Caller<'_>>,
+    question: &Question,
+) -> Result<Vec<OffsetFetchResponseTopics>, GroupError> {
+    cx.engine()
+        .read_offsets(cx.namespace(), group, reader, |offsets| look_up(cx, offsets, question))
+        .await
 }
 
-fn look_up(offsets: &Offsets, asked: &Asked) -> Vec<OffsetFetchResponseTopics> {
-    let topic = |name, partitions| {
-        OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions)
-    };
-    match asked {
-        Some(topics) => {
-            let answer = |(name, indexes): &(TopicName, Vec<i32>)| {
-                topic(
-                    name.clone(),
-                    indexes
-                        .iter()
-                        .map(|&index| partition(index, offsets.get(name, index)))
-                        .collect(),
-                )
-            };
-            topics.iter().map(answer).collect()
-        }
-        None => offsets
+fn look_up(cx: &Context, offsets: &Offsets, question: &Question) -> Vec<OffsetFetchResponseTopics> {
+    let refuse = |index, error| partition(index, None).with_error_code(cx.code(error));
+    let topic =
+        |name: Option<&str>, id: Option<TopicId>, indexes: &mut dyn Iterator<Item = &i32>| {
+            let partitions = indexes.map(|&index| match name {
+                None => refuse(index, ErrorCode::UnknownTopicId),
+                Some(name) if question.require_stable && offsets.is_pending(name, index) => {
+                    refuse(index, ErrorCode::UnstableOffsetCommit)
+                }
+                Some(name) => partition(index, offsets.get(name, index)),
+            });
+            OffsetFetchResponseTopics::default()
+                .with_name(wire_text(name.unwrap_or_default()).into())
+                .with_topic_id(id.map(TopicId::uuid).unwrap_or_default())
+                .with_partitions(partitions.collect())
+        };
+    let Some(topics) = &question.topics else {
+        return offsets
             .topics()
-            .map(|(name, _, all)| {
-                topic(
-                    wire_text(name).into(),
-                    all.iter().map(|(&index, found)| partition(index, Some(found))).collect(),
-                )
-            })
-            .collect(),
-    }
+            .map(|(name, id, all)| topic(Some(name), Some(id), &mut all.keys()))
+            .collect();
+    };
+    let image = cx.engine().image();
+    let answer = |(key, indexes): &(TopicKey, Vec<i32>)| match key {
+        TopicKey::Name(name) => topic(Some(name), None, &mut indexes.iter()),
+        TopicKey::Id(id) => {
+            let found = id.and_then(|id| image.topic_by_id_in(cx.namespace(), id));
+            topic(found.map(|found| found.name.as_str()), *id, &mut indexes.iter())
+        }
+    };
+    topics.iter().map(answer).collect()
 }
 
 fn partition(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {

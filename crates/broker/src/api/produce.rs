@@ -1,12 +1,9 @@
 //! Produce (key 0) appends one batch to each of its partitions.
-//!
-//! Versions 12 and 13 are not offered: some clients take them as the promise of KIP-890's
-//! transactions.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, Written};
+use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, Transactor, Written};
 use klamm_protocol::batch::{BatchError, BatchHeader};
 use klamm_protocol::messages::produce_request::PartitionProduceData;
 use klamm_protocol::messages::produce_response::{
@@ -16,17 +13,20 @@ use klamm_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use klamm_protocol::{Compression, ErrorCode, Offset, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
+use super::items::topic_key;
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
 
 pub(super) const API: Api = Api {
     overlaps: true,
-    ..Api::new(ApiKey::Produce as i16, 0..=11, |cx, frame| Box::pin(handle(cx, frame)))
+    ..Api::new(ApiKey::Produce as i16, 0..=13, |cx, frame| Box::pin(handle(cx, frame)))
 };
 
 const FIRST_WITH_ONLY_BATCHES: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
+const FIRST_WITH_IDS: i16 = 13;
 /// Kafka does not count its own disk against a request's timeout, so clients send tiny ones.
 const MIN_TIMEOUT_MS: i32 = 5_000;
 
@@ -36,7 +36,8 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let mut request = cx.decode::<ProduceRequest>(frame)?;
     let (mut response, mut batches) = (ProduceResponse::default(), Vec::new());
     for asked in std::mem::take(&mut request.topic_data) {
-        let topic = cx.engine().topic_named(cx.namespace(), &asked.name);
+        let key = topic_key(cx.version >= FIRST_WITH_IDS, &asked.name, asked.topic_id);
+        let topic = cx.engine().topic(cx.namespace(), &key);
         let answers = asked.partition_data.into_iter().map(|data| {
             let answer = PartitionProduceResponse::default().with_index(data.index);
             batches.push(batch(&topic, data, cx.version));
@@ -45,17 +46,24 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         // A reply that waits for a sync must not keep the whole request in memory.
         let name = StrBytes::from_string(asked.name.to_string()).into();
         let answers = TopicProduceResponse::default().with_partition_responses(answers.collect());
-        response.responses.push(answers.with_name(name));
+        response.responses.push(answers.with_name(name).with_topic_id(asked.topic_id));
     }
     cx.client_id = StrBytes::new();
 
     if !(-1..=1).contains(&request.acks) {
-        answers(&mut response).for_each(|a| a.error_code = cx.code(ErrorCode::InvalidRequiredAcks));
+        for (answer, batch) in answers(&mut response).zip(&batches) {
+            let refusal = batch.as_ref().err().map(|error| cx.partition_code(error));
+            answer.error_code = refusal.unwrap_or_else(|| cx.code(ErrorCode::InvalidRequiredAcks));
+        }
         return cx.encode::<ProduceRequest>(&response).map(Reply::Now);
     }
     let is_old = cx.version < FIRST_WITH_ONLY_BATCHES;
     let formats = if is_old { Formats::BatchOrMessages } else { Formats::Batch };
-    let mut results = cx.engine().produce(batches, formats).await;
+    let (id, is_implicit) =
+        (request.transactional_id.take(), cx.version >= FIRST_THAT_ADDS_PARTITIONS);
+    let transactor =
+        id.as_ref().map(|id| Transactor { namespace: cx.namespace(), id, is_implicit });
+    let mut results = cx.engine().produce(batches, formats, transactor).await;
     match request.acks {
         0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
             Ok(Reply::Nothing),

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::{Classic, Profile, State};
-use crate::{Text, codec};
+use crate::{Text, consumer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     pub state: State,
     pub protocol_type: Text,
-    /// Empty unless the group is stable, as are the members' metadata and assignments.
+    /// Empty unless the group is stable, as is the members' metadata.
     pub protocol: Text,
     pub members: Vec<MemberDescription>,
 }
@@ -24,16 +24,6 @@ pub struct MemberDescription {
     pub assignment: Bytes,
 }
 
-/// Which of a group's offsets can expire (KIP-211, KIP-496).
-pub(crate) enum Retention {
-    KeepAll,
-    /// All but those of the `spared` topics, counting from their commit or `since_ms` if that is later.
-    Expire {
-        since_ms: i64,
-        spared: HashSet<Text>,
-    },
-}
-
 impl Classic {
     pub(crate) fn describe(&self) -> Description {
         let protocol = self.protocol.as_ref().filter(|_| self.state() == State::Stable);
@@ -41,7 +31,7 @@ impl Classic {
             id: id.clone(),
             profile: member.profile.clone(),
             metadata: member.metadata(protocol),
-            assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            assignment: member.assignment.clone(),
         });
         Description {
             state: self.state(),
@@ -51,22 +41,19 @@ impl Classic {
         }
     }
 
-    pub(crate) fn retention(&self) -> Retention {
-        let expire = |since_ms, spared| Retention::Expire { since_ms, spared };
-        match self.state() {
-            State::Empty => expire(self.changed_at_ms, HashSet::new()),
-            State::Stable if &*self.protocol_type == "consumer" => {
-                self.subscribed_topics().map_or(Retention::KeepAll, |topics| expire(0, topics))
-            }
-            _ => Retention::KeepAll,
-        }
+    /// When its last member left, if it has none.
+    pub(crate) fn empty_since_ms(&self) -> Option<i64> {
+        (self.state() == State::Empty).then_some(self.changed_at_ms)
     }
 
     /// `None` if some member's metadata is not a consumer's.
-    fn subscribed_topics(&self) -> Option<HashSet<Text>> {
-        let mut topics = HashSet::new();
+    pub(crate) fn subscribed_topics(&self) -> Option<HashSet<Text>> {
+        let mut topics =
+            (self.members.is_empty() || &*self.protocol_type == "consumer").then(HashSet::new)?;
         for (_, member) in self.members.iter() {
-            topics.extend(codec::subscribed_topics(&member.metadata(self.protocol.as_ref())).ok()?);
+            topics.extend(
+                consumer::subscribed_topics(&member.metadata(self.protocol.as_ref())).ok()?,
+            );
         }
         Some(topics)
     }

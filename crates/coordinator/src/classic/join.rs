@@ -46,7 +46,7 @@ impl Join {
         }
     }
 
-    fn fresh_id(&self) -> Text {
+    pub(crate) fn fresh_id(&self) -> Text {
         let prefix = self.profile.instance.as_ref().unwrap_or(&self.profile.client_id);
         format!("{}-{}", &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)], self.nonce)
             .into()
@@ -169,7 +169,7 @@ impl Classic {
         let only_repeats = match self.state() {
             State::CompletingRebalance => is_unchanged,
             State::Stable => is_unchanged && !self.is_leader(&id),
-            State::Empty | State::PreparingRebalance => false,
+            _ => false,
         };
         if only_repeats {
             step.reply(ticket, Reply::Joined(self.joined(&id)));

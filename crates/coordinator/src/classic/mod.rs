@@ -7,6 +7,7 @@ mod join;
 mod logged;
 mod members;
 mod rebalance;
+mod seats;
 mod session;
 mod sync;
 
@@ -14,16 +15,16 @@ use std::time::{Duration, Instant};
 
 use klamm_metadata::settings::GroupSettings;
 
-pub(crate) use describe::Retention;
 pub use describe::{Description, MemberDescription};
 pub use join::Join;
 use members::Members;
 pub use members::{Profile, Protocol};
 pub use rebalance::{Joined, JoinedMember};
+pub(crate) use seats::Seat;
 pub use sync::{Assigned, Sync};
 
 use crate::deadlines::Deadlines;
-use crate::{GroupError, Now, Step, Text};
+use crate::{GroupError, Now, State, Step, Text};
 
 /// About what an id that was handed out takes until it is used.
 const PENDING_MEMBER_BYTES: usize = 512;
@@ -34,29 +35,6 @@ pub struct Caller<'a> {
     pub member: &'a str,
     pub instance: Option<&'a str>,
     pub generation: i32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Empty,
-    PreparingRebalance,
-    CompletingRebalance,
-    Stable,
-}
-
-impl State {
-    pub const ALL: [Self; 4] =
-        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
-
-    /// As Kafka spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Empty => "Empty",
-            Self::PreparingRebalance => "PreparingRebalance",
-            Self::CompletingRebalance => "CompletingRebalance",
-            Self::Stable => "Stable",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -17,12 +17,19 @@ impl Classic {
     }
 
     /// Commits go on while joins are collected, since that is when clients commit what they give up.
-    pub(crate) fn admit_commit(&mut self, now: Now, caller: Caller) -> Result<(), GroupError> {
+    pub(crate) fn admit_commit(
+        &mut self,
+        now: Now,
+        caller: Caller,
+        is_transactional: bool,
+    ) -> Result<(), GroupError> {
         if caller.generation < 0 && self.state() == State::Empty {
             return Ok(());
         }
         let id = self.check_caller(caller)?;
-        if self.state() == State::CompletingRebalance {
+        if is_transactional {
+            return Ok(());
+        } else if self.state() == State::CompletingRebalance {
             return Err(GroupError::Rebalancing);
         }
         self.members.renew_session(&id, now);

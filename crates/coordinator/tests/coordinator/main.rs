@@ -1,8 +1,10 @@
 //! Scenarios under virtual time.
 
+mod consumers;
 mod limits;
 mod offsets;
 mod random;
 mod rebalance;
 mod static_members;
+mod transactions;
 mod world;

@@ -1,4 +1,5 @@
 use klamm_coordinator::{Caller, GroupError::*, MalformedRecord, Record, partition_for};
+use klamm_protocol::batch::Verdict;
 
 use crate::world::*;
 
@@ -126,9 +127,9 @@ fn a_commit_is_logged_in_kafkas_layout() {
             (c.offset, c.committed_at_ms, c.metadata) = (5, 9, Some("m".into()))
         })
         .unwrap();
-    assert_eq!(world.log[0].key, b"\0\x01\0\x07billing\0\x01t\0\0\0\0");
+    assert_eq!(world.log[0].encode().unwrap().key, b"\0\x01\0\x07billing\0\x01t\0\0\0\0");
     let value = b"\0\x03\0\0\0\0\0\0\0\x05\xff\xff\xff\xff\0\x01m\0\0\0\0\0\0\0\x09";
-    assert_eq!(world.log[0].value.as_deref(), Some(&value[..]));
+    assert_eq!(world.log[0].encode().unwrap().value.as_deref(), Some(&value[..]));
 }
 
 #[test]
@@ -136,16 +137,16 @@ fn a_cut_or_newer_record_is_an_error() {
     let mut world = World::new();
     let [a, _] = world.pair();
     world.commit(a.caller(), "orders", 1).unwrap();
-    for record in &world.log {
+    for record in world.log.iter().flat_map(Record::encode) {
         let value = record.value.as_deref().unwrap();
         for cut in 0..value.len() {
             assert_eq!(
-                Record::decode(&record.key, Some(&value[..cut]), record.header()),
+                Record::decode(&record.key, Some(&value[..cut]), record.header(), None),
                 Err(MalformedRecord::Garbled)
             );
         }
     }
-    assert_eq!(Record::decode(b"\0\x63", None, None), Err(MalformedRecord::Newer(99)));
+    assert_eq!(Record::decode(b"\0\x63", None, None, None), Err(MalformedRecord::Newer(99)));
 }
 
 #[test]
@@ -155,4 +156,40 @@ fn groups_are_placed_by_javas_string_hash() {
         ["hello", "my-group", "polygenelubricants"].map(|id| partition_for(id, 50)),
         [22, 12, 0]
     );
+}
+
+#[test]
+fn a_transactions_offset_counts_only_once_it_is_committed_even_across_a_crash() {
+    let mut world = World::new();
+    let is_pending =
+        |world: &World| world.coordinator.offsets(GROUP).unwrap().is_pending("orders", 0);
+    world.commit(OUTSIDER, "orders", 1).unwrap();
+    world.commit_pending(7, "orders", 2);
+    world.end_transaction(7, Verdict::Abort);
+    assert_eq!((world.offset("orders"), is_pending(&world)), (Some(1), false));
+
+    world.commit_pending(7, "orders", 3);
+    world.advance(days(30));
+    world.crash_and_recover();
+    assert_eq!((world.offset("orders"), is_pending(&world)), (Some(1), true));
+
+    world.end_transaction(7, Verdict::Commit);
+    assert_eq!((world.offset("orders"), is_pending(&world)), (Some(3), false));
+}
+
+#[test]
+fn of_the_offsets_that_count_the_last_in_the_log_wins_as_it_will_after_compaction() {
+    let mut world = World::new();
+    for topic in ["orders", "refunds"] {
+        world.commit_pending(1, topic, 10);
+        world.commit_pending(2, topic, 20);
+    }
+    world.commit(OUTSIDER, "refunds", 30).unwrap();
+    world.end_transaction(2, Verdict::Commit);
+    world.end_transaction(1, Verdict::Commit);
+
+    for _ in 0..2 {
+        assert_eq!((world.offset("orders"), world.offset("refunds")), (Some(20), Some(30)));
+        world.crash_and_recover();
+    }
 }

@@ -1,12 +1,16 @@
 //! A coordinator with a clock, a log and one group, `billing`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::*;
-use klamm_metadata::NodeSettings;
 use klamm_metadata::settings::GroupSettings;
-use klamm_protocol::TopicId;
+use klamm_metadata::{
+    Command, Image, Layout, Namespace, NewTopic, NodeSettings, TopicName, decide,
+};
+use klamm_protocol::batch::{Marker, Verdict};
+use klamm_protocol::{NodeId, ProducerId, TopicId};
 use uuid::Uuid;
 
 pub(crate) const GROUP: &str = "billing";
@@ -79,10 +83,21 @@ pub(crate) struct World {
     pub(crate) coordinator: Coordinator,
     pub(crate) settings: GroupSettings,
     pub(crate) has_room: bool,
-    pub(crate) log: Vec<Encoded>,
+    pub(crate) log: Vec<Record>,
+    image: Image,
     pub(crate) replies: HashMap<Ticket, Reply>,
-    now: Now,
+    pub(crate) now: Now,
     tickets: u64,
+}
+
+fn around(groups: &GroupSettings, image: &Image) -> Surroundings {
+    let mut node = NodeSettings::default();
+    node.groups = groups.clone();
+    Surroundings {
+        node: node.into(),
+        namespace: Namespace::public_default(),
+        image: image.clone().into(),
+    }
 }
 
 impl World {
@@ -94,8 +109,11 @@ impl World {
         let mut settings = NodeSettings::default().groups;
         change(&mut settings);
         let now = Now { instant: Instant::now(), unix_ms: 1_700_000_000_000 };
-        let coordinator = Loader::default().finish(&mut Step::new(now, true), settings);
-        Self {
+        let image = Image::default();
+        let coordinator =
+            Loader::default().finish(&mut Step::new(now, true), around(&settings, &image));
+        let mut world = Self {
+            image,
             coordinator,
             settings,
             has_room: true,
@@ -103,13 +121,34 @@ impl World {
             replies: HashMap::new(),
             now,
             tickets: 0,
-        }
+        };
+        world.administer(Command::RegisterBroker {
+            id: NodeId::ZERO,
+            rack: None,
+            endpoints: vec![],
+        });
+        world
+    }
+
+    pub(crate) fn administer(&mut self, command: Command) {
+        let records = decide(&self.image, command).unwrap().records;
+        self.image.apply(self.image.version() + 1, &records);
+        self.coordinator.set_image(Arc::new(self.image.clone()));
+    }
+
+    pub(crate) fn create_topic(&mut self, name: &str, partitions: i32) {
+        self.administer(Command::CreateTopic(NewTopic {
+            id: topic_id(name),
+            name: TopicName::new(&Namespace::public_default(), name).unwrap(),
+            layout: Layout::Spread { partitions, replication_factor: 1 },
+            overrides: Default::default(),
+        }));
     }
 
     pub(crate) fn step<T>(&mut self, work: impl FnOnce(&mut Coordinator, &mut Step) -> T) -> T {
         let mut step = Step::new(self.now, self.has_room);
         let result = work(&mut self.coordinator, &mut step);
-        self.log.extend(step.records.iter().map(Record::encode));
+        self.log.extend(step.records);
         for (ticket, reply) in step.replies {
             assert_eq!(self.replies.insert(ticket, reply), None, "answered twice");
         }
@@ -143,12 +182,14 @@ impl World {
     pub(crate) fn crash_and_recover(&mut self) {
         let mut loader = Loader::default();
         for record in &self.log {
-            loader.replay(
-                Record::decode(&record.key, record.value.as_deref(), record.header()).unwrap(),
-            );
+            let decoded = record.encode().map_or(record.clone(), |it| {
+                Record::decode(&it.key, it.value.as_deref(), it.header(), record.transaction())
+                    .unwrap()
+            });
+            loader.replay(decoded);
         }
-        let settings = self.settings;
-        self.step(|coordinator, step| *coordinator = loader.finish(step, settings));
+        let around = around(&self.settings, &self.image);
+        self.step(|coordinator, step| *coordinator = loader.finish(step, around));
     }
 
     fn ticket(&mut self) -> Ticket {
@@ -251,6 +292,27 @@ impl World {
         topic: &str,
         fill: impl FnOnce(&mut Committed),
     ) -> Result<(), GroupError> {
+        self.commit_as(Committer { caller, transaction: None, knows_epochs: true }, topic, fill)
+    }
+
+    pub(crate) fn commit_pending(&mut self, producer: i64, topic: &str, offset: i64) {
+        let transaction = Some((ProducerId::new(producer).unwrap(), 0));
+        let committer = Committer { caller: OUTSIDER, transaction, knows_epochs: true };
+        self.commit_as(committer, topic, |committed| committed.offset = offset).unwrap();
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: i64, verdict: Verdict) {
+        let producer = ProducerId::new(producer).unwrap();
+        let marker = Marker { producer, epoch: 0, verdict, coordinator_epoch: 0 };
+        self.step(|coordinator, step| coordinator.end_transaction(step, marker));
+    }
+
+    fn commit_as(
+        &mut self,
+        committer: Committer,
+        topic: &str,
+        fill: impl FnOnce(&mut Committed),
+    ) -> Result<(), GroupError> {
         let mut committed = Committed {
             offset: 0,
             leader_epoch: None,
@@ -261,7 +323,7 @@ impl World {
         fill(&mut committed);
         let commit =
             Commit { topic: topic.into(), topic_id: topic_id(topic), partition: 0, committed };
-        self.step(|coordinator, step| coordinator.commit(step, GROUP, caller, vec![commit]))?
+        self.step(|coordinator, step| coordinator.commit(step, GROUP, committer, vec![commit]))?
             .remove(0)
     }
 
@@ -270,7 +332,7 @@ impl World {
     }
 
     pub(crate) fn state(&self) -> Option<State> {
-        self.coordinator.describe(GROUP).map(|group| group.state)
+        self.coordinator.list().next().map(|group| group.state)
     }
 
     pub(crate) fn members(&self) -> Vec<String> {

@@ -141,7 +141,9 @@ impl Engine {
                 deleted.extend(self.store.topics().into_iter().filter(|&id| image.was_deleted(id)));
             }
             if !Arc::ptr_eq(image.broker_overrides(), last.broker_overrides()) {
+                self.store.set_producer_expiry(self.live_settings().producer_id_expiration_ms);
                 self.background.upkeep.review(self.store.topics());
+                self.background.upkeep.reconsider_pauses();
             }
             if !deleted.is_empty() {
                 self.review_groups();

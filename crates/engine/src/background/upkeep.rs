@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use klamm_metadata::TopicSettings;
 use klamm_protocol::{PartitionId, TopicId};
@@ -69,10 +69,19 @@ impl Upkeep {
         self.alarm.notify_all();
     }
 
+    pub(super) fn reconsider_pauses(&self) {
+        let _sleep = self.sleep.lock();
+        self.alarm.notify_all();
+    }
+
     /// False if it is time to stop.
-    fn pause(&self, time: Duration) -> bool {
-        let mut sleep = self.sleep.lock();
-        self.alarm.wait_while_for(&mut sleep, |()| !self.stopping.load(SeqCst), time);
+    fn pause(&self, time: impl Fn() -> Duration) -> bool {
+        let (mut sleep, began) = (self.sleep.lock(), Instant::now());
+        while !self.stopping.load(SeqCst)
+            && let Some(left) = time().checked_sub(began.elapsed())
+        {
+            self.alarm.wait_for(&mut sleep, left);
+        }
         !self.stopping.load(SeqCst)
     }
 }
@@ -96,12 +105,12 @@ impl Deadlines {
 impl Engine {
     pub(super) fn run_upkeep(&self, kind: Kind) {
         let upkeep = &self.background.upkeep;
-        let interval = match kind {
+        let interval = || match kind {
             Kind::Retention => self.settings.retention_check_interval,
-            Kind::Compaction => self.settings.cleaner_backoff,
+            Kind::Compaction => self.live_settings().cleaner_backoff,
         };
         let mut deadlines = Deadlines::default();
-        while upkeep.pause(interval.max(Duration::from_millis(10))) {
+        while upkeep.pause(|| interval().max(Duration::from_millis(10))) {
             let Inbox { mut logs, topics } =
                 std::mem::take(&mut *upkeep.inboxes[kind as usize].lock());
             let reviewed = topics.into_iter().flat_map(|topic| self.store.logs_of(topic));
@@ -142,7 +151,7 @@ impl Engine {
                 max_lag_ms: settings.max_compaction_lag_ms,
                 tombstone_ms: settings.delete_retention_ms,
                 segment_bytes: settings.segment_bytes.into(),
-                key_map_bytes: self.settings.cleaner_buffer_bytes,
+                key_map_bytes: self.live_settings().cleaner_buffer_bytes,
             }),
         }
     }

@@ -98,7 +98,12 @@ impl Conversion {
         let (mut next, mut stored, mut first_batch_bytes) = (read.offset, Vec::new(), 0);
         // Batches that give no message are passed here, since the client cannot tell that they exist.
         'reading: while next < news.bounds.committed {
-            let piece = read.partition.replica.log.read(next, room.min(PIECE_BYTES), true)?;
+            let piece = read.partition.replica.log.read(
+                next,
+                room.min(PIECE_BYTES),
+                true,
+                read.isolation,
+            )?;
             news.bounds = piece.bounds;
             let Some(mut slice) = piece.slice else { break };
             if slice.len() > read.max_bytes && !opens_reply && !self.has_hard_limits {

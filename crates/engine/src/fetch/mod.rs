@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use klamm_metadata::Namespace;
 use klamm_protocol::{LeaderEpoch, Offset};
-use klamm_storage::{Bounds, Slice};
+use klamm_storage::{Aborted, Bounds, Isolation, Slice};
 use tokio::time::Instant;
 
 pub(crate) use self::converting::ConversionMemory;
@@ -53,6 +53,7 @@ pub struct Fetch {
 /// What a client can read.
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
+    pub isolation: Isolation,
     pub reads_zstd: bool,
     /// For one that cannot read batches.
     pub conversion: Option<Conversion>,
@@ -70,6 +71,8 @@ pub struct Fetched {
 pub struct News {
     pub bounds: Bounds,
     pub records: Records,
+    /// Among the records, if the client reads only what is committed.
+    pub aborted: Vec<Aborted>,
     /// Where the client's history parts from the log's.
     pub diverging: Option<EpochEnd>,
 }
@@ -107,7 +110,7 @@ impl Engine {
         };
         let (results, memory) =
             self.poll(&mut reader, namespace, budget, deadline, fetch.abilities).await;
-        let partitions = reader.report(results);
+        let partitions = reader.report(results, fetch.abilities.isolation);
         let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
         Ok(Fetched { session_id, partitions, memory })
     }
@@ -126,7 +129,7 @@ impl Engine {
             if reader.has_error() || Instant::now() >= deadline {
                 budget.min_bytes = 0;
             }
-            let reads = reader.reads();
+            let reads = reader.reads(abilities.isolation);
             let as_stored = |results| (results, HeldMemory::default());
             let read = if reads.is_empty() {
                 budget.read(reads).map(as_stored)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use klamm_metadata::Namespace;
 use klamm_protocol::{Compression, Offset};
-use klamm_storage::Bounds;
+use klamm_storage::{Bounds, Isolation};
 
 use super::reading::Read;
 use super::{Abilities, News, PartitionKey, Records, Want};
@@ -32,8 +32,8 @@ struct Entry {
     want: Want,
     /// What the last look found, until something changes.
     seen: Option<Result<(Partition, Bounds), PartitionError>>,
-    /// The start and the high watermark that the client knows.
-    told: Option<(Offset, Offset)>,
+    /// The start, the last stable offset and the high watermark that the client knows.
+    told: Option<[Offset; 3]>,
     queued: bool,
     watched: bool,
 }
@@ -123,24 +123,28 @@ impl Reader {
     }
 
     /// The partitions that only the disk can answer for.
-    pub(super) fn reads(&self) -> Vec<Read> {
-        self.queued().filter_map(Entry::read).collect()
+    pub(super) fn reads(&self, isolation: Isolation) -> Vec<Read> {
+        self.queued().filter_map(|entry| entry.read(isolation)).collect()
     }
 
     /// Turns the queue into a reply. `results` answer [`Self::reads`].
     pub(super) fn report(
         &mut self,
         results: Vec<Result<News, PartitionError>>,
+        isolation: Isolation,
     ) -> Vec<(PartitionKey, Result<News, PartitionError>)> {
         let mut results = results.into_iter();
         let (mut reply, mut served) = (Vec::new(), Vec::new());
         for number in std::mem::take(&mut self.queue) {
             let Some(entry) = self.entries.get_mut(&number) else { continue };
-            let read = entry.read().and_then(|_| results.next());
+            let read = entry.read(isolation).and_then(|_| results.next());
             let Some(seen) = entry.seen.take() else { continue };
             let result = read.unwrap_or_else(|| seen.map(|(_, bounds)| News::of(bounds)));
 
-            let told = result.as_ref().ok().map(|news| (news.bounds.start, news.bounds.committed));
+            let told = result
+                .as_ref()
+                .ok()
+                .map(|news| [news.bounds.start, news.bounds.stable, news.bounds.committed]);
             let has_records = result.as_ref().is_ok_and(|news| !news.records.is_empty());
             let has_fault = result.as_ref().map_or(true, |news| news.diverging.is_some());
             let is_behind =
@@ -173,12 +177,19 @@ impl Reader {
 }
 
 impl Entry {
-    fn read(&self) -> Option<Read> {
+    fn read(&self, isolation: Isolation) -> Option<Read> {
         let (partition, bounds) = self.seen.as_ref()?.as_ref().ok()?;
         let Want { offset, max_bytes, last_fetched_epoch, .. } = self.want;
-        let offset =
-            offset.filter(|&offset| offset < bounds.committed || last_fetched_epoch.is_some())?;
-        Some(Read { partition: partition.clone(), offset, max_bytes, last_fetched_epoch })
+        let offset = offset.filter(|&offset| {
+            offset < bounds.readable(isolation) || last_fetched_epoch.is_some()
+        })?;
+        Some(Read {
+            partition: partition.clone(),
+            offset,
+            max_bytes,
+            last_fetched_epoch,
+            isolation,
+        })
     }
 }
 
@@ -216,7 +227,12 @@ impl PartitionKey {
 
 impl News {
     pub(super) fn of(bounds: Bounds) -> Self {
-        Self { bounds, records: Records::InMemory(Bytes::new()), diverging: None }
+        Self {
+            bounds,
+            records: Records::InMemory(Bytes::new()),
+            aborted: Vec::new(),
+            diverging: None,
+        }
     }
 }
 

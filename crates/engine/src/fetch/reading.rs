@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_protocol::{LeaderEpoch, Offset};
+use klamm_storage::Isolation;
 
 use super::{News, Records};
 use crate::{Partition, PartitionError};
@@ -17,6 +18,7 @@ pub(super) struct Read {
     pub(super) offset: Offset,
     pub(super) max_bytes: usize,
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
+    pub(super) isolation: Isolation,
 }
 
 #[derive(Clone, Copy)]
@@ -86,10 +88,11 @@ impl Read {
         }
         if room == 0 && !at_least_one {
             let bounds = self.partition.bounds()?;
-            return Ok((News::of(bounds), self.offset < bounds.committed));
+            return Ok((News::of(bounds), self.offset < bounds.readable(self.isolation)));
         }
-        let piece = self.partition.replica.log.read(self.offset, room, at_least_one)?;
-        let mut news = News::of(piece.bounds);
+        let piece =
+            self.partition.replica.log.read(self.offset, room, at_least_one, self.isolation)?;
+        let mut news = News { aborted: piece.aborted, ..News::of(piece.bounds) };
         if let Some(slice) = piece.slice {
             news.records = Records::OnDisk(slice);
         }

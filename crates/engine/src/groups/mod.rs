@@ -1,68 +1,114 @@
-//! The shell of the group coordinator: it finds a group's partition of `__consumer_offsets`, gives
-//! the state machine the time, and lets no answer out before the log holds what it rests on.
+//! The group coordinator, over `__consumer_offsets`.
 
-mod log;
-mod requests;
-mod shard;
+mod members;
+mod offsets;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
 
-use klamm_coordinator::{GroupError, partition_for};
-use klamm_metadata::{
-    Command, Layout, Namespace, NewTopic, OFFSETS_TOPIC, Refusal, Topic, TopicName,
+use klamm_coordinator::{
+    ConsumerRecord, Coordinator, GroupError, Loader, Record, Step, Surroundings,
 };
-use klamm_protocol::{NodeId, PartitionId, TopicId};
-use parking_lot::{Mutex, RwLock};
-use tokio::task::JoinSet;
+use klamm_metadata::settings::InternalTopic;
+use klamm_metadata::{Image, Namespace, NodeSettings, OFFSETS_TOPIC};
+use klamm_protocol::batch::{Batch, Marker};
+use klamm_protocol::{NodeId, TopicId};
 
-pub use self::requests::OffsetToCommit;
-use self::shard::Shard;
-use crate::{Engine, SubmitError};
+pub(crate) use self::offsets::MarkerWatches;
+pub use self::offsets::OffsetToCommit;
+use crate::Engine;
+use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, Turn, replay_records};
 
 pub(crate) struct Groups {
-    /// The partitions that have been asked about since the start.
-    shards: RwLock<HashMap<PartitionId, Arc<Shard>>>,
-    /// What all of them hold together.
-    memory_bytes: Arc<AtomicUsize>,
-    /// `None` once the node stops.
-    tasks: Mutex<Option<JoinSet<()>>>,
+    coordinator: Coordinator,
+    /// The newest deletion of a topic that the coordinator knows of.
+    last_deletion: Option<TopicId>,
 }
 
-impl Default for Groups {
-    fn default() -> Self {
-        let tasks = Mutex::new(Some(JoinSet::new()));
-        Self { shards: RwLock::default(), memory_bytes: Arc::default(), tasks }
-    }
-}
+impl Machine for Groups {
+    type Record = Record;
+    type Loader = Loader;
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+    const STAYS_LOADED: bool = false;
 
-impl Groups {
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(tasks) = &mut *self.tasks.lock() {
-            while tasks.try_join_next().is_some() {}
-            tasks.spawn(task);
-        }
+    fn shards(engine: &Engine) -> &Shards<Self> {
+        &engine.groups
     }
 
-    fn shard(&self, id: PartitionId) -> Arc<Shard> {
-        let known = self.shards.read().get(&id).cloned();
-        known.unwrap_or_else(|| {
-            Arc::clone(self.shards.write().entry(id).or_insert_with(|| Arc::new(Shard::new(id))))
+    fn settings(node: &NodeSettings) -> (InternalTopic, usize) {
+        (node.groups.topic, node.groups.max_memory_bytes)
+    }
+
+    fn replay(loader: &mut Loader, batch: &Batch<'_>) -> Result<(), LoadError> {
+        Marker::of(batch)?.into_iter().for_each(|marker| loader.replay(Record::Marker(marker)));
+        let transaction = batch.header.producer().map(|stamp| (stamp.id, stamp.epoch));
+        replay_records(batch, |record| {
+            let key = record.key.unwrap_or_default();
+            Record::decode(key, record.value, record.headers(), transaction)
+                .map(|it| loader.replay(it))
         })
     }
 
-    fn known_shards(&self) -> Vec<Arc<Shard>> {
-        self.shards.read().values().cloned().collect()
+    fn finish(loader: Loader, step: &mut Step, engine: &Engine, namespace: &Namespace) -> Self {
+        let (node, namespace) = (Arc::clone(&engine.settings), namespace.clone());
+        let coordinator =
+            loader.finish(step, Surroundings { node, namespace, image: engine.image() });
+        // So the first step looks for the offsets of deleted topics, if there are any.
+        Self { coordinator, last_deletion: None }
     }
 
-    /// What has not been written yet was not acknowledged either.
-    pub(crate) async fn stop(&self) {
-        let tasks = self.tasks.lock().take();
-        if let Some(mut tasks) = tasks {
-            tasks.shutdown().await;
+    fn observe(&mut self, step: &mut Step, image: &Arc<Image>) {
+        self.coordinator.set_image(Arc::clone(image));
+        if self.last_deletion != image.last_deletion() {
+            self.last_deletion = image.last_deletion();
+            self.coordinator.forget_deleted_topics(step, |id| image.topic_by_id(id).is_some());
         }
-        self.known_shards().iter().for_each(|shard| shard.unload());
+    }
+
+    fn tick(&mut self, step: &mut Step, _: &Image) {
+        self.coordinator.tick(step);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.coordinator.next_deadline()
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.coordinator.size_bytes()
+    }
+
+    fn entry(record: &Record) -> Entry {
+        match record {
+            Record::Marker(marker) => Entry::Marker(*marker),
+            _ => Entry::Data(
+                record.encode().expect("only a marker has no key"),
+                record.transaction(),
+            ),
+        }
+    }
+
+    fn belong_together(record: &Record, next: &Record) -> bool {
+        record.belongs_with(next)
+    }
+
+    /// Rebalances are what an operator looks for first when consumers stall.
+    fn committed(_: &Arc<Shard<Self>>, _: &Arc<Engine>, record: Record) {
+        match record {
+            Record::Group { group, value: Some(state) } => {
+                let (generation, members) = (state.generation, state.members.len());
+                tracing::info!(?group, generation, members, "a group's membership has settled");
+            }
+            Record::Group { group, value: None } => {
+                tracing::info!(?group, "removing a classic group")
+            }
+            Record::Consumer { group, record: ConsumerRecord::TargetEpoch(Some((epoch, _))) } => {
+                tracing::info!(?group, epoch, "a group has a new assignment");
+            }
+            Record::Consumer { group, record: ConsumerRecord::Epoch(None) } => {
+                tracing::info!(?group, "removing a group of the consumer protocol");
+            }
+            _ => {}
+        }
     }
 }
 
@@ -73,7 +119,7 @@ impl Engine {
         namespace: &Namespace,
         group: &str,
     ) -> Result<NodeId, GroupError> {
-        self.place_group(namespace, group).await.map(|(_, leader)| leader)
+        Ok(self.place::<Groups>(namespace, group).await?.1)
     }
 
     /// Loads the partitions that no client has asked about by the time that offsets may expire.
@@ -81,8 +127,7 @@ impl Engine {
         let engine = Arc::clone(self);
         self.groups.spawn(async move {
             tokio::time::sleep(engine.settings.groups.offsets_retention_check_interval).await;
-            let namespaces: Vec<_> = engine.image().namespaces().cloned().collect();
-            for shard in namespaces.iter().flat_map(|namespace| engine.led_shards(namespace)) {
+            for shard in engine.all_led_shards::<Groups>() {
                 // A failure has been logged, and the next request tries again.
                 let _ = shard.load(&engine).await;
             }
@@ -91,78 +136,20 @@ impl Engine {
 
     /// Drops the committed offsets of topics that have been deleted.
     pub(crate) fn review_groups(self: &Arc<Self>) {
-        for shard in self.groups.known_shards() {
+        for shard in self.groups.known() {
             // A partition that is not loaded does the same when it is.
             let _ = shard.step(self, |_| ());
         }
     }
 
-    async fn shard_of(
+    /// Answers once all that the coordinator has written so far is committed.
+    async fn with_group<T>(
         self: &Arc<Self>,
         namespace: &Namespace,
         group: &str,
-    ) -> Result<Arc<Shard>, GroupError> {
-        let (id, leader) = self.place_group(namespace, group).await?;
-        if leader != self.settings.node_id {
-            return Err(GroupError::NotCoordinator);
-        }
-        let shard = self.groups.shard(id);
-        shard.load(self).await?;
-        Ok(shard)
-    }
-
-    fn led_shards(&self, namespace: &Namespace) -> Vec<Arc<Shard>> {
-        let image = self.image();
-        let Some(topic) = image.topic(namespace, OFFSETS_TOPIC) else { return Vec::new() };
-        let led = topic
-            .partitions()
-            .filter(|(_, placement)| placement.leader == Some(self.settings.node_id));
-        led.map(|(index, _)| self.groups.shard(PartitionId { topic: topic.id, index })).collect()
-    }
-
-    async fn place_group(
-        &self,
-        namespace: &Namespace,
-        group: &str,
-    ) -> Result<(PartitionId, NodeId), GroupError> {
-        let topic = self.offsets_topic(namespace).await.ok_or(GroupError::Unavailable)?;
-        let index = partition_for(group, topic.partition_count());
-        let leader = topic.partition(index).and_then(|placement| placement.leader);
-        Ok((PartitionId { topic: topic.id, index }, leader.ok_or(GroupError::Unavailable)?))
-    }
-
-    async fn offsets_topic(&self, namespace: &Namespace) -> Option<Arc<Topic>> {
-        let find = || self.image().topic(namespace, OFFSETS_TOPIC).cloned();
-        if let Some(topic) = find() {
-            return Some(topic);
-        }
-        match self.quorum.submit(Command::CreateTopic(self.new_offsets_topic(namespace))).await {
-            Ok(_) | Err(SubmitError::Refused(Refusal::TopicExists(_))) => {}
-            Err(error) => tracing::warn!(%namespace, "cannot create {OFFSETS_TOPIC}: {error}"),
-        }
-        find()
-    }
-
-    fn new_offsets_topic(&self, namespace: &Namespace) -> NewTopic {
-        let settings = &self.settings.groups;
-        let brokers = i16::try_from(self.image().brokers().len()).unwrap_or(i16::MAX);
-        let overrides = [
-            ("cleanup.policy", "compact".to_owned()),
-            ("compression.type", "producer".to_owned()),
-            ("segment.bytes", settings.offsets_topic_segment_bytes.to_string()),
-        ];
-        NewTopic {
-            id: TopicId::random(),
-            name: TopicName::new(namespace, OFFSETS_TOPIC).expect("the name is valid"),
-            layout: Layout::Spread {
-                partitions: if namespace.is_public_default() {
-                    settings.offsets_topic_partitions
-                } else {
-                    1
-                },
-                replication_factor: settings.offsets_topic_replication_factor.min(brokers),
-            },
-            overrides: overrides.map(|(key, value)| (key.to_owned(), value)).into(),
-        }
+        work: impl FnOnce(Turn<Groups>) -> T,
+    ) -> Result<T, GroupError> {
+        let shard = self.shard_of::<Groups>(namespace, group).await?;
+        Ok(shard.step_unless_backed_up(self, work)?.committed().await?)
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use klamm_coordinator::{Caller, Committed, GroupError};
-use klamm_engine::{Engine, OffsetToCommit, Options};
+use klamm_coordinator::{Caller, Committed, Committer, GroupError};
+use klamm_engine::{Engine, OffsetToCommit, Options, TopicKey};
 use klamm_metadata::settings::Sources;
 use klamm_metadata::{Command, Namespace, NodeSettings, OFFSETS_TOPIC, TopicName};
 
@@ -80,13 +80,25 @@ impl Node {
             committed_at_ms,
             expires_at_ms,
         };
-        let offsets = vec![OffsetToCommit { topic: "orders", partition: 0, committed }];
-        self.engine.commit_offsets(&self.namespace, group, OUTSIDER, offsets).await.remove(0)
+        let offsets = vec![OffsetToCommit {
+            topic: TopicKey::Name("orders".into()),
+            partition: 0,
+            committed,
+        }];
+        self.engine
+            .commit_offsets(
+                &self.namespace,
+                group,
+                Committer { caller: OUTSIDER, transaction: None, knows_epochs: true },
+                offsets,
+            )
+            .await
+            .remove(0)
     }
 
     async fn offset(&self, group: &str) -> Result<Option<i64>, GroupError> {
         self.engine
-            .read_offsets(&self.namespace, group, |all| {
+            .read_offsets(&self.namespace, group, None, |all| {
                 all.get("orders", 0).map(|found| found.offset)
             })
             .await

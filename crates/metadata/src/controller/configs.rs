@@ -5,16 +5,19 @@ use klamm_protocol::{NodeId, TopicId};
 use super::{Decision, Refusal};
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
-use crate::{Image, Overrides, Record};
+use crate::{GroupName, Image, Overrides, Record};
 
 /// For the settings of all topics together.
 const MAX_OVERRIDE_MIB: usize = 128;
+const MAX_CONFIGURED_GROUPS: usize = 50_000;
+const MAX_GROUP_NAME_BYTES: usize = 1_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConfigResource {
     Topic(TopicId),
     /// One broker, or with no node the cluster's defaults.
     Broker(Option<NodeId>),
+    Group(GroupName),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +41,7 @@ pub(super) fn alter(
             (Scope::Topic, &image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides)
         }
         ConfigResource::Broker(node) => (Scope::Broker, image.broker_overrides().of(node)),
+        ConfigResource::Group(ref group) => (Scope::Group, image.group_overrides(group)),
     };
     let mut overrides = if replace { Overrides::new() } else { before.clone() };
     for (key, change) in changes {
@@ -45,10 +49,21 @@ pub(super) fn alter(
     }
     check_compaction_lag(scope, &overrides)?;
     check_room(image, before, &overrides)?;
+    if let ConfigResource::Group(group) = &resource
+        && before.is_empty()
+        && (image.configured_groups().len() >= MAX_CONFIGURED_GROUPS
+            || group.name.len() > MAX_GROUP_NAME_BYTES)
+    {
+        return Err(Refusal::InvalidConfig(format!(
+            "At most {MAX_CONFIGURED_GROUPS} groups can have configs, and only those with an id of \
+             up to {MAX_GROUP_NAME_BYTES} bytes."
+        )));
+    }
     let changed = overrides != *before;
     Ok(Decision::done(changed.then_some(match resource {
         ConfigResource::Topic(topic) => Record::TopicOverrides { topic, overrides },
         ConfigResource::Broker(node) => Record::BrokerOverrides { node, overrides },
+        ConfigResource::Group(group) => Record::GroupOverrides { group, overrides },
     })))
 }
 
@@ -94,7 +109,7 @@ fn apply_change(
         |reason: &str| Refusal::InvalidConfig(format!("Invalid value for {key}: {reason}."));
     let value = match add {
         None => given,
-        Some(_) if !setting.kind.is_list() => return Err(invalid("it is not a list")),
+        Some(_) if !setting.kind.is_list() => return Err(Refusal::NotAList(setting.name)),
         Some(_) if given.len() > Kind::MAX_VALUE_BYTES => return Err(invalid("it is too long")),
         Some(add) => {
             let present = overrides.get(&key).map(String::as_str).or(setting.default);

@@ -1,6 +1,7 @@
 //! The controller: a pure function from an image and a command to records.
 
 mod configs;
+mod features;
 mod topics;
 
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use klamm_protocol::{NodeId, ProducerId, TopicId};
 
 pub use configs::{ConfigChange, ConfigResource};
+pub use features::FeatureChange;
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
 
 use crate::{Broker, Endpoint, Image, Record, Topic, TopicName};
@@ -40,6 +42,7 @@ pub enum Command {
         replace: bool,
     },
     AllocateProducerIds,
+    ChangeFeatures(Vec<FeatureChange>),
 }
 
 /// What a command achieved.
@@ -81,6 +84,10 @@ pub enum Refusal {
     InvalidAssignment(String),
     #[error("{0}")]
     InvalidConfig(String),
+    #[error("{0}")]
+    InvalidFeatureLevel(String),
+    #[error("{0} is not a list, so nothing can be added to it or taken from it.")]
+    NotAList(&'static str),
     #[error("{0} cannot be changed while the broker runs: set it in the broker's settings file.")]
     StaticConfig(String),
     #[error("A {holder} can have at most {limit} partitions.")]
@@ -110,6 +117,7 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
         Command::AlterConfigs { resource, changes, replace } => {
             configs::alter(image, resource, changes, replace)
         }
+        Command::ChangeFeatures(changes) => features::change(image, changes),
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();
             let end = first + PRODUCER_ID_BLOCK;

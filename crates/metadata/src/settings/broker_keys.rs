@@ -4,6 +4,7 @@ use super::{Kind, Setting};
 use crate::MAX_TOPIC_PARTITIONS;
 
 const UNLIMITED: &str = "2147483647";
+const NO_EFFECT: &str = "Stored and reported, with no effect.";
 const PARTITIONS: Kind = Kind::Int { min: 1, max: MAX_TOPIC_PARTITIONS as i32 };
 const PROTOCOLS: &str =
     "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL";
@@ -25,6 +26,8 @@ pub(super) const ALL: &[Setting] = &[
         "Empty, or this node alone, as id@host:port."),
     Setting::new("controller.quorum.bootstrap.servers", Kind::List, "",
         "Empty, or this node alone, as host:port."),
+    Setting::optional("inter.broker.protocol.version", Kind::Text,
+        "Has no effect, and always reads as the Kafka release that Klamm answers as."),
     Setting::new("log.dirs", Kind::List, "data",
         "The one directory that holds all data."),
     Setting::optional("log.dir", Kind::List,
@@ -50,7 +53,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.http.listener", Kind::Text, "127.0.0.1:9644",
         "The host:port of metrics and health checks. Empty turns them off."),
     Setting::new("max.connections", Kind::int(0), UNLIMITED,
-        "The most client connections. The limit on open files may allow fewer."),
+        "The most client connections. The limit on open files may allow fewer.").dynamic(),
     Setting::new("connections.max.idle.ms", Kind::long(-1), "600000",
         "How long a silent connection stays open; -1 for ever."),
     Setting::new("socket.request.max.bytes", Kind::int(1), "104857600",
@@ -79,16 +82,18 @@ pub(super) const ALL: &[Setting] = &[
         "The most bytes of records in one fetch reply."),
     Setting::new("max.incremental.fetch.session.cache.slots", Kind::int(0), "1000",
         "The most fetch sessions."),
+    Setting::new("max.request.partition.size.limit", Kind::int(1), "2000",
+        "The most partitions in one page of DescribeTopicPartitions."),
     Setting::new("klamm.batch.max.decompressed.bytes", Kind::int(1), "134217728",
         "The most that one record batch may grow to when it is decompressed."),
     Setting::new("log.retention.check.interval.ms", Kind::long(1), "300000",
         "How often retention is applied."),
     Setting::new("log.cleaner.backoff.ms", Kind::long(0), "15000",
-        "How often logs are considered for compaction."),
+        "How often logs are considered for compaction.").dynamic(),
     Setting::new("log.cleaner.dedupe.buffer.size", Kind::long(1024), "33554432",
-        "The memory for keys during one pass of compaction."),
+        "The memory for keys during one pass of compaction.").dynamic(),
     Setting::new("producer.id.expiration.ms", Kind::int(1), "86400000",
-        "How long a silent idempotent producer is remembered."),
+        "How long a silent idempotent producer is remembered.").dynamic(),
 
     // Groups
     Setting::new("group.initial.rebalance.delay.ms", Kind::int(0), "3000",
@@ -113,4 +118,57 @@ pub(super) const ALL: &[Setting] = &[
         "The replicas of __consumer_offsets, as far as there are brokers."),
     Setting::new("offsets.topic.segment.bytes", Kind::int(1 << 20), "104857600",
         "The segment.bytes that __consumer_offsets is created with."),
+
+    // The consumer protocol
+    Setting::new("group.consumer.session.timeout.ms", Kind::int(1), "45000",
+        "The default of a group's consumer.session.timeout.ms."),
+    Setting::new("group.consumer.min.session.timeout.ms", Kind::int(1), "45000",
+        "The least that a group's consumer.session.timeout.ms may be."),
+    Setting::new("group.consumer.max.session.timeout.ms", Kind::int(1), "60000",
+        "The most that a group's consumer.session.timeout.ms may be."),
+    Setting::new("group.consumer.heartbeat.interval.ms", Kind::int(1), "5000",
+        "The default of a group's consumer.heartbeat.interval.ms."),
+    Setting::new("group.consumer.min.heartbeat.interval.ms", Kind::int(1), "5000",
+        "The least that a group's consumer.heartbeat.interval.ms may be."),
+    Setting::new("group.consumer.max.heartbeat.interval.ms", Kind::int(1), "15000",
+        "The most that a group's consumer.heartbeat.interval.ms may be."),
+    Setting::new("group.consumer.assignment.interval.ms", Kind::int(0), "1000",
+        "The default of a group's consumer.assignment.interval.ms.").dynamic(),
+    Setting::new("group.consumer.min.assignment.interval.ms", Kind::int(0), "0",
+        "The least that a group's consumer.assignment.interval.ms may be."),
+    Setting::new("group.consumer.max.assignment.interval.ms", Kind::int(0), "15000",
+        "The most that a group's consumer.assignment.interval.ms may be."),
+    Setting::new("group.consumer.max.size", Kind::int(1), UNLIMITED,
+        "The most members of a group that uses the consumer protocol."),
+    Setting::new("group.consumer.assignors", Kind::Choices(&["uniform", "range"]), "uniform,range",
+        "The assignors that members may ask for. The first is the default."),
+    Setting::new("group.consumer.migration.policy",
+        Kind::Choice(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional",
+        "Which way a group with members may move between the classic and the consumer protocol."),
+
+    // Transactions
+    Setting::new("transaction.max.timeout.ms", Kind::int(1), "900000",
+        "The longest transaction.timeout.ms that a producer may ask for."),
+    Setting::new("transactional.id.expiration.ms", Kind::int(1), "604800000",
+        "How long an unused transactional id is remembered."),
+    Setting::new("transaction.partition.verification.enable", Kind::Bool, "true",
+        "Refuses a batch for a partition that was not added to its transaction. Without it, a faulty producer can leave a transaction hanging.").dynamic(),
+    Setting::new("klamm.transactions.max.bytes", Kind::long(1), "268435456",
+        "The most memory for transactional ids and their partitions. Past it, new ids and large transactions are refused."),
+    Setting::new("transaction.state.log.num.partitions", PARTITIONS, "50",
+        "The partitions that __transaction_state is created with."),
+    Setting::new("transaction.state.log.replication.factor", Kind::Short { min: 1 }, "3",
+        "The replicas of __transaction_state, as far as there are brokers."),
+    Setting::new("transaction.state.log.segment.bytes", Kind::int(1 << 20), "104857600",
+        "The segment.bytes that __transaction_state is created with."),
+
+    // What operators' scripts tune on a running Kafka
+    Setting::new("background.threads", Kind::int(1), "10", NO_EFFECT).dynamic(),
+    Setting::new("log.cleaner.io.buffer.load.factor", Kind::Ratio, "0.9", NO_EFFECT).dynamic(),
+    Setting::new("log.cleaner.io.buffer.size", Kind::int(0), "524288", NO_EFFECT).dynamic(),
+    Setting::new("log.cleaner.threads", Kind::int(0), "1", NO_EFFECT).dynamic(),
+    Setting::new("num.io.threads", Kind::int(1), "8", NO_EFFECT).dynamic(),
+    Setting::new("num.network.threads", Kind::int(1), "3", NO_EFFECT).dynamic(),
+    Setting::new("num.recovery.threads.per.data.dir", Kind::int(1), "2", NO_EFFECT).dynamic(),
+    Setting::new("num.replica.fetchers", Kind::int(1), "1", NO_EFFECT).dynamic(),
 ];

@@ -1,12 +1,16 @@
 //! Which value of a setting is in force, and where it comes from.
 
+use std::str::FromStr;
+
 use super::{NodeSettings, Scope, Setting};
+use crate::features::KAFKA_VERSION;
 use crate::{BrokerOverrides, Image, Overrides};
 
 /// The layers, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    Topic,
+    /// A topic's or a group's.
+    Own,
     DynamicBroker,
     DynamicClusterDefault,
     Static,
@@ -44,12 +48,16 @@ impl<'a> Layers<'a> {
         Self { node, dynamic: image.broker_overrides() }
     }
 
-    /// Every setting of a topic that has these overrides.
-    pub fn describe_topic(self, overrides: &'a Overrides) -> impl Iterator<Item = Described<'a>> {
-        let settings = Setting::all(Scope::Topic);
+    /// Every setting of a topic or a group that has these overrides.
+    pub fn describe(
+        self,
+        scope: Scope,
+        overrides: &'a Overrides,
+    ) -> impl Iterator<Item = Described<'a>> {
+        let settings = Setting::all(scope);
         settings.filter(|setting| !setting.hidden || overrides.contains_key(setting.name)).map(
             move |setting| {
-                let value = self.topic_value(setting, overrides);
+                let value = self.own_or_inherited(setting, overrides);
                 let inherited =
                     setting.broker_key.into_iter().flat_map(|key| self.reported(setting, key));
                 Described::new(setting, value, own(setting, overrides).into_iter().chain(inherited))
@@ -63,6 +71,7 @@ impl<'a> Layers<'a> {
             let value = match setting.name {
                 "node.id" | "broker.id" => Some(self.node.node_id.to_string()),
                 "log.dirs" => Some(self.node.data_dir.display().to_string()),
+                "inter.broker.protocol.version" => Some(KAFKA_VERSION.1.into()),
                 key => self
                     .offers(setting)
                     .find(|offer| offer.name == key)
@@ -77,12 +86,20 @@ impl<'a> Layers<'a> {
         self.dynamic.of(None).iter().filter_map(move |(key, value)| {
             let setting = Setting::find(Scope::Broker, key)?;
             let synonyms = self.reported(setting, setting.name);
-            let synonyms = synonyms.filter(|synonym| synonym.source != Source::DynamicBroker);
+            let synonyms =
+                synonyms.filter(|synonym| synonym.source == Source::DynamicClusterDefault);
             Some(Described::new(setting, Some(value.clone()), synonyms))
         })
     }
 
-    pub(super) fn topic_value(
+    /// For a key that has a default.
+    pub(super) fn broker_value<T: FromStr>(self, key: &str) -> T {
+        let setting = Setting::find(Scope::Broker, key).expect("the key is in the registry");
+        let value = self.offers(setting).next().and_then(|offer| offer.value.parse().ok());
+        value.expect("the value was checked against its kind")
+    }
+
+    pub(super) fn own_or_inherited(
         self,
         setting: &'static Setting,
         overrides: &'a Overrides,
@@ -127,7 +144,7 @@ impl<'a> Layers<'a> {
 
 fn own<'a>(setting: &Setting, overrides: &'a Overrides) -> Option<Synonym<'a>> {
     let value = overrides.get(setting.name)?;
-    Some(Synonym { name: setting.name, value, source: Source::Topic, unit: 1 })
+    Some(Synonym { name: setting.name, value, source: Source::Own, unit: 1 })
 }
 
 impl Synonym<'_> {

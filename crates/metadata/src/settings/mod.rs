@@ -2,9 +2,11 @@
 //! reference page.
 
 mod broker_keys;
+mod group_keys;
 mod kind;
 mod layers;
 mod listeners;
+mod live;
 mod node;
 mod registry;
 mod sources;
@@ -16,7 +18,10 @@ pub use kind::Kind;
 pub(crate) use kind::split_list;
 pub use layers::{Described, Layers, Source, Synonym};
 pub use listeners::{Address, Listener};
-pub use node::{GroupSettings, LogFormat, LogLevel, NodeSettings};
+pub use live::{GroupTiming, LiveSettings};
+pub use node::{
+    GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,
+};
 pub use registry::{Scope, Setting};
 pub use sources::{SettingError, Sources};
 pub use topic::{CleanupPolicy, Durability, TimestampType, TopicSettings};

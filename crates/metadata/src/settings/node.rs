@@ -23,7 +23,6 @@ pub struct NodeSettings {
 
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
-    pub max_connections: usize,
     /// `None` keeps a silent connection for ever.
     pub connection_max_idle: Option<Duration>,
     pub max_request_bytes: usize,
@@ -40,20 +39,19 @@ pub struct NodeSettings {
     pub default_partitions: i32,
     pub default_replication_factor: i16,
     pub max_fetch_bytes: usize,
+    pub max_described_partitions: usize,
     pub fetch_session_slots: usize,
     pub max_decompressed_batch_bytes: usize,
     pub retention_check_interval: Duration,
-    pub cleaner_backoff: Duration,
-    pub cleaner_buffer_bytes: usize,
-    pub producer_id_expiration: Duration,
 
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
 
     /// Every value that was given, for topics to inherit and for DescribeConfigs.
     pub(super) given: Overrides,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct GroupSettings {
     pub initial_rebalance_delay: Duration,
     pub min_session_timeout: Duration,
@@ -63,9 +61,39 @@ pub struct GroupSettings {
     pub max_offset_metadata_chars: usize,
     pub offsets_retention: Duration,
     pub offsets_retention_check_interval: Duration,
-    pub offsets_topic_partitions: i32,
-    pub offsets_topic_replication_factor: i16,
-    pub offsets_topic_segment_bytes: u32,
+    pub topic: InternalTopic,
+    pub max_consumer_members: usize,
+    /// The first is the default.
+    pub assignors: Vec<String>,
+    /// Whether a group with members may move to the consumer protocol, and back.
+    pub upgrades: bool,
+    pub downgrades: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TransactionSettings {
+    pub max_timeout_ms: i32,
+    pub id_expiration_ms: i64,
+    pub max_memory_bytes: usize,
+    pub topic: InternalTopic,
+}
+
+/// What a coordinator's topic is created with.
+#[derive(Clone, Copy, Debug)]
+pub struct InternalTopic {
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub segment_bytes: u32,
+}
+
+impl InternalTopic {
+    fn load(settings: &Checked, prefix: &str) -> Self {
+        Self {
+            partitions: settings.get(&format!("{prefix}.num.partitions")),
+            replication_factor: settings.get(&format!("{prefix}.replication.factor")),
+            segment_bytes: settings.get(&format!("{prefix}.segment.bytes")),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +150,6 @@ impl NodeSettings {
             portable_io: settings.get("klamm.io.portable"),
             listeners: listeners::client_listeners(&settings)?,
             http_listener: http_listener(&settings)?,
-            max_connections: settings.get("max.connections"),
             connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
             max_request_bytes,
             max_queued_request_bytes: queued_bytes
@@ -137,13 +164,17 @@ impl NodeSettings {
             default_partitions: settings.get("num.partitions"),
             default_replication_factor: settings.get("default.replication.factor"),
             max_fetch_bytes: settings.get("fetch.max.bytes"),
+            max_described_partitions: settings.get("max.request.partition.size.limit"),
             fetch_session_slots: settings.get("max.incremental.fetch.session.cache.slots"),
             max_decompressed_batch_bytes: settings.get("klamm.batch.max.decompressed.bytes"),
             retention_check_interval: millis("log.retention.check.interval.ms"),
-            cleaner_backoff: millis("log.cleaner.backoff.ms"),
-            cleaner_buffer_bytes: settings.get("log.cleaner.dedupe.buffer.size"),
-            producer_id_expiration: millis("producer.id.expiration.ms"),
             groups: group_settings(&settings)?,
+            transactions: TransactionSettings {
+                max_timeout_ms: settings.get("transaction.max.timeout.ms"),
+                id_expiration_ms: settings.get("transactional.id.expiration.ms"),
+                max_memory_bytes: settings.get("klamm.transactions.max.bytes"),
+                topic: InternalTopic::load(&settings, "transaction.state.log"),
+            },
             given: settings.values.clone(),
         };
         Ok((node, warnings))
@@ -152,6 +183,7 @@ impl NodeSettings {
 
 fn group_settings(settings: &Checked) -> Result<GroupSettings, SettingError> {
     let millis = |key| Duration::from_millis(settings.get(key));
+    let migration = settings.text("group.consumer.migration.policy");
     let groups = GroupSettings {
         initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
         min_session_timeout: millis("group.min.session.timeout.ms"),
@@ -161,10 +193,20 @@ fn group_settings(settings: &Checked) -> Result<GroupSettings, SettingError> {
         max_offset_metadata_chars: settings.get("offset.metadata.max.bytes"),
         offsets_retention: Duration::from_mins(settings.get("offsets.retention.minutes")),
         offsets_retention_check_interval: millis("offsets.retention.check.interval.ms"),
-        offsets_topic_partitions: settings.get("offsets.topic.num.partitions"),
-        offsets_topic_replication_factor: settings.get("offsets.topic.replication.factor"),
-        offsets_topic_segment_bytes: settings.get("offsets.topic.segment.bytes"),
+        topic: InternalTopic::load(settings, "offsets.topic"),
+        max_consumer_members: settings.get("group.consumer.max.size"),
+        assignors: split_list(settings.text("group.consumer.assignors")).map(Into::into).collect(),
+        upgrades: matches!(migration, "bidirectional" | "upgrade"),
+        downgrades: matches!(migration, "bidirectional" | "downgrade"),
     };
+    if groups.assignors.is_empty() {
+        return Err(settings.error("group.consumer.assignors", "name uniform, range or both"));
+    }
+    let session = "group.consumer.session.timeout.ms";
+    if millis(session) <= millis("group.consumer.heartbeat.interval.ms") {
+        let reason = "it must be more than group.consumer.heartbeat.interval.ms";
+        return Err(settings.error(session, reason));
+    }
     if groups.min_session_timeout > groups.max_session_timeout {
         let reason = "it cannot be more than group.max.session.timeout.ms";
         return Err(settings.error("group.min.session.timeout.ms", reason));

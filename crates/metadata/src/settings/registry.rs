@@ -4,17 +4,22 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::{Kind, broker_keys, topic_keys};
+use super::{Kind, broker_keys, group_keys, topic_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Broker,
     Topic,
+    Group,
 }
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Broker { "broker" } else { "topic" })
+        f.write_str(match self {
+            Self::Broker => "broker",
+            Self::Topic => "topic",
+            Self::Group => "group",
+        })
     }
 }
 
@@ -28,7 +33,7 @@ pub struct Setting {
     pub dynamic: bool,
     /// Reported only where somebody has set it.
     pub hidden: bool,
-    /// The broker key that gives every topic its default for this setting.
+    /// The broker key that gives every topic or group its default for this setting.
     pub broker_key: Option<&'static str>,
     /// Broker keys that say the same as `broker_key` in larger units, and yield to it in order.
     pub(super) coarser: &'static [Coarser],
@@ -45,12 +50,8 @@ pub(super) struct Coarser {
 
 type Table = BTreeMap<&'static str, Setting>;
 
-static TOPIC: LazyLock<Table> = LazyLock::new(|| {
-    topic_keys::ALL
-        .iter()
-        .map(|setting| (setting.name, Setting { dynamic: true, ..*setting }))
-        .collect()
-});
+static TOPIC: LazyLock<Table> = LazyLock::new(|| all_dynamic(topic_keys::ALL));
+static GROUP: LazyLock<Table> = LazyLock::new(|| all_dynamic(group_keys::ALL));
 
 static BROKER: LazyLock<Table> = LazyLock::new(|| {
     let topic_defaults = TOPIC.values().flat_map(Setting::broker_settings);
@@ -59,7 +60,15 @@ static BROKER: LazyLock<Table> = LazyLock::new(|| {
 });
 
 fn table(scope: Scope) -> &'static Table {
-    if scope == Scope::Broker { &BROKER } else { &TOPIC }
+    match scope {
+        Scope::Broker => &BROKER,
+        Scope::Topic => &TOPIC,
+        Scope::Group => &GROUP,
+    }
+}
+
+fn all_dynamic(settings: &[Setting]) -> Table {
+    settings.iter().map(|setting| (setting.name, setting.dynamic())).collect()
 }
 
 impl Setting {
@@ -108,6 +117,10 @@ impl Setting {
 
     pub(super) const fn coarser(self, coarser: &'static [Coarser]) -> Self {
         Self { coarser, ..self }
+    }
+
+    pub(super) const fn dynamic(self) -> Self {
+        Self { dynamic: true, ..self }
     }
 
     pub(super) const fn hidden(self) -> Self {

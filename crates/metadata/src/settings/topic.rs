@@ -61,7 +61,7 @@ struct Values<'a> {
 impl Values<'_> {
     fn optional<T: FromStr<Err: Debug>>(&self, key: &str) -> Option<T> {
         let setting = Setting::find(Scope::Topic, key).expect("the key is in the registry");
-        let text = self.layers.topic_value(setting, &self.topic.overrides)?;
+        let text = self.layers.own_or_inherited(setting, &self.topic.overrides)?;
         Some(text.parse().expect("the value was checked against its kind"))
     }
 

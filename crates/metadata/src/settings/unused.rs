@@ -22,17 +22,18 @@ const MISSED: &[&str] = &[
     "client.quota.callback.class", "log.cleaner.enable", "log.cleaner.io.max.bytes.per.second",
     "max.connection.creation.rate", "max.connections.per.ip", "max.connections.per.ip.overrides",
     "metadata.log.dir", "principal.builder.class", "remote.log.storage.system.enable",
-    "zookeeper.connect",
+    "transaction.two.phase.commit.enable", "zookeeper.connect",
 ];
 
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     // Threads, buffers and reporters
-    "background.threads", "delete.records.purgatory.", "fetch.purgatory.", "group.coordinator.",
-    "kafka.metrics.", "log.cleaner.io.", "log.cleaner.threads", "metric.reporters", "metrics.",
-    "num.io.threads", "num.network.threads", "num.recovery.threads.per.data.dir", "num.replica.",
-    "offsets.load.buffer.size", "producer.purgatory.", "queued.max.requests", "security.providers",
+    "delete.records.purgatory.", "fetch.purgatory.", "group.coordinator.", "kafka.metrics.",
+    "metric.reporters", "metrics.", "num.replica.", "offsets.load.buffer.size",
+    "producer.purgatory.", "queued.max.requests", "security.providers",
     "socket.listen.backlog.size", "telemetry.max.bytes",
+    // Kafka's own coordinators
+    "add.partitions.to.txn.", "group.consumer.", "transaction.",
     // Kafka's own files
     "cordoned.log.dirs", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
@@ -50,9 +51,7 @@ const HARMLESS: &[&str] = &[
     "connections.max.reauth.ms", "delegation.token.", "listener.name.", "quota.window.", "sasl.",
     "ssl.", "super.users",
     // APIs that are not advertised
-    "add.partitions.to.txn.", "errors.deadletterqueue.", "group.consumer.", "group.share.",
-    "group.streams.", "max.request.partition.size.limit", "remote.", "share.", "transaction.",
-    "transactional.id.expiration.ms",
+    "errors.deadletterqueue.", "group.share.", "group.streams.", "remote.", "share.",
 ];
 
 pub(super) fn classify(key: &str) -> Option<Unused> {

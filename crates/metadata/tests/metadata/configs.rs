@@ -1,5 +1,5 @@
 use klamm_metadata::ConfigChange::{Append, Delete, Set, Subtract};
-use klamm_metadata::settings::{Durability, Layers, Source};
+use klamm_metadata::settings::{Durability, Layers, Scope, Source};
 use klamm_metadata::*;
 
 use crate::{Cluster, load, spread};
@@ -54,11 +54,11 @@ fn each_layer_yields_to_the_one_above_it() {
 #[test]
 fn a_value_is_the_topics_own_exactly_when_somebody_set_it() {
     let (mut cluster, topic) = with_topic();
-    cluster.alter(topic, "cleanup.policy", Set(" delete ".into())).unwrap();
+    cluster.alter(topic.clone(), "cleanup.policy", Set(" delete ".into())).unwrap();
     let node = NodeSettings::default();
     let described =
-        Layers::new(&node, &cluster.image).describe_topic(&cluster.topic("t").overrides);
-    let own: Vec<_> = described.filter(|config| config.source == Source::Topic).collect();
+        Layers::new(&node, &cluster.image).describe(Scope::Topic, &cluster.topic("t").overrides);
+    let own: Vec<_> = described.filter(|config| config.source == Source::Own).collect();
     assert_eq!(own.len(), 1);
     assert_eq!((own[0].setting.name, own[0].value.as_deref()), ("cleanup.policy", Some("delete")));
 }
@@ -66,18 +66,18 @@ fn a_value_is_the_topics_own_exactly_when_somebody_set_it() {
 #[test]
 fn lists_are_edited_starting_from_their_default() {
     let (mut cluster, topic) = with_topic();
-    cluster.alter(topic, "cleanup.policy", Append("compact,delete".into())).unwrap();
+    cluster.alter(topic.clone(), "cleanup.policy", Append("compact,delete".into())).unwrap();
     assert_eq!(cluster.topic("t").overrides["cleanup.policy"], "delete,compact");
-    cluster.alter(topic, "cleanup.policy", Subtract("delete".into())).unwrap();
+    cluster.alter(topic.clone(), "cleanup.policy", Subtract("delete".into())).unwrap();
     assert_eq!(cluster.topic("t").overrides["cleanup.policy"], "compact");
-    assert!(cluster.alter(topic, "retention.ms", Append("1".into())).is_err());
-    cluster.alter(topic, "never.heard.of", Delete).unwrap();
+    assert!(cluster.alter(topic.clone(), "retention.ms", Append("1".into())).is_err());
+    cluster.alter(topic.clone(), "never.heard.of", Delete).unwrap();
 }
 
 #[test]
 fn bad_keys_and_values_change_nothing() {
     let (mut cluster, topic) = with_topic();
-    cluster.alter(topic, "max.compaction.lag.ms", Set("5".into())).unwrap();
+    cluster.alter(topic.clone(), "max.compaction.lag.ms", Set("5".into())).unwrap();
     let before = cluster.image.clone();
     for (key, value) in [
         ("retention.sm", "1"),
@@ -87,7 +87,7 @@ fn bad_keys_and_values_change_nothing() {
         ("min.compaction.lag.ms", "6"),
         ("remote.storage.enable", "true"),
     ] {
-        let refusal = cluster.alter(topic, key, Set(value.into())).unwrap_err();
+        let refusal = cluster.alter(topic.clone(), key, Set(value.into())).unwrap_err();
         assert!(
             matches!(&refusal, Refusal::InvalidConfig(text) if text.contains(key)),
             "{refusal}"
@@ -103,7 +103,7 @@ fn flushing_every_message_means_sync() {
     let (mut cluster, topic) = with_topic();
     let (node, _) = load("klamm.durability=os").unwrap();
     assert_eq!(cluster.settings(&node).durability, Durability::Os);
-    cluster.alter(topic, "flush.messages", Set("1".into())).unwrap();
+    cluster.alter(topic.clone(), "flush.messages", Set("1".into())).unwrap();
     assert_eq!(cluster.settings(&node).durability, Durability::Sync);
 }
 
@@ -117,8 +117,8 @@ fn the_configs_of_all_topics_together_are_bounded() {
     let id = bulky.id;
     cluster.image.apply(9, [&Record::Topic(bulky.into())]);
 
-    let refusal = cluster.alter(topic, "segment.ms", Set("1".into())).unwrap_err();
+    let refusal = cluster.alter(topic.clone(), "segment.ms", Set("1".into())).unwrap_err();
     assert!(refusal.to_string().contains("at most 128 MiB"), "{refusal}");
     cluster.run(Command::DeleteTopic(id)).unwrap();
-    cluster.alter(topic, "segment.ms", Set("1".into())).unwrap();
+    cluster.alter(topic.clone(), "segment.ms", Set("1".into())).unwrap();
 }

@@ -26,18 +26,21 @@ fn table(
 #[test]
 fn the_reference_page_matches_the_registry() {
     let brokers = Setting::all(Scope::Broker).filter(|setting| !setting.dynamic);
-    let brokers = brokers.map(|setting| (code(Some(setting.name)), setting));
-    let topics = Setting::all(Scope::Topic).map(|setting| {
+    let live = Setting::all(Scope::Broker).filter(|s| s.dynamic && s.broker_key.is_none());
+    let named = |setting: &'static Setting| (code(Some(setting.name)), setting);
+    let both_keys = |setting: &'static Setting| {
         let keys: Vec<_> = [Some(setting.name), setting.broker_key].into_iter().flatten().collect();
         (format!("`{}`", keys.join("`<br>`")), setting)
-    });
+    };
     let page = std::fs::read_to_string(PAGE).unwrap();
     let (prose, _) = page.split_once(MARKER).unwrap();
     let expected = [
         prose,
         MARKER,
-        &table("Broker settings", "Key", brokers),
-        &table("Topic settings", "Key, broker key", topics),
+        &table("Broker settings", "Key", brokers.map(named)),
+        &table("Broker settings that can change at run time", "Key", live.map(named)),
+        &table("Topic settings", "Key, broker key", Setting::all(Scope::Topic).map(both_keys)),
+        &table("Group settings", "Key, broker key", Setting::all(Scope::Group).map(both_keys)),
     ]
     .concat();
     if std::env::var_os("KLAMM_WRITE_DOCS").is_some() {

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{BatchHeader, Header, NO_TIMESTAMP, ProducerStamp};
-use crate::{Compression, Offset};
+use super::{BatchHeader, CheckedBatch, Header, NO_TIMESTAMP, ProducerStamp};
+use crate::{Compression, Offset, ProducerId};
 
 /// Collects records into one batch with base offset 0.
 #[derive(Clone, Debug, Default)]
@@ -72,6 +72,28 @@ impl BatchBuilder {
         let mut out = Vec::with_capacity(self.size());
         assemble(self.header(compression, producer), &self.records, &mut out);
         out.into()
+    }
+
+    /// Like [`Self::build`], as a part of the producer's transaction.
+    pub fn build_transactional(&self, compression: Compression, producer: ProducerStamp) -> Bytes {
+        let (mut header, mut out) = (self.header(compression, Some(producer)), Vec::new());
+        header.set_transactional();
+        assemble(header, &self.records, &mut out);
+        out.into()
+    }
+
+    /// A batch of a broker's own, which may be part of the transaction of a producer in an epoch.
+    pub fn build_own(&self, transaction: Option<(ProducerId, i16)>) -> CheckedBatch {
+        CheckedBatch::sealed(self.own_header(transaction), &self.records)
+    }
+
+    pub(super) fn own_header(&self, transaction: Option<(ProducerId, i16)>) -> BatchHeader {
+        let stamp = transaction.map(|(id, epoch)| ProducerStamp { id, epoch, base_sequence: -1 });
+        let mut header = self.header(Compression::None, stamp);
+        if stamp.is_some() {
+            header.set_transactional();
+        }
+        header
     }
 
     /// Its size and checksum are yet to be set.

@@ -104,6 +104,11 @@ impl CheckedBatch {
         Ok(Self { header, body: body.into() })
     }
 
+    pub(super) fn sealed(mut header: BatchHeader, body: &[u8]) -> Self {
+        header.seal(body);
+        Self { header, body: Bytes::copy_from_slice(body) }
+    }
+
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }
@@ -130,6 +135,8 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
         "only a broker may write a control batch"
     } else if header.producer().is_some_and(|stamp| stamp.base_sequence < 0 || stamp.epoch < 0) {
         "it has a producer id, but no epoch or sequence number"
+    } else if header.is_transactional() && header.producer().is_none() {
+        "it is transactional, but has no producer id"
     } else {
         return Ok(());
     };
@@ -143,10 +150,13 @@ struct Survey {
 
 fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
     let mut survey = Survey { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+    let mut missing_key = None;
     for (record, index) in records.iter().zip(0..) {
         let record = record?;
         if rules.needs_keys && record.key.is_none() {
-            return Err(BatchError::MissingKey { index });
+            // As in Kafka, a later record's timestamp outranks this.
+            missing_key.get_or_insert(BatchError::MissingKey { index });
+            continue;
         }
         let timestamp = record.timestamp;
         if let Timestamps::Create { earliest, latest } = rules.timestamps
@@ -158,7 +168,7 @@ fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
         survey.max_timestamp = survey.max_timestamp.max(timestamp);
         survey.numbered_in_order &= record.offset == Offset::ZERO + index;
     }
-    Ok(survey)
+    missing_key.map_or(Ok(survey), Err)
 }
 
 /// The records numbered from zero, in the header's codec.

@@ -124,6 +124,14 @@ impl BatchHeader {
         self.flags & CONTROL != 0
     }
 
+    pub(super) fn set_transactional(&mut self) {
+        self.flags |= TRANSACTIONAL;
+    }
+
+    pub(super) fn set_control(&mut self) {
+        self.flags |= CONTROL;
+    }
+
     pub(super) fn clear_append_time(&mut self) {
         self.flags &= !APPEND_TIME;
     }

@@ -4,12 +4,14 @@
 mod build;
 mod check;
 mod header;
+mod marker;
 pub mod old;
 mod record;
 
 pub use build::BatchBuilder;
 pub use check::{CheckedBatch, Rules, Timestamps};
 pub use header::{BatchHeader, ProducerStamp};
+pub use marker::{Marker, Verdict};
 pub use record::{Header, Record, Records};
 
 use crate::{Compression, InflateError, crc32c};

@@ -4,6 +4,7 @@
 //! A message that passes the walk really holds every element it declares, and no more of them than
 //! its budget.
 
+pub mod newer;
 mod own_shapes;
 mod shape;
 #[rustfmt::skip]
@@ -43,22 +44,22 @@ pub(crate) fn measure(
     version: i16,
     limit: usize,
 ) -> Result<usize, DecodeError> {
-    let api = own_shapes::find(key, version);
-    let api = api.or_else(|| shapes::SHAPES.iter().find(|api| api.key == key));
-    let api = api.ok_or(DecodeError::UnknownApi(key))?;
+    let api = shape_of(key, version)?;
     let flexible = version >= api.flexible_from;
     let mut walk = Walk { rest: body, version, flexible, elements: 0, limit };
-    walk.fields(match side {
-        Side::Request => api.request,
-        Side::Response => api.response,
-    })?;
+    walk.fields(api.fields(side))?;
     Ok(body.len() - walk.rest.len())
+}
+
+fn shape_of(key: i16, version: i16) -> Result<&'static shape::ApiShape, DecodeError> {
+    let api = own_shapes::find(key, version);
+    let api = api.or_else(|| shapes::SHAPES.iter().find(|api| api.key == key));
+    api.ok_or(DecodeError::UnknownApi(key))
 }
 
 /// The length of the tagged fields that end a flexible header.
 pub(crate) fn measure_header_tags(bytes: &[u8]) -> Result<usize, DecodeError> {
-    let mut walk =
-        Walk { rest: bytes, version: 0, flexible: true, elements: 0, limit: MAX_ELEMENTS };
+    let mut walk = Walk { limit: MAX_ELEMENTS, ..Walk::flexible(bytes, 0) };
     walk.tags(&[])?;
     Ok(bytes.len() - walk.rest.len())
 }
@@ -71,7 +72,11 @@ struct Walk<'a> {
     limit: usize,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn flexible(rest: &'a [u8], version: i16) -> Self {
+        Self { rest, version, flexible: true, elements: 0, limit: usize::MAX }
+    }
+
     fn fields(&mut self, fields: &[Field]) -> Result<(), DecodeError> {
         for field in fields {
             if field.tag.is_none() && field.exists_in(self.version) {
@@ -109,6 +114,9 @@ impl Walk<'_> {
         match kind {
             Kind::Fixed(width) => self.skip(*width),
             Kind::Struct(fields) => self.fields(fields),
+            // The decoder takes any other byte for null too.
+            Kind::Optional(fields) if self.take()? == [1] => self.fields(fields),
+            Kind::Optional(_) => Ok(()),
             Kind::Text | Kind::Bytes => {
                 let length = self.length(kind)?;
                 self.skip(length)

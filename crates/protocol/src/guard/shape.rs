@@ -1,5 +1,7 @@
 //! Just enough of a message's layout to find its counts and lengths.
 
+use super::Side;
+
 /// Stands for "every later version".
 pub(super) const ANY: i16 = i16::MAX;
 
@@ -23,6 +25,14 @@ pub(super) enum Kind {
     Bytes,
     Array(&'static Kind),
     Struct(&'static [Field]),
+    /// A struct that may be null.
+    Optional(&'static [Field]),
+}
+
+impl ApiShape {
+    pub(super) fn fields(&self, side: Side) -> &'static [Field] {
+        if side == Side::Request { self.request } else { self.response }
+    }
 }
 
 impl Field {

@@ -1,6 +1,6 @@
 //! The layout of each message, written by `scripts/derive_shapes.py`. Do not edit.
 
-use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
+use super::shape::Kind::{Array, Bytes, Fixed, Optional, Struct, Text};
 use super::shape::{ANY, ApiShape, field, tagged};
 
 pub(super) const SHAPES: &[ApiShape] = &[
@@ -237,6 +237,62 @@ pub(super) const SHAPES: &[ApiShape] = &[
             field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)), field(0, ANY, Fixed(4)), field(1,
             ANY, Fixed(4)), field(0, ANY, Fixed(8))])))])))],
     },
+    // AddPartitionsToTxn
+    ApiShape {
+        key: 24,
+        flexible_from: 3,
+        request: &[field(4, ANY, Array(&Struct(&[field(4, ANY, Text), field(4, ANY, Fixed(8)),
+            field(4, ANY, Fixed(2)), field(4, ANY, Fixed(1)), field(4, ANY, Array(&Struct(&[field(0,
+            ANY, Text), field(0, ANY, Array(&Fixed(4)))])))]))), field(0, 3, Text), field(0, 3,
+            Fixed(8)), field(0, 3, Fixed(2)), field(0, 3, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Array(&Fixed(4)))])))],
+        response: &[field(0, ANY, Fixed(4)), field(4, ANY, Fixed(2)), field(4, ANY,
+            Array(&Struct(&[field(4, ANY, Text), field(4, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY,
+            Fixed(2))])))])))]))), field(0, 3, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2))])))])))],
+    },
+    // AddOffsetsToTxn
+    ApiShape {
+        key: 25,
+        flexible_from: 3,
+        request: &[field(0, ANY, Text), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(2)), field(0,
+            ANY, Text)],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2))],
+    },
+    // EndTxn
+    ApiShape {
+        key: 26,
+        flexible_from: 3,
+        request: &[field(0, ANY, Text), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(2)), field(0,
+            ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(5, ANY, Fixed(8)),
+            field(5, ANY, Fixed(2))],
+    },
+    // WriteTxnMarkers
+    ApiShape {
+        key: 27,
+        flexible_from: 1,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(8)), field(0, ANY, Fixed(2)),
+            field(0, ANY, Fixed(1)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0,
+            ANY, Array(&Fixed(4)))]))), field(0, ANY, Fixed(4)), field(2, ANY, Fixed(1))])))],
+        response: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(8)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(2))])))])))])))],
+    },
+    // TxnOffsetCommit
+    ApiShape {
+        key: 28,
+        flexible_from: 3,
+        request: &[field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(8)), field(0, ANY,
+            Fixed(2)), field(3, ANY, Fixed(4)), field(3, ANY, Text), field(3, ANY, Text), field(0,
+            ANY, Array(&Struct(&[field(0, 5, Text), field(6, ANY, Fixed(16)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(8)), field(2, ANY,
+            Fixed(4)), field(0, ANY, Text)])))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, 5, Text),
+            field(6, ANY, Fixed(16)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(4)),
+            field(0, ANY, Fixed(2))])))])))],
+    },
     // DescribeConfigs
     ApiShape {
         key: 32,
@@ -259,6 +315,19 @@ pub(super) const SHAPES: &[ApiShape] = &[
             ANY, Fixed(1))],
         response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
             field(0, ANY, Text), field(0, ANY, Fixed(1)), field(0, ANY, Text)])))],
+    },
+    // DescribeLogDirs
+    ApiShape {
+        key: 35,
+        flexible_from: 2,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Array(&Fixed(4)))])))],
+        response: &[field(0, ANY, Fixed(4)), field(3, ANY, Fixed(2)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(8)), field(0, ANY,
+            Fixed(1))])))]))), field(4, ANY, Fixed(8)), field(4, ANY, Fixed(8)), field(5, ANY,
+            Fixed(1))])))],
     },
     // CreatePartitions
     ApiShape {
@@ -298,6 +367,17 @@ pub(super) const SHAPES: &[ApiShape] = &[
             Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
             Fixed(4)), field(0, ANY, Fixed(2))])))])))],
     },
+    // UpdateFeatures
+    ApiShape {
+        key: 57,
+        flexible_from: 0,
+        request: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Fixed(2)), field(0, 0, Fixed(1)), field(1, ANY, Fixed(1))]))), field(1,
+            ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            1, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(2)), field(0, ANY,
+            Text)])))],
+    },
     // DescribeCluster
     ApiShape {
         key: 60,
@@ -307,6 +387,51 @@ pub(super) const SHAPES: &[ApiShape] = &[
             ANY, Fixed(1)), field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY,
             Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Text), field(0, ANY, Fixed(4)),
             field(0, ANY, Text), field(2, ANY, Fixed(1))]))), field(0, ANY, Fixed(4))],
+    },
+    // DescribeProducers
+    ApiShape {
+        key: 61,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Array(&Fixed(4)))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0,
+            ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(8)), field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(4)), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(4)),
+            field(0, ANY, Fixed(8))])))])))])))],
+    },
+    // DescribeTransactions
+    ApiShape {
+        key: 65,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Text))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY,
+            Fixed(8)), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(2)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Fixed(4)))])))])))],
+    },
+    // ListTransactions
+    ApiShape {
+        key: 66,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Text)), field(0, ANY, Array(&Fixed(8))), field(1, ANY,
+            Fixed(8)), field(2, ANY, Text)],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Array(&Text)),
+            field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(8)), field(0,
+            ANY, Text)])))],
+    },
+    // ConsumerGroupHeartbeat
+    ApiShape {
+        key: 68,
+        flexible_from: 0,
+        request: &[field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY,
+            Text), field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY, Array(&Text)),
+            field(1, ANY, Text), field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(16)), field(0, ANY, Array(&Fixed(4)))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY, Fixed(4)), field(0, ANY,
+            Optional(&[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(16)), field(0, ANY,
+            Array(&Fixed(4)))])))]))],
     },
     // ConsumerGroupDescribe
     ApiShape {
@@ -322,5 +447,27 @@ pub(super) const SHAPES: &[ApiShape] = &[
             ANY, Text), field(0, ANY, Array(&Fixed(4)))])))])), field(0, ANY, Struct(&[field(0, ANY,
             Array(&Struct(&[field(0, ANY, Fixed(16)), field(0, ANY, Text), field(0, ANY,
             Array(&Fixed(4)))])))])), field(1, ANY, Fixed(1))]))), field(0, ANY, Fixed(4))])))],
+    },
+    // ListConfigResources
+    ApiShape {
+        key: 74,
+        flexible_from: 0,
+        request: &[field(1, ANY, Array(&Fixed(1)))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(1, ANY, Fixed(1))])))],
+    },
+    // DescribeTopicPartitions
+    ApiShape {
+        key: 75,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text)]))), field(0, ANY, Fixed(4)),
+            field(0, ANY, Optional(&[field(0, ANY, Text), field(0, ANY, Fixed(4))]))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Fixed(16)), field(0, ANY, Fixed(1)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(2)), field(0, ANY, Fixed(4)), field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(4)), field(0, ANY, Array(&Fixed(4))), field(0, ANY,
+            Array(&Fixed(4))), field(0, ANY, Array(&Fixed(4))), field(0, ANY, Array(&Fixed(4))),
+            field(0, ANY, Array(&Fixed(4)))]))), field(0, ANY, Fixed(4))]))), field(0, ANY,
+            Optional(&[field(0, ANY, Text), field(0, ANY, Fixed(4))]))],
     },
 ];

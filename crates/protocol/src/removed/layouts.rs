@@ -78,7 +78,7 @@ const OFFSET_COMMIT: Layouts = (
     &[Rest],
 );
 
-const OFFSET_FETCH: Layouts = (&[Rest], &[Rest]);
+const UNCHANGED: Layouts = (&[Rest], &[Rest]);
 
 /// Added: whether only to validate; the error's message.
 const CREATE_TOPICS: Layouts = (
@@ -120,7 +120,7 @@ pub(super) fn of(key: i16) -> Option<Layouts> {
         ApiKey::Produce => PRODUCE,
         ApiKey::Fetch => FETCH,
         ApiKey::OffsetCommit => OFFSET_COMMIT,
-        ApiKey::OffsetFetch => OFFSET_FETCH,
+        ApiKey::OffsetFetch | ApiKey::DescribeLogDirs => UNCHANGED,
         ApiKey::CreateTopics => CREATE_TOPICS,
         ApiKey::DeleteTopics => DELETE_TOPICS,
         ApiKey::OffsetForLeaderEpoch => OFFSET_FOR_LEADER_EPOCH,

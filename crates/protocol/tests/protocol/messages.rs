@@ -50,6 +50,11 @@ fn the_guard_knows_every_version_of_every_message() {
     each!(ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DeleteRecordsRequest);
     each!(InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest);
     each!(AlterConfigsRequest, CreatePartitionsRequest, DeleteGroupsRequest, OffsetDeleteRequest);
+    each!(AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest);
+    each!(WriteTxnMarkersRequest, DescribeProducersRequest, DescribeTransactionsRequest);
+    each!(ListTransactionsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest);
+    each!(DescribeLogDirsRequest, DescribeTopicPartitionsRequest, ListConfigResourcesRequest);
+    each!(UpdateFeaturesRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest, OldListOffsetsRequest);
 }
 

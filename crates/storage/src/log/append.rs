@@ -1,9 +1,9 @@
 //! The leader's append: gives a batch its offsets and writes it.
 
-use klamm_protocol::batch::{BatchHeader, CheckedBatch};
+use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker};
 use klamm_protocol::{LeaderEpoch, Offset};
 
-use super::{Log, State};
+use super::{Admission, Log, State};
 use crate::error::{AppendError, Result, StorageError};
 use crate::journal::Entry;
 use crate::layout::SegmentName;
@@ -24,8 +24,7 @@ pub struct AppendOptions {
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub index_interval_bytes: u64,
-    /// Goes on while the disk is full, in the space that is reserved for that.
-    pub essential: bool,
+    pub admission: Admission,
 }
 
 /// Where a batch lies. For a producer's repeat, that is where it was put the first time.
@@ -45,18 +44,47 @@ impl Log {
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
+        self.add(batch, None, options, now_ms)
+    }
+
+    /// Ends the producer's transaction, if it has one here, and fences its earlier epochs.
+    pub fn append_marker(
+        &self,
+        marker: Marker,
+        options: &AppendOptions,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        self.add(&marker.to_batch(now_ms), Some(marker), options, now_ms)
+    }
+
+    fn add(
+        &self,
+        batch: &CheckedBatch,
+        marker: Option<Marker>,
+        options: &AppendOptions,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
         let mut header = *batch.header();
         let (size, segment_bytes) = (header.size, options.segment_bytes);
-        if size as u64 > segment_bytes {
+        let is_essential = options.admission == Admission::Own || marker.is_some();
+        if size as u64 > segment_bytes && !is_essential {
             return Err(AppendError::LargerThanSegment { size, segment_bytes });
         }
         if options.durability == Durability::Sync {
             self.shared.rounds.wait_for_room();
         }
         let mut state = self.online()?;
-        let forget_before_ms = self.shared.options.forget_producers_before(now_ms);
-        if let Some(original) = state.producers.check(&header, forget_before_ms)? {
-            return Ok(original);
+        let forget_before_ms = self.shared.forget_producers_before(now_ms);
+        match (options.admission, marker) {
+            (Admission::Own, _) => {}
+            (_, Some(marker)) => state.producers.check_marker(&marker)?,
+            (admission, None) => {
+                if let Some(original) =
+                    state.producers.check(&header, admission, forget_before_ms)?
+                {
+                    return Ok(original);
+                }
+            }
         }
         header.base_offset = state.bounds.end;
         header.leader_epoch = Some(options.leader_epoch);
@@ -64,7 +92,7 @@ impl Log {
 
         let mut write = || self.write(&mut state, [&head, batch.body()], options, now_ms);
         let reserve = &self.shared.reserve;
-        let written = if options.essential {
+        let written = if is_essential {
             reserve.insist(write)
         } else {
             reserve.admit(now_ms).and_then(|()| write())
@@ -75,7 +103,7 @@ impl Log {
         }
         let (segment_base, position) = written?;
 
-        state.take_in(&header, options.index_interval_bytes, now_ms);
+        state.take_in(&header, marker, options.index_interval_bytes, now_ms);
         match options.durability {
             Durability::Os => state.bounds.committed = state.bounds.end,
             Durability::Sync => {
@@ -141,14 +169,27 @@ impl State {
     }
 
     /// Accounts for the batch at the end of the last segment, in live traffic and recovery alike.
-    pub(super) fn take_in(&mut self, header: &BatchHeader, index_interval_bytes: u64, now_ms: i64) {
+    pub(super) fn take_in(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        index_interval_bytes: u64,
+        now_ms: i64,
+    ) {
         let last = self.extents.last_mut().expect("the batch was written to a segment");
         last.grow(header, index_interval_bytes);
         last.span.appended_ms = now_ms;
         self.bounds.end = header.next_offset();
         self.bounds.bytes += header.size as u64;
         self.epochs.observe(header);
-        self.producers.observe(header, now_ms);
+        let at = header.base_offset;
+        if let Some(marker) = marker {
+            if let Some(first) = self.producers.observe_marker(header, &marker, now_ms) {
+                self.transactions.end(marker.producer, first, at, marker.verdict);
+            }
+        } else if self.producers.observe(header, now_ms) {
+            self.transactions.begin(at);
+        }
     }
 }
 

@@ -3,17 +3,21 @@
 //! A pass learns the newest offset of each key in the part that no pass has seen, and then rewrites
 //! the segments up to there under a new revision. Offsets never change. Until a checkpoint records
 //! the swap, a crash simply leaves the old segments in charge.
+//!
+//! A pass stays below the last stable offset. Aborted records go at once and replace nothing. A
+//! marker goes as a tombstone does, but only in a pass that meets no batch of its transaction.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use klamm_protocol::Offset;
-use klamm_protocol::batch::Record;
+use klamm_protocol::batch::{BatchHeader, Record};
+use klamm_protocol::{Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
 use super::read::each_record;
+use super::transactions::AbortedBatches;
 use super::{Log, State};
 use crate::error::Result;
 use crate::format::HEADER_BYTES;
@@ -54,6 +58,9 @@ struct Pass<'a> {
     tombstone_horizon: Offset,
     /// Batches that stay even when emptied, since they carry a producer's sequence.
     producer_batches: HashSet<Offset>,
+    aborted: AbortedBatches,
+    /// The producers of whose current transaction the rewrite has met a batch.
+    in_transaction: HashSet<ProducerId>,
     /// A secret key, so that no client can make two keys collide and erase another's record.
     hasher: SipHasher13,
     newest: HashMap<u128, Offset>,
@@ -85,6 +92,7 @@ impl Log {
         }
 
         let mut state = self.online()?;
+        state.transactions.forget_before(pass.until);
         let cleaned = &mut state.cleaned;
         (cleaned.through, cleaned.unfinished) = (pass.until, unfinished);
         cleaned.tombstones.retain(|&(end, _)| end > pass.tombstone_horizon);
@@ -160,6 +168,10 @@ impl State {
             from,
             tombstone_horizon: tombstone_horizon.unwrap_or_default(),
             producer_batches: self.producers.newest_batches().collect(),
+            aborted: AbortedBatches::new(
+                self.transactions.aborted_within(Offset::ZERO, self.bounds.stable),
+            ),
+            in_transaction: HashSet::new(),
             hasher: SipHasher13::new_with_key(uuid::Uuid::new_v4().as_bytes()),
             newest: HashMap::new(),
             until: from,
@@ -174,8 +186,7 @@ impl State {
         let closed = &self.extents[..self.extents.len() - usize::from(self.active().is_some())];
         let may_touch = |extent: &&Extent| {
             let is_clean = extent.span.end <= self.cleaned.through;
-            extent.span.end <= self.bounds.committed
-                && (is_clean || rules.ripe_at(extent) <= now_ms)
+            extent.span.end <= self.bounds.stable && (is_clean || rules.ripe_at(extent) <= now_ms)
         };
         closed.iter().take_while(may_touch).count()
     }
@@ -212,10 +223,13 @@ impl Pass<'_> {
             let mut cursor = extent.segment.cursor(position, extent.span.size, Cursor::SCANNING)?;
             while let Some(header) = cursor.find(|header, _| header.last_offset() >= self.from)? {
                 let mut first_left_out = None;
+                let counts = !header.is_control() && !self.aborted.contains(&header);
                 each_record(&mut cursor, &header, |record| {
                     if self.newest.len() >= max_keys {
                         first_left_out.get_or_insert(record.offset);
-                    } else if let Some(key) = record.key.filter(|_| record.offset >= self.from) {
+                    } else if let Some(key) =
+                        record.key.filter(|_| counts && record.offset >= self.from)
+                    {
                         self.newest.insert(self.hasher.hash(key).as_u128(), record.offset);
                     }
                 })?;
@@ -247,16 +261,16 @@ impl Pass<'_> {
                     return Err(cursor.damaged("the batch's offsets are out of order"));
                 }
                 let before = buffer.len();
-                let thinned = cursor.with_batch(&header, |batch| {
-                    batch.retain(usize::MAX, &mut buffer, |record| self.keeps(record))
-                })?;
-                self.dropped_any |= thinned.record_count < header.record_count;
                 // Consumers advance by batch headers, so the last one stays even when empty.
                 let is_last = Some(header.next_offset()) == group_end;
-                if thinned.record_count > 0
-                    || is_last
-                    || self.producer_batches.contains(&header.base_offset)
-                {
+                let is_needed = is_last || self.producer_batches.contains(&header.base_offset);
+                let whole = self.keeps_whole(&header, is_needed);
+                let thinned = cursor.with_batch(&header, |batch| {
+                    let keeps = |record: &Record<'_>| whole.unwrap_or_else(|| self.keeps(record));
+                    batch.retain(usize::MAX, &mut buffer, keeps)
+                })?;
+                self.dropped_any |= thinned.record_count < header.record_count;
+                if thinned.record_count > 0 || is_needed {
                     output.grow(&thinned, IndexEntry::USUAL_INTERVAL_BYTES);
                 } else {
                     buffer.truncate(before);
@@ -273,6 +287,18 @@ impl Pass<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// `None` if each record is to be judged by its key.
+    fn keeps_whole(&mut self, header: &BatchHeader, is_needed: bool) -> Option<bool> {
+        let producer = header.producer().filter(|_| header.is_transactional())?.id;
+        if !header.is_control() {
+            self.in_transaction.insert(producer);
+            return self.aborted.contains(header).then_some(false);
+        }
+        let (has_batches, at) = (self.in_transaction.remove(&producer), header.base_offset);
+        self.kept_new_tombstone |= (self.from..self.until).contains(&at);
+        Some(has_batches || is_needed || at >= self.tombstone_horizon)
     }
 
     fn keeps(&mut self, record: &Record<'_>) -> bool {

@@ -49,7 +49,7 @@ impl Log {
     pub(crate) fn commit(&self, end: Offset) {
         let mut state = self.state.lock();
         state.bounds.committed = state.bounds.committed.max(end);
-        self.publish(&state);
+        self.publish(&mut state);
     }
 
     pub(crate) fn unsynced(self: &Arc<Self>) -> Result<Unsynced> {

@@ -8,6 +8,7 @@ mod producers;
 mod read;
 mod record;
 mod tail;
+mod transactions;
 mod upkeep;
 
 use std::sync::Arc;
@@ -18,8 +19,10 @@ use parking_lot::{Mutex, MutexGuard};
 pub use append::{AppendOptions, Appended, Durability};
 pub use compaction::Compaction;
 pub(crate) use durability::{Claim, Unsynced};
-pub use read::{Found, Piece};
+pub use producers::{ActiveProducer, Admission};
+pub use read::{Found, Isolation, Piece};
 pub(crate) use record::{Capture, LogRecord};
+pub use transactions::Aborted;
 pub use upkeep::{Retention, Upkeep};
 
 use crate::error::{Result, StorageError};
@@ -40,6 +43,8 @@ pub struct Log {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     pub start: Offset,
+    /// Every record below this is committed, and in no transaction that is undecided.
+    pub stable: Offset,
     /// Every record below this is as safe as its durability asks.
     pub committed: Offset,
     pub end: Offset,
@@ -55,6 +60,7 @@ struct State {
     sealed: bool,
     epochs: epochs::Epochs,
     producers: producers::Producers,
+    transactions: transactions::Transactions,
     cleaned: compaction::Cleaned,
 
     /// Appends that the next round will make durable.
@@ -76,7 +82,7 @@ impl Log {
         Self::with_state(id, shared, State::default())
     }
 
-    fn with_state(id: PartitionId, shared: &Arc<Shared>, state: State) -> Self {
+    fn with_state(id: PartitionId, shared: &Arc<Shared>, mut state: State) -> Self {
         let bounds = Mutex::new(state.published());
         Self { id, shared: Arc::clone(shared), state: Mutex::new(state), bounds }
     }
@@ -95,7 +101,7 @@ impl Log {
         let mut state = self.state.lock();
         let offline = Some(Box::new(StorageError::Deleted));
         let old = std::mem::replace(&mut *state, State { offline, ..State::default() });
-        self.publish(&state);
+        self.publish(&mut state);
         old.extents.into_iter().chain(old.retired).map(|extent| extent.segment).collect()
     }
 
@@ -118,7 +124,7 @@ impl Log {
         }
     }
 
-    fn publish(&self, state: &State) {
+    fn publish(&self, state: &mut State) {
         *self.bounds.lock() = state.published();
     }
 
@@ -132,7 +138,8 @@ impl Log {
 }
 
 impl State {
-    fn published(&self) -> Result<Bounds, Box<StorageError>> {
+    fn published(&mut self) -> Result<Bounds, Box<StorageError>> {
+        self.bounds.stable = self.transactions.stable(self.bounds.committed).max(self.bounds.start);
         self.offline.clone().map_or(Ok(self.bounds), Err)
     }
 

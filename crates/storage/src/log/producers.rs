@@ -1,8 +1,8 @@
-//! What a log remembers of idempotent producers, to refuse gaps and to recognise repeats.
+//! What a log remembers of its producers, to refuse gaps, recognise repeats and end transactions.
 
 use std::collections::HashMap;
 
-use klamm_protocol::batch::BatchHeader;
+use klamm_protocol::batch::{BatchHeader, Marker};
 use klamm_protocol::{Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,28 @@ const REMEMBERED_BATCHES: usize = 5;
 /// A client can invent producer ids. Past this many, a log forgets those silent for longest.
 const MAX_PRODUCERS: usize = 50_000;
 
+/// What a batch is trusted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// It may go on with a transaction, but not open one, which nobody might ever end.
+    Client,
+    /// Its coordinator has confirmed its transaction. That holds unless a marker has come since
+    /// the log ended `at` an offset.
+    Verified { at: Offset, starts_at_zero: bool },
+    /// The node's own. It is not checked, and goes on in reserved space while the disk is full.
+    Own,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveProducer {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub last_timestamp: i64,
+    pub coordinator_epoch: Option<i32>,
+    pub open_since: Option<Offset>,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Producers(HashMap<ProducerId, Producer>);
 
@@ -22,8 +44,15 @@ struct Producer {
     epoch: i16,
     /// By the broker's clock: a producer that replays old records is not an old producer.
     seen_ms: i64,
-    /// Oldest first, and never empty.
+    /// The base offset and the timestamp of its newest batch, be that data or a marker.
+    newest: Offset,
+    timestamp: i64,
+    /// This epoch's, oldest first.
     batches: Vec<SeenBatch>,
+    /// The first offset of its open transaction.
+    open_since: Option<Offset>,
+    /// The offset of its last marker, and the coordinator's epoch there.
+    marker: Option<(Offset, i32)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,8 +79,25 @@ impl SeenBatch {
 }
 
 impl Producer {
-    fn newest(&self) -> Option<&SeenBatch> {
-        self.batches.last()
+    fn new(epoch: i16) -> Self {
+        let (newest, batches) = (Offset::ZERO, Vec::new());
+        Self { epoch, seen_ms: 0, newest, timestamp: -1, batches, open_since: None, marker: None }
+    }
+
+    fn next_sequence(&self) -> Option<i32> {
+        self.batches.last().map(SeenBatch::next_sequence)
+    }
+
+    /// One in a transaction must stay, or nothing could end that.
+    fn is_silent_since(&self, time_ms: i64) -> bool {
+        self.seen_ms < time_ms && self.open_since.is_none()
+    }
+
+    fn check_epoch(&self, producer: ProducerId, sent: i16) -> Result<(), AppendError> {
+        if sent < self.epoch {
+            return Err(AppendError::StaleProducerEpoch { producer, sent, current: self.epoch });
+        }
+        Ok(())
     }
 }
 
@@ -60,80 +106,156 @@ impl Producers {
     pub(super) fn check(
         &mut self,
         header: &BatchHeader,
+        admission: Admission,
         forget_before_ms: i64,
     ) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = header.producer() else { return Ok(None) };
-        // An unknown producer may start anywhere: librdkafka does not recover from a refusal.
-        let Some(known) = self.0.get(&stamp.id) else { return Ok(None) };
-        if known.seen_ms < forget_before_ms {
-            self.0.remove(&stamp.id);
-            return Ok(None);
-        }
         let (producer, sent) = (stamp.id, stamp.base_sequence);
-        if stamp.epoch < known.epoch {
-            let (sent, current) = (stamp.epoch, known.epoch);
-            return Err(AppendError::StaleProducerEpoch { producer, sent, current });
+        if self.0.get(&producer).is_some_and(|known| known.is_silent_since(forget_before_ms)) {
+            self.0.remove(&producer);
         }
-        let mut expected = 0;
-        if stamp.epoch == known.epoch {
-            let range = (sent, header.last_offset_delta);
-            let same = |seen: &&SeenBatch| (seen.base_sequence, seen.last_offset_delta) == range;
-            if let Some(original) = known.batches.iter().rfind(same) {
-                return Ok(Some(original.appended()));
-            }
-            expected = known.newest().map_or(0, SeenBatch::next_sequence);
+        let known = self.0.get(&producer);
+        known.map_or(Ok(()), |known| known.check_epoch(producer, stamp.epoch))?;
+        let same_epoch = known.filter(|known| known.epoch == stamp.epoch);
+        let is_open = |known: &Producer| known.open_since.is_some();
+        let last_marker = known.and_then(|known| known.marker).map(|(offset, _)| offset);
+        let is_verified = match admission {
+            Admission::Verified { at, .. } => last_marker < Some(at),
+            _ => false,
+        };
+        if header.is_transactional() && !same_epoch.is_some_and(is_open) && !is_verified {
+            return Err(AppendError::Unverified);
         }
-        if sent != expected {
+        let range = (sent, header.last_offset_delta);
+        let same = |seen: &&SeenBatch| (seen.base_sequence, seen.last_offset_delta) == range;
+        if let Some(original) = same_epoch.and_then(|known| known.batches.iter().rfind(same)) {
+            return Ok(Some(original.appended()));
+        }
+
+        if !header.is_transactional() && known.is_some_and(is_open) {
+            return Err(AppendError::OutsideTransaction(producer));
+        }
+        let starts_afresh = matches!(admission, Admission::Verified { starts_at_zero: true, .. });
+        let expected = same_epoch.and_then(Producer::next_sequence).unwrap_or(0);
+        // An unknown producer may start anywhere: librdkafka does not recover from a refusal.
+        if sent != expected && (known.is_some() || starts_afresh) {
             return Err(AppendError::OutOfOrder { producer, sent, expected });
         }
         Ok(None)
     }
 
-    pub(super) fn observe(&mut self, header: &BatchHeader, now_ms: i64) {
-        let Some(stamp) = header.producer() else { return };
-        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&stamp.id) {
-            self.forget_oldest(MAX_PRODUCERS / 8);
+    pub(super) fn check_marker(&self, marker: &Marker) -> Result<(), AppendError> {
+        let Some(known) = self.0.get(&marker.producer) else { return Ok(()) };
+        known.check_epoch(marker.producer, marker.epoch)?;
+        match known.marker {
+            Some((_, current)) if marker.coordinator_epoch < current => {
+                Err(AppendError::StaleCoordinator { sent: marker.coordinator_epoch, current })
+            }
+            _ => Ok(()),
         }
-        let fresh = || Producer { epoch: stamp.epoch, seen_ms: now_ms, batches: Vec::new() };
-        let producer = self.0.entry(stamp.id).or_insert_with(fresh);
-        let follows = producer.newest().map(SeenBatch::next_sequence) == Some(stamp.base_sequence);
+    }
+
+    /// Whether the batch opens a transaction.
+    pub(super) fn observe(&mut self, header: &BatchHeader, now_ms: i64) -> bool {
+        let Some(stamp) = header.producer() else { return false };
+        let producer = self.touch(stamp.id, stamp.epoch, header, now_ms);
         // A break in the sequence was accepted because the producer had been forgotten.
-        if producer.epoch != stamp.epoch || !follows {
-            *producer = fresh();
+        if producer.next_sequence() != Some(stamp.base_sequence) {
+            producer.batches.clear();
+            producer.epoch = stamp.epoch;
         }
         if producer.batches.len() == REMEMBERED_BATCHES {
             producer.batches.remove(0);
         }
+        if stamp.base_sequence >= 0 {
+            producer.batches.reserve_exact(1);
+            producer.batches.push(SeenBatch {
+                base_sequence: stamp.base_sequence,
+                last_offset_delta: header.last_offset_delta,
+                base_offset: header.base_offset,
+                max_timestamp: header.max_timestamp,
+            });
+        }
+        let at = header.base_offset;
+        header.is_transactional() && *producer.open_since.get_or_insert(at) == at
+    }
+
+    /// The first offset of the transaction that the marker ends, if there is one.
+    pub(super) fn observe_marker(
+        &mut self,
+        header: &BatchHeader,
+        marker: &Marker,
+        now_ms: i64,
+    ) -> Option<Offset> {
+        let producer = self.touch(marker.producer, marker.epoch, header, now_ms);
+        producer.marker = Some((header.base_offset, marker.coordinator_epoch));
+        producer.open_since.take()
+    }
+
+    fn touch(
+        &mut self,
+        id: ProducerId,
+        epoch: i16,
+        header: &BatchHeader,
+        now_ms: i64,
+    ) -> &mut Producer {
+        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&id) {
+            self.forget_oldest(MAX_PRODUCERS / 8);
+        }
+        let producer = self.0.entry(id).or_insert_with(|| Producer::new(epoch));
+        if std::mem::replace(&mut producer.epoch, epoch) != epoch {
+            producer.batches.clear();
+        }
         producer.seen_ms = now_ms;
-        producer.batches.reserve_exact(1);
-        producer.batches.push(SeenBatch {
-            base_sequence: stamp.base_sequence,
-            last_offset_delta: header.last_offset_delta,
-            base_offset: header.base_offset,
-            max_timestamp: header.max_timestamp,
-        });
+        (producer.newest, producer.timestamp) = (header.base_offset, header.max_timestamp);
+        producer
     }
 
     /// Whether any was forgotten.
     pub(super) fn forget_before(&mut self, time_ms: i64) -> bool {
         let before = self.0.len();
-        self.0.retain(|_, producer| producer.seen_ms >= time_ms);
+        self.0.retain(|_, producer| !producer.is_silent_since(time_ms));
         self.0.shrink_to_fit();
         self.0.len() < before
     }
 
+    /// Of those that can be forgotten.
     pub(super) fn oldest_seen_ms(&self) -> Option<i64> {
-        self.0.values().map(|producer| producer.seen_ms).min()
+        self.between_transactions().map(|producer| producer.seen_ms).min()
     }
 
-    /// The base offset of each producer's newest batch.
+    /// The base offsets of the batches that carry each producer's epoch and its sequence.
     pub(super) fn newest_batches(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(Producer::newest).map(|batch| batch.base_offset)
+        let data = self.0.values().filter_map(|producer| producer.batches.last());
+        data.map(|batch| batch.base_offset).chain(self.0.values().map(|producer| producer.newest))
+    }
+
+    /// The first offset of each.
+    pub(super) fn open_transactions(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(|producer| producer.open_since)
+    }
+
+    pub(super) fn describe(&self) -> Vec<ActiveProducer> {
+        let describe = |(&id, producer): (_, &Producer)| ActiveProducer {
+            id,
+            epoch: producer.epoch,
+            last_sequence: producer.next_sequence().map(|next| next.wrapping_sub(1) & i32::MAX),
+            last_timestamp: producer.timestamp,
+            coordinator_epoch: producer.marker.map(|(_, epoch)| epoch),
+            open_since: producer.open_since,
+        };
+        self.0.iter().map(describe).collect()
+    }
+
+    fn between_transactions(&self) -> impl Iterator<Item = &Producer> {
+        self.0.values().filter(|producer| producer.open_since.is_none())
     }
 
     fn forget_oldest(&mut self, count: usize) {
-        let mut offsets: Vec<Offset> = self.newest_batches().collect();
-        let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(count);
-        self.0.retain(|_, known| known.newest().is_some_and(|b| b.base_offset >= oldest_kept));
+        let mut offsets: Vec<_> = self.between_transactions().map(|known| known.newest).collect();
+        if count < offsets.len() {
+            let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(count);
+            self.0.retain(|_, known| known.newest >= oldest_kept || known.open_since.is_some());
+        }
     }
 }

@@ -3,16 +3,25 @@
 use klamm_protocol::batch::{BatchHeader, Record};
 use klamm_protocol::{LeaderEpoch, Offset};
 
-use super::{Bounds, Log};
+use super::{Aborted, ActiveProducer, Bounds, Log};
 use crate::error::{ReadError, Result};
 use crate::segment::{Cursor, Extent, Slice};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Reads up to the high watermark.
+    Uncommitted,
+    /// Reads up to the last stable offset, and learns what was aborted.
+    Committed,
+}
 
 /// Whole committed batches from one segment.
 pub struct Piece {
     /// Empty if nothing is committed at the offset, or the first batch does not fit.
     pub slice: Option<Slice>,
-    /// More is committed than the slice holds.
+    /// More can be read than the slice holds.
     pub has_more: bool,
+    pub aborted: Vec<Aborted>,
     /// The log as it was when the slice was chosen.
     pub bounds: Bounds,
 }
@@ -32,46 +41,77 @@ impl Log {
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
+        isolation: Isolation,
     ) -> Result<Piece, ReadError> {
         let state = self.online()?;
-        let bounds = state.bounds;
+        let (bounds, floor) = (state.bounds, state.transactions.floor());
         bounds.check(from)?;
+        let limit = bounds.readable(isolation);
         let holder = state.extents.partition_point(|extent| extent.span.end <= from);
-        let Some(extent) = state.extents.get(holder).filter(|_| from < bounds.committed).cloned()
-        else {
-            return Ok(Piece { slice: None, has_more: false, bounds });
+        let Some(extent) = state.extents.get(holder).filter(|_| from < limit).cloned() else {
+            return Ok(Piece { slice: None, has_more: false, aborted: Vec::new(), bounds });
         };
         drop(state);
 
         let (position, first) = extent.locate(from)?;
-        let mut stop = extent.span.size;
-        if bounds.committed < extent.span.end {
-            stop = extent.locate(bounds.committed)?.0;
+        let (mut stop, mut until) = (extent.span.size, limit.min(extent.span.end));
+        if limit < extent.span.end {
+            stop = extent.locate(limit)?.0;
         }
-        let mut has_more = bounds.committed > extent.span.end;
+        let mut has_more = limit > extent.span.end;
         if stop - position > max_bytes as u64 {
-            let fitting = if first.size <= max_bytes {
+            let fitting;
+            (fitting, until) = if first.size <= max_bytes {
                 extent.boundary_at_or_before(position + max_bytes as u64)?
             } else {
-                position + if at_least_one { first.size as u64 } else { 0 }
+                (position + if at_least_one { first.size as u64 } else { 0 }, first.next_offset())
             };
             has_more |= fitting < stop;
             stop = stop.min(fitting);
         }
         let len = (stop - position) as usize;
+        let mut aborted = Vec::new();
+        if isolation == Isolation::Committed && len > 0 {
+            let state = self.online()?;
+            // The segment may have been replaced, and what was aborted in it forgotten.
+            if state.transactions.floor() > floor.max(from) {
+                drop(state);
+                return self.read(from, max_bytes, at_least_one, isolation);
+            }
+            aborted = state.transactions.aborted_within(from, until);
+        }
         let slice = (len > 0).then_some(Slice { segment: extent.segment, position, len });
-        Ok(Piece { slice, has_more, bounds })
+        Ok(Piece { slice, has_more, aborted, bounds })
+    }
+
+    /// The producers that the log remembers.
+    pub fn producers(&self) -> Result<Vec<ActiveProducer>> {
+        Ok(self.online()?.producers.describe())
     }
 
     /// The first record, committed or not, that lies at or after `from` and whose timestamp is
     /// `target` or later.
     pub fn first_record(&self, from: Offset, target: i64) -> Result<Option<Found>> {
+        self.first_in(from, target, |_| true)
+    }
+
+    /// The first record at or after `from` that has a timestamp and is not a marker.
+    pub fn first_data_record(&self, from: Offset) -> Result<Option<Found>> {
+        self.first_in(from, 0, |header| !header.is_control())
+    }
+
+    fn first_in(
+        &self,
+        from: Offset,
+        target: i64,
+        wanted: fn(&BatchHeader) -> bool,
+    ) -> Result<Option<Found>> {
         let (start, extents) = self.extents_where(|extent| {
             extent.span.end > from && extent.span.max_timestamp >= target
         })?;
         let from = from.max(start);
         let may_hold = |header: &BatchHeader, _| {
-            header.max_timestamp >= target && header.last_offset() >= from
+            header.max_timestamp >= target && header.last_offset() >= from && wanted(header)
         };
         for extent in extents {
             let mut cursor =
@@ -139,6 +179,10 @@ impl Log {
 }
 
 impl Bounds {
+    pub fn readable(&self, isolation: Isolation) -> Offset {
+        if isolation == Isolation::Committed { self.stable } else { self.committed }
+    }
+
     /// Whether a read may begin at `offset`. One between `committed` and `end` just has to wait.
     pub fn check(&self, offset: Offset) -> Result<(), ReadError> {
         let Self { start, end, .. } = *self;
@@ -173,10 +217,11 @@ impl Extent {
         }
     }
 
-    fn boundary_at_or_before(&self, limit: u64) -> Result<u64> {
+    /// The position, and the offset that follows it.
+    fn boundary_at_or_before(&self, limit: u64) -> Result<(u64, Offset)> {
         let mut cursor = self.seek(|entry| entry.position <= limit)?;
-        cursor.find(|header, position| position + header.size as u64 > limit)?;
-        Ok(cursor.position())
+        let next = cursor.find(|header, position| position + header.size as u64 > limit)?;
+        Ok((cursor.position(), next.map_or(self.span.end, |header| header.base_offset)))
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::compaction::Cleaned;
 use super::epochs::Epochs;
 use super::producers::Producers;
+use super::transactions::{AbortNews, Transactions};
 use super::{Bounds, Log, State, Unsynced};
 use crate::layout::SegmentName;
 use crate::segment::{Extent, Files, Segment, Span, StoredIndex};
@@ -24,6 +25,7 @@ pub(crate) struct LogRecord {
     sealed: bool,
     epochs: Epochs,
     producers: Producers,
+    aborts: AbortNews,
     cleaned: Cleaned,
 }
 
@@ -57,6 +59,7 @@ impl Log {
             sealed: state.sealed,
             epochs: state.epochs.clone(),
             producers: state.producers.clone(),
+            aborts: state.transactions.news(),
             cleaned: state.cleaned.clone(),
         };
         let (extents, retired) = (state.extents.clone(), state.retired.len());
@@ -79,6 +82,7 @@ impl Capture {
     /// The manifest holds the record. Returns the segments that nothing lists any more.
     pub(crate) fn recorded(self) -> Vec<Arc<Segment>> {
         let Ok(mut state) = self.unsynced.log.online() else { return Vec::new() };
+        state.transactions.recorded_before(self.unsynced.end);
         let later = state.retired.split_off(self.retired);
         std::mem::replace(&mut state.retired, later).into_iter().map(|e| e.segment).collect()
     }
@@ -91,6 +95,12 @@ impl Capture {
 }
 
 impl LogRecord {
+    /// Takes the place of this record, keeping what `later` does not repeat.
+    pub(crate) fn update(&mut self, later: Self) {
+        let earlier = std::mem::replace(self, later);
+        self.aborts.follow(earlier.aborts);
+    }
+
     pub(crate) fn segment_names(&self, id: PartitionId) -> impl Iterator<Item = SegmentName> {
         self.segments.iter().map(move |segment| segment.name(id))
     }
@@ -103,11 +113,22 @@ impl LogRecord {
         let extents: Vec<Extent> = extents.collect();
         let bytes = extents.iter().map(Extent::bytes).sum();
         State {
-            bounds: Bounds { start: self.start, committed: self.end, end: self.end, bytes },
+            bounds: Bounds {
+                start: self.start,
+                stable: self.start,
+                committed: self.end,
+                end: self.end,
+                bytes,
+            },
             extents,
             sealed: self.sealed,
             epochs: self.epochs.clone(),
             producers: self.producers.clone(),
+            transactions: Transactions::restore(
+                self.producers.open_transactions(),
+                &self.aborts,
+                self.end,
+            ),
             cleaned: self.cleaned.clone(),
             claimed: self.end,
             synced: self.end,

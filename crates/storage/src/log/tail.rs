@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use klamm_protocol::PartitionId;
+use klamm_protocol::batch::Marker;
 
 use super::{Log, LogRecord, State};
 use crate::error::{Result, StorageError};
@@ -146,8 +147,8 @@ impl Tail<'_> {
                     cursor.damaged(format!("offset {found} stands where {expected} belongs"))
                 );
             }
-            cursor.with_batch(&header, |_| Ok(()))?;
-            self.state.take_in(&header, IndexEntry::USUAL_INTERVAL_BYTES, self.now_ms);
+            let marker = cursor.with_batch(&header, |batch| Marker::of(&batch))?;
+            self.state.take_in(&header, marker, IndexEntry::USUAL_INTERVAL_BYTES, self.now_ms);
             cursor.skip(&header);
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Takes old data out of a log. The files go once a checkpoint has recorded that.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use klamm_protocol::Offset;
 
@@ -36,11 +36,10 @@ impl Log {
     /// Applies retention, forgets silent producers, and compacts. Returns the time from which there
     /// will be more to do even if nothing is appended. Only one call may run on a log at a time.
     pub fn keep_up(&self, upkeep: &Upkeep, now_ms: i64, stop: &AtomicBool) -> Result<Option<i64>> {
-        let options = &self.shared.options;
         let mut state = self.online()?;
         let start = state.start_under(&upkeep.retention, now_ms);
         self.advance_start(&mut state, start);
-        if state.producers.forget_before(options.forget_producers_before(now_ms)) {
+        if state.producers.forget_before(self.shared.forget_producers_before(now_ms)) {
             self.changed(&mut state);
         }
         drop(state);
@@ -55,7 +54,10 @@ impl Log {
         };
         let due = [
             after(state.extents.first().map(|oldest| oldest.newest_ms()), upkeep.retention.ms),
-            after(state.producers.oldest_seen_ms(), Some(options.producer_expiry_ms)),
+            after(
+                state.producers.oldest_seen_ms(),
+                Some(self.shared.producer_expiry_ms.load(Relaxed)),
+            ),
             upkeep.compaction.and_then(|compaction| state.next_compaction(&compaction, now_ms)),
             // What is still waiting for a round could not be looked at.
             (state.bounds.committed < state.bounds.end).then_some(now_ms),
@@ -68,6 +70,7 @@ impl Log {
             state.bounds.start = start;
             state.retire(0..state.extents.partition_point(|extent| extent.span.end <= start), None);
             state.epochs.forget_before(start);
+            state.transactions.forget_before(start);
             self.shared.checkpoints.hurry_if(!state.retired.is_empty());
             self.changed(state);
         }

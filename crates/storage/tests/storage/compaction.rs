@@ -14,7 +14,8 @@ fn tombstone(key: &str) -> Row {
 
 /// The base offset, last offset and record count of the batches that a fetch gets.
 fn batches_from(rig: &Rig, from: i64) -> Vec<(i64, i64, u32)> {
-    let bytes = bytes_of(rig.log().read(offset(from), 99_999, true).unwrap());
+    let bytes =
+        bytes_of(rig.log().read(offset(from), 99_999, true, Isolation::Uncommitted).unwrap());
     let headers = Batch::split(&bytes).map(|batch| batch.unwrap().header);
     headers.map(|h| (h.base_offset.get(), h.last_offset().get(), h.record_count)).collect()
 }

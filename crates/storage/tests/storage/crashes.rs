@@ -88,7 +88,7 @@ impl World {
         let options = AppendOptions {
             durability: model.durability,
             segment_bytes: 1_200,
-            essential: rng.u32(..10) == 0,
+            admission: if rng.u32(..10) == 0 { Admission::Own } else { Admission::Client },
             ..APPEND
         };
         match store.log(model.id).unwrap().append(&batch, &options, self.now_ms) {

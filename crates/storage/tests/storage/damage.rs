@@ -68,7 +68,11 @@ fn a_read_that_meets_a_broken_header_names_it() {
     (0..2).for_each(|_| _ = rig.write(&[row("k", "v")]));
     let segment = rig.files(".log").remove(0);
     flip(&rig, &segment, 16 + 70 + 8);
-    let Err(ReadError::Storage(error)) = rig.log().read(offset(1), 999, true) else { panic!() };
+    let Err(ReadError::Storage(error)) =
+        rig.log().read(offset(1), 999, true, Isolation::Uncommitted)
+    else {
+        panic!()
+    };
     assert_damaged(Err::<(), _>(error), &segment, 16 + 70);
 }
 

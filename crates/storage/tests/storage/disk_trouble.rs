@@ -72,9 +72,9 @@ fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() {
     rig.now_ms += 1_000;
     assert!(rig.try_write(&rig.log(), &[row("k", "tiny")]).is_err());
 
-    rig.append.essential = true;
+    rig.append.admission = Admission::Own;
     let end = rig.write(&[row("group", "commit")]).next_offset;
-    rig.append.essential = false;
+    rig.append.admission = Admission::Client;
     assert_eq!(rig.offsets().len() as i64, end.get());
     rig.log().delete_before(end).unwrap();
     rig.checkpoint();

@@ -8,3 +8,4 @@ mod real_disk;
 mod retention;
 mod rig;
 mod sim_disk;
+mod transactions;

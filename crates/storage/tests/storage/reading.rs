@@ -30,7 +30,7 @@ fn check_lookups(log: &Log, rows: &[Row], rng: &mut fastrand::Rng) {
     let start = log.bounds().unwrap().start.get();
     for _ in 0..150 {
         let (from, limit) = (rng.i64(start..rows.len() as i64), rng.usize(..30_000));
-        let piece = log.read(offset(from), limit, true).unwrap();
+        let piece = log.read(offset(from), limit, true, Isolation::Uncommitted).unwrap();
         let has_more = piece.has_more;
         let bytes = bytes_of(piece);
         let headers: Vec<_> = Batch::split(&bytes).map(|batch| batch.unwrap().header).collect();
@@ -68,7 +68,7 @@ fn a_lookup_reads_a_few_pages_and_a_clean_start_no_segment() {
     rig.disk.sim().bytes_read = 0;
     rig.reopen();
     assert!(rig.disk.sim().bytes_read < 4_096);
-    rig.log().read(offset(400), 100_000, true).unwrap();
+    rig.log().read(offset(400), 100_000, true, Isolation::Uncommitted).unwrap();
     assert!(rig.disk.sim().bytes_read < 40_000, "{}", rig.disk.sim().bytes_read);
 }
 
@@ -90,8 +90,14 @@ fn a_batch_larger_than_the_limit_comes_only_when_it_has_to() {
     let rig = Rig::new();
     rig.write(&[row("a", "large")]);
     rig.write(&[row("b", "large")]);
-    assert!(rig.log().read(offset(0), 10, false).unwrap().slice.is_none());
-    assert_eq!(Batch::split(&bytes_of(rig.log().read(offset(0), 10, true).unwrap())).count(), 1);
+    assert!(rig.log().read(offset(0), 10, false, Isolation::Uncommitted).unwrap().slice.is_none());
+    assert_eq!(
+        Batch::split(&bytes_of(
+            rig.log().read(offset(0), 10, true, Isolation::Uncommitted).unwrap()
+        ))
+        .count(),
+        1
+    );
 }
 
 #[test]
@@ -99,9 +105,20 @@ fn a_record_is_not_shown_before_its_round() {
     let rig = Rig::new();
     rig.write(&[row("a", "committed")]);
     rig.try_write(&rig.log(), &[row("b", "waiting")]).unwrap();
-    assert_eq!(Batch::split(&bytes_of(rig.log().read(offset(0), 9_999, true).unwrap())).count(), 1);
-    assert!(rig.log().read(offset(1), 9_999, true).unwrap().slice.is_none());
-    assert!(matches!(rig.log().read(offset(3), 9_999, true), Err(ReadError::OutOfRange { .. })));
+    assert_eq!(
+        Batch::split(&bytes_of(
+            rig.log().read(offset(0), 9_999, true, Isolation::Uncommitted).unwrap()
+        ))
+        .count(),
+        1
+    );
+    assert!(
+        rig.log().read(offset(1), 9_999, true, Isolation::Uncommitted).unwrap().slice.is_none()
+    );
+    assert!(matches!(
+        rig.log().read(offset(3), 9_999, true, Isolation::Uncommitted),
+        Err(ReadError::OutOfRange { .. })
+    ));
     rig.store.run_round(|_| {});
     assert_eq!(rig.offsets(), [0, 1]);
 }

@@ -38,7 +38,7 @@ fn both_kinds_of_calls_store_the_same() {
         assert_eq!(folder.path().join("reserve").metadata().unwrap().len(), 300_000);
 
         let (near, mut far) = UnixStream::pair().unwrap();
-        let piece = log.read(offset(0), 999, true).unwrap();
+        let piece = log.read(offset(0), 999, true, Isolation::Uncommitted).unwrap();
         let sent = piece.slice.clone().unwrap().send(near.as_fd());
         assert_eq!(sent.is_some(), !portable && cfg!(target_os = "linux"));
         if sent.is_some() {

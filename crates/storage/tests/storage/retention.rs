@@ -47,7 +47,7 @@ fn a_log_that_has_lost_everything_has_no_file_and_keeps_its_offsets() {
 #[test]
 fn a_reply_in_flight_keeps_its_segment_for_a_minute() {
     let mut rig = three_segments();
-    let piece = rig.log().read(offset(0), 999, true).unwrap();
+    let piece = rig.log().read(offset(0), 999, true, Isolation::Uncommitted).unwrap();
     rig.log().delete_before(offset(3)).unwrap();
     rig.checkpoint();
     assert_eq!(rig.files(".log").len(), 1);
@@ -63,7 +63,10 @@ fn deleting_records_stops_at_the_committed_end() {
     assert!(matches!(rig.log().delete_before(offset(4)), Err(ReadError::OutOfRange { .. })));
     assert_eq!(rig.log().delete_before(offset(2)).unwrap(), offset(2));
     assert_eq!(rig.log().delete_before(offset(1)).unwrap(), offset(2));
-    assert!(matches!(rig.log().read(offset(1), 99, true), Err(ReadError::OutOfRange { .. })));
+    assert!(matches!(
+        rig.log().read(offset(1), 99, true, Isolation::Uncommitted),
+        Err(ReadError::OutOfRange { .. })
+    ));
 }
 
 #[test]

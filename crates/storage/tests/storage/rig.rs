@@ -23,7 +23,7 @@ pub(crate) const APPEND: AppendOptions = AppendOptions {
     segment_bytes: 1 << 30,
     segment_ms: i64::MAX,
     index_interval_bytes: 4096,
-    essential: false,
+    admission: Admission::Client,
 };
 
 pub(crate) const COMPACTION: Compaction = Compaction {
@@ -82,7 +82,7 @@ pub(crate) fn read_all(log: &Log) -> Vec<(i64, Row)> {
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
     let (mut next, mut rows) = (start, Vec::new());
     while next < committed {
-        let bytes = bytes_of(log.read(next, 700, true).unwrap());
+        let bytes = bytes_of(log.read(next, 700, true, Isolation::Uncommitted).unwrap());
         assert!(!bytes.is_empty(), "a consumer would be stuck at {next}");
         for batch in Batch::split(&bytes).map(Result::unwrap) {
             batch.verify_checksum().unwrap();

@@ -15,6 +15,7 @@ use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{FetchRequest, FetchResponse};
 use klamm_protocol::{ErrorCode, NodeId};
 
+use super::aborts::Aborts;
 use crate::offsets::{Offsets, Place, locate};
 use crate::output::warn;
 
@@ -25,6 +26,7 @@ const MAX_DECOMPRESSED_BATCH_BYTES: usize = 1 << 30;
 /// How far that grows for a message that a broker from before KIP-74 cuts off.
 const MAX_MESSAGE_BYTES: i32 = 128 << 20;
 const FIRST_VERSION_WITH_TOTAL_LIMIT: i16 = 3;
+const FIRST_VERSION_WITH_TRANSACTIONS: i16 = 4;
 const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 type Reply = Result<FetchResponse, ClientError>;
@@ -182,9 +184,12 @@ impl<'a> Fetcher<'a> {
             .with_topic(self.topic.wire_name())
             .with_topic_id(self.topic.id.map(|id| id.uuid()).unwrap_or_default())
             .with_partitions(partitions);
+        let is_isolated =
+            self.cluster.options().read_committed && version >= FIRST_VERSION_WITH_TRANSACTIONS;
         let request = FetchRequest::default()
             .with_max_wait_ms(MAX_WAIT.as_millis() as i32)
             .with_min_bytes(1)
+            .with_isolation_level(is_isolated.into())
             .with_max_bytes(max_bytes)
             .with_topics(vec![asks]);
         let pending = connection.send(version, &request, MAX_WAIT).await?;
@@ -216,13 +221,14 @@ impl<'a> Fetcher<'a> {
             );
             self.raised_limits.insert(index, needed);
         }
+        let mut aborts = Aborts::new(data.aborted_transactions.as_deref().unwrap_or_default());
         for batch in batches {
             let (name, at) = (&self.topic.name, *position);
             let damaged = |error| anyhow::anyhow!("cannot read {name}-{index} at {at}: {error}");
             let bytes = batch.map_err(damaged)?;
             let batch = Batch::first(&bytes).map_err(damaged)?;
             batch.verify_checksum().map_err(damaged)?;
-            if !batch.header.is_control() {
+            if !aborts.hide(&batch.header) && !batch.header.is_control() {
                 let records = batch.records(MAX_DECOMPRESSED_BATCH_BYTES).map_err(damaged)?;
                 for record in records.iter() {
                     let record = record.map_err(damaged)?;

@@ -1,5 +1,6 @@
 //! `klamm consume`.
 
+mod aborts;
 mod fetcher;
 mod member;
 mod printer;
@@ -50,6 +51,9 @@ pub struct Args {
     /// Stop at what is now the end, rather than wait for more
     #[arg(short = 'e', long)]
     until_end: bool,
+    /// Leave out aborted transactions, and stop before one that is open
+    #[arg(long)]
+    read_committed: bool,
     /// Print each record's key, and TEXT, before its value
     #[arg(short, long, value_name = "TEXT", conflicts_with = "json")]
     key_separator: Option<String>,
@@ -81,7 +85,8 @@ struct Consumer<'a> {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (args, cluster) = (&args, &args.connect.cluster().await?);
+    let cluster = args.connect.cluster_with(|it| it.read_committed |= args.read_committed).await?;
+    let (args, cluster) = (&args, &cluster);
     let mut consumer = Consumer {
         args,
         cluster,

@@ -33,8 +33,10 @@ pub(crate) async fn fetch(cluster: &Cluster, group: &str) -> Result<Commits, Cli
         // Later versions only add a way to ask about many groups.
         let version = coordinator.version_within::<OffsetFetchRequest>(1, 7)?;
         let topics = if version < 2 { Some(every_partition(cluster).await?) } else { None };
-        let request =
-            OffsetFetchRequest::default().with_group_id(wire_id(group)).with_topics(topics);
+        let request = OffsetFetchRequest::default()
+            .with_group_id(wire_id(group))
+            .with_topics(topics)
+            .with_require_stable(cluster.options().read_committed && version >= 7);
         let response = coordinator.call_at(version, &request).await?;
         check(format_args!("group {group:?}"), response.error_code, None)?;
         let mut commits = Commits::new();

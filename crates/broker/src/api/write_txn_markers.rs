@@ -1,0 +1,59 @@
+//! WriteTxnMarkers (key 27) ends transactions in partitions. It is how an operator aborts one that
+//! hangs.
+
+use klamm_coordinator::transactions::TransactionError;
+use klamm_protocol::ProducerId;
+use klamm_protocol::batch::Marker;
+use klamm_protocol::messages::write_txn_markers_request::WritableTxnMarker;
+use klamm_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use klamm_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+
+use super::Api;
+use super::items::{merged, verdict};
+use crate::context::Context;
+
+pub(super) const API: Api = api!(WriteTxnMarkers, WriteTxnMarkersRequest, 1..=2, handle);
+
+async fn handle(cx: &Context, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+    let mut results = Vec::new();
+    for asked in request.markers {
+        results.push(write(cx, asked).await);
+    }
+    WriteTxnMarkersResponse::default().with_markers(results)
+}
+
+async fn write(cx: &Context, asked: WritableTxnMarker) -> WritableTxnMarkerResult {
+    let topics =
+        merged(asked.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
+    let partitions: Vec<_> = topics
+        .iter()
+        .flat_map(|(name, all)| all.iter().map(|&index| (name.as_str(), index)))
+        .collect();
+    let results = match ProducerId::new(*asked.producer_id).filter(|_| asked.producer_epoch >= 0) {
+        Some(producer) => {
+            let marker = Marker {
+                producer,
+                epoch: asked.producer_epoch,
+                verdict: verdict(asked.transaction_result),
+                coordinator_epoch: asked.coordinator_epoch,
+            };
+            cx.engine().write_markers(cx.namespace(), marker, &partitions).await
+        }
+        None => vec![Err(TransactionError::WrongProducer.into()); partitions.len()],
+    };
+    let mut results = results.into_iter();
+    let topics = topics.into_iter().map(|(name, indexes)| {
+        let answers = indexes.into_iter().zip(&mut results).map(|(index, result)| {
+            let code = result.err().map_or(0, |error| cx.partition_code(&error));
+            WritableTxnMarkerPartitionResult::default()
+                .with_partition_index(index)
+                .with_error_code(code)
+        });
+        WritableTxnMarkerTopicResult::default().with_name(name).with_partitions(answers.collect())
+    });
+    WritableTxnMarkerResult::default()
+        .with_producer_id(asked.producer_id)
+        .with_topics(topics.collect())
+}

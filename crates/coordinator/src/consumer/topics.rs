@@ -1,0 +1,118 @@
+//! Which topics a group's members want, and whether those have changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use klamm_metadata::{Image, Topic};
+
+use super::Subscription;
+use crate::{Pattern, Surroundings, Text};
+
+#[derive(Debug, Default)]
+pub(super) struct Interest {
+    /// Each with the number of members that have it.
+    names: HashMap<Text, usize>,
+    patterns: HashMap<Text, Wanted>,
+    /// Stands for the topics' ids and sizes in the group's epoch.
+    pub(super) hash: i64,
+    /// The image that `hash` and the patterns' topics are true for.
+    seen: Option<Arc<Image>>,
+}
+
+#[derive(Debug)]
+struct Wanted {
+    members: usize,
+    pattern: Option<Pattern>,
+    topics: Vec<Arc<Topic>>,
+}
+
+impl Interest {
+    pub(super) fn size_bytes(&self) -> usize {
+        let size = |wanted: &Wanted| Pattern::BYTES + size_of_val(&wanted.topics[..]);
+        self.patterns.values().map(size).sum()
+    }
+
+    pub(super) fn add(&mut self, subscription: &Subscription) {
+        for name in &subscription.topics {
+            let members = self.names.entry(name.clone()).or_default();
+            *members += 1;
+            self.seen.take_if(|_| *members == 1);
+        }
+        if let Some(source) = &subscription.pattern {
+            let new =
+                || Wanted { members: 0, pattern: Pattern::new(source).ok(), topics: Vec::new() };
+            let wanted = self.patterns.entry(source.clone()).or_insert_with(new);
+            wanted.members += 1;
+            self.seen.take_if(|_| wanted.members == 1);
+        }
+    }
+
+    pub(super) fn remove(&mut self, subscription: &Subscription) {
+        for name in &subscription.topics {
+            match self.names.get_mut(name) {
+                Some(members) if *members > 1 => *members -= 1,
+                _ => _ = (self.names.remove(name), self.seen.take()),
+            }
+        }
+        if let Some(source) = &subscription.pattern {
+            match self.patterns.get_mut(source) {
+                Some(wanted) if wanted.members > 1 => wanted.members -= 1,
+                _ => _ = (self.patterns.remove(source), self.seen.take()),
+            }
+        }
+    }
+
+    pub(super) fn includes(&self, topic: &str) -> bool {
+        self.names.contains_key(topic) || self.patterns.values().any(|wanted| wanted.matches(topic))
+    }
+
+    /// Whether the topics have changed. Unless they may have, this costs only what is new in the image.
+    pub(super) fn refresh(&mut self, around: &Surroundings) -> bool {
+        let Surroundings { image, namespace, .. } = around;
+        let is_ours = |topic: &Arc<Topic>| {
+            topic.name.namespace() == namespace && self.includes(topic.name.as_str())
+        };
+        let is_current = self.seen.as_ref().is_some_and(|seen| {
+            Arc::ptr_eq(seen, image)
+                || !image
+                    .topics_changed_since(seen)
+                    .any(|(was, is)| was.or(is).is_some_and(is_ours))
+        });
+        self.seen = Some(Arc::clone(image));
+        if is_current {
+            return false;
+        }
+        for wanted in self.patterns.values_mut() {
+            let matching = image.topics_in(namespace).filter(|t| wanted.matches(t.name.as_str()));
+            wanted.topics = matching.cloned().collect();
+        }
+        let named = self.names.keys().filter_map(|name| image.topic(namespace, name));
+        let all = named.chain(self.patterns.values().flat_map(|wanted| &wanted.topics));
+        let sizes: BTreeMap<_, _> = all.map(|topic| (topic.id, topic.partition_count())).collect();
+        // Ids are random, so this needs no more mixing.
+        let hash = sizes.into_iter().fold(0i64, |hash, (id, size)| {
+            hash.wrapping_add(
+                (id.uuid().as_u128() as i64 | 1).wrapping_mul(2 * i64::from(size) + 1),
+            )
+        });
+        std::mem::replace(&mut self.hash, hash) != hash
+    }
+
+    /// The existing topics of one subscription, as of the last refresh. Some may come twice.
+    pub(super) fn topics_of<'a>(
+        &'a self,
+        around: &'a Surroundings,
+        subscription: &'a Subscription,
+    ) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let named =
+            subscription.topics.iter().filter_map(|n| around.image.topic(&around.namespace, n));
+        let pattern = subscription.pattern.as_ref().and_then(|source| self.patterns.get(source));
+        named.chain(pattern.into_iter().flat_map(|wanted| &wanted.topics))
+    }
+}
+
+impl Wanted {
+    fn matches(&self, topic: &str) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern.matches(topic))
+    }
+}

@@ -1,0 +1,212 @@
+//! Committing, reading and deleting a group's offsets.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use klamm_coordinator::{Caller, Commit, Committed, Committer, GroupError, Listing, Offsets};
+use klamm_metadata::{GroupName, Image, Namespace, Topic};
+use klamm_protocol::batch::Marker;
+use klamm_protocol::{Offset, PartitionId, ProducerId};
+use parking_lot::Mutex;
+
+use super::Groups;
+use crate::coordinators::{Absent, Turn};
+use crate::{Engine, TopicKey};
+
+pub struct OffsetToCommit {
+    pub topic: TopicKey,
+    pub partition: i32,
+    pub committed: Committed,
+}
+
+impl OffsetToCommit {
+    /// An error unless the partition exists too.
+    pub fn find_topic<'a>(
+        &self,
+        image: &'a Image,
+        namespace: &Namespace,
+    ) -> Result<&'a Topic, GroupError> {
+        let topic = match &self.topic {
+            TopicKey::Name(name) => image.topic(namespace, name),
+            TopicKey::Id(id) => Some(
+                id.and_then(|id| image.topic_by_id_in(namespace, id))
+                    .ok_or(GroupError::UnknownTopicId)?,
+            ),
+        };
+        Ok(topic
+            .filter(|it| it.partition(self.partition).is_some())
+            .ok_or(GroupError::UnknownPartition)?)
+    }
+}
+
+type Each = Vec<Result<(), GroupError>>;
+
+/// Tells a commit whose transaction has been confirmed whether its marker has overtaken it since.
+pub(crate) struct MarkerWatch {
+    producer: ProducerId,
+    has_come: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct MarkerWatches(Mutex<Vec<Weak<MarkerWatch>>>);
+
+impl MarkerWatches {
+    pub(crate) fn watch(&self, producer: ProducerId) -> Arc<MarkerWatch> {
+        let watch = Arc::new(MarkerWatch { producer, has_come: false.into() });
+        let mut all = self.0.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&watch));
+        watch
+    }
+
+    fn note(&self, producer: ProducerId) {
+        for watch in self.0.lock().iter().filter_map(Weak::upgrade) {
+            watch.has_come.fetch_or(watch.producer == producer, SeqCst);
+        }
+    }
+}
+
+impl Engine {
+    /// Returns a result for each offset.
+    pub async fn commit_offsets(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        group: &str,
+        committer: Committer<'_>,
+        offsets: Vec<OffsetToCommit>,
+    ) -> Each {
+        let count = offsets.len();
+        let work = |turn: Turn<_>| commit(turn, namespace, group, committer, offsets);
+        self.with_group(namespace, group, work)
+            .await
+            .unwrap_or_else(|error| vec![Err(error); count])
+    }
+
+    /// `None` if the transaction has ended meanwhile.
+    pub(crate) async fn commit_watched(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        group: &str,
+        committer: Committer<'_>,
+        offsets: Vec<OffsetToCommit>,
+        watch: &MarkerWatch,
+    ) -> Option<Each> {
+        let count = offsets.len();
+        let work = |turn: Turn<_>| {
+            (!watch.has_come.load(SeqCst))
+                .then(|| commit(turn, namespace, group, committer, offsets))
+        };
+        let results = self.with_group(namespace, group, work).await;
+        results.unwrap_or_else(|error| Some(vec![Err(error); count]))
+    }
+
+    /// Ends a transaction in a partition of `__consumer_offsets` that this node leads.
+    pub(crate) async fn end_offsets(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        id: PartitionId,
+        marker: Marker,
+    ) -> Result<(), Absent> {
+        let shard = self.groups.get(namespace, id);
+        shard.load(self).await?;
+        let held = shard.step(self, |turn| {
+            self.marker_watches.note(marker.producer);
+            turn.machine.coordinator.end_transaction(turn.step, marker);
+        });
+        held?.committed().await
+    }
+
+    /// A group that does not exist has no offsets, which is not an error. A `reader` that names
+    /// itself must be a member.
+    pub async fn read_offsets<T>(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        group: &str,
+        reader: Option<Caller<'_>>,
+        read: impl FnOnce(&Offsets) -> T,
+    ) -> Result<T, GroupError> {
+        let read = |turn: Turn<Groups>| {
+            let coordinator = &turn.machine.coordinator;
+            reader.map_or(Ok(()), |reader| coordinator.check_reader(group, reader))?;
+            Ok(read(coordinator.offsets(group).unwrap_or(&Offsets::default())))
+        };
+        self.with_group(namespace, group, read).await?
+    }
+
+    pub async fn delete_offsets(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        group: &str,
+        partitions: &[(&str, i32)],
+    ) -> Result<Each, GroupError> {
+        let delete = |turn: Turn<Groups>| {
+            let mut results =
+                turn.machine.coordinator.delete_offsets(turn.step, group, partitions)?;
+            for (&(topic, index), result) in partitions.iter().zip(&mut results) {
+                if turn.image.topic(namespace, topic).and_then(|t| t.partition(index)).is_none() {
+                    *result = Err(GroupError::UnknownPartition);
+                }
+            }
+            Ok(results)
+        };
+        self.with_group(namespace, group, delete).await?
+    }
+
+    /// The offsets of every group that this node coordinates, for metrics: it waits for no sync,
+    /// and leaves out a partition of `__consumer_offsets` that cannot be loaded.
+    pub async fn committed_offsets(self: &Arc<Self>) -> Vec<(GroupName, PartitionId, Offset)> {
+        let mut all = Vec::new();
+        for shard in self.all_led_shards::<Groups>() {
+            if shard.load(self).await.is_ok() {
+                let _ = shard
+                    .step(self, |turn| gather_offsets(turn.machine, &shard.namespace, &mut all));
+            }
+        }
+        all
+    }
+}
+
+/// Topics are looked up within the step, so no offset can slip in behind its topic's deletion.
+fn commit(
+    turn: Turn<Groups>,
+    namespace: &Namespace,
+    group: &str,
+    committer: Committer,
+    offsets: Vec<OffsetToCommit>,
+) -> Each {
+    let mut commits = Vec::new();
+    let resolve = |offset: OffsetToCommit| {
+        let topic = offset.find_topic(turn.image, namespace)?;
+        let OffsetToCommit { partition, committed, .. } = offset;
+        commits.push(Commit {
+            topic: Arc::clone(topic.name.shared_str()),
+            topic_id: topic.id,
+            partition,
+            committed,
+        });
+        Ok(())
+    };
+    let mut results: Each = offsets.into_iter().map(resolve).collect();
+    let known = results.iter_mut().filter(|result| result.is_ok());
+    match turn.machine.coordinator.commit(turn.step, group, committer, commits) {
+        Ok(outcomes) => known.zip(outcomes).for_each(|(result, outcome)| *result = outcome),
+        Err(error) => known.for_each(|result| *result = Err(error.clone())),
+    }
+    results
+}
+
+fn gather_offsets(
+    Groups { coordinator, .. }: &Groups,
+    namespace: &Namespace,
+    all: &mut Vec<(GroupName, PartitionId, Offset)>,
+) {
+    for Listing { id, .. } in coordinator.list() {
+        let topics = coordinator.offsets(&id).into_iter().flat_map(Offsets::topics);
+        let group = GroupName { namespace: namespace.clone(), name: id };
+        for (_, topic, partitions) in topics {
+            all.extend(partitions.iter().filter_map(|(&index, committed)| {
+                Some((group.clone(), PartitionId { topic, index }, Offset::new(committed.offset)?))
+            }));
+        }
+    }
+}
