@@ -1,23 +1,21 @@
 //! The groups of one partition of `__consumer_offsets`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use klamm_metadata::{Feature, Image};
+use klamm_protocol::TopicId;
 use klamm_protocol::batch::Marker;
-use klamm_protocol::{ProducerId, TopicId};
 
 use crate::deadlines::Deadlines;
 use crate::group::Group;
 use crate::membership::Membership;
+use crate::pending::{OpenTransactions, StaleMarker};
 use crate::{
     Beat, Caller, Commit, Committer, ConsumerDescription, Description, GroupError, Heartbeat, Join,
     MAX_TEXT_BYTES, Offsets, Record, State, Step, Surroundings, Sync, Text, Ticket,
 };
-
-/// The group, topic and partition of each producer's pending offsets.
-pub(crate) type OpenTransactions = HashMap<ProducerId, BTreeSet<(Text, (Text, i32))>>;
 
 /// The partition that holds a group or a transactional id: by Java's hash of it, as in Kafka.
 pub fn partition_for(group: &str, partitions: i32) -> i32 {
@@ -161,18 +159,18 @@ impl Coordinator {
             group.commit(step, around.settings(), commits, committer.transaction)
         });
         for record in &step.records[first_record..] {
-            if let Record::PendingOffset { transaction: (producer, _), group, commit } = record {
-                let key = (group.clone(), (commit.topic.clone(), commit.partition));
-                self.transactions.entry(*producer).or_default().insert(key);
+            if let Record::PendingOffset { transaction, group, commit } = record {
+                self.transactions.add(*transaction, group, commit);
             }
         }
         result.unwrap_or(Err(GroupError::GroupNotFound))
     }
 
     /// Makes a producer's pending offsets count, or drops them.
-    pub fn end_transaction(&mut self, step: &mut Step, marker: Marker) {
+    pub fn end_transaction(&mut self, step: &mut Step, marker: Marker) -> Result<(), StaleMarker> {
+        self.transactions.check(marker.producer, marker.epoch)?;
         step.records.push(Record::Marker(marker));
-        for (id, key) in self.transactions.remove(&marker.producer).unwrap_or_default() {
+        for (id, key) in self.transactions.end(marker.producer) {
             self.change(step, &id, |group, step, around| {
                 group.offsets.settle(&id, key, marker.producer, marker.verdict);
                 let settings = around.settings();
@@ -185,6 +183,7 @@ impl Coordinator {
                 group.check_within(step.now, wait);
             });
         }
+        Ok(())
     }
 
     pub fn delete_offsets(
@@ -279,7 +278,7 @@ impl Coordinator {
 
     /// About how much memory it holds.
     pub fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.size_bytes + self.transactions.size_bytes()
     }
 
     fn members(&self, group: &str) -> Result<&Membership, GroupError> {

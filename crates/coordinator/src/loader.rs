@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use crate::classic::Classic;
 use crate::consumer::Draft;
-use crate::coordinator::OpenTransactions;
 use crate::group::Group;
 use crate::membership::Membership;
+use crate::pending::OpenTransactions;
 use crate::{Coordinator, Record, Step, Surroundings, Text};
 
 #[derive(Default)]
@@ -22,13 +22,12 @@ impl Loader {
             Record::Offset { group, topic, partition, value } => {
                 self.change(&group, |it| it.offsets.set(&group, &topic, partition, value));
             }
-            Record::PendingOffset { transaction: (producer, _), group, commit } => {
-                let keys = self.transactions.entry(producer).or_default();
-                keys.insert((group.clone(), (commit.topic.clone(), commit.partition)));
+            Record::PendingOffset { transaction: transaction @ (producer, _), group, commit } => {
+                self.transactions.add(transaction, &group, &commit);
                 self.change(&group, |it| it.offsets.hold(&group, producer, commit));
             }
             Record::Marker(marker) => {
-                for (id, key) in self.transactions.remove(&marker.producer).unwrap_or_default() {
+                for (id, key) in self.transactions.end(marker.producer) {
                     self.change(&id, |it| {
                         it.offsets.settle(&id, key, marker.producer, marker.verdict)
                     });

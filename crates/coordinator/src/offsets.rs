@@ -43,9 +43,8 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// The coordinator's index of open transactions takes as much again.
     fn pending_bytes(&self, group: &str) -> usize {
-        2 * self.committed.size_bytes(group, &self.topic)
+        self.committed.size_bytes(group, &self.topic)
     }
 }
 

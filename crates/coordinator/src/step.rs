@@ -29,13 +29,15 @@ pub struct Step<R = Record> {
     pub now: Now,
     /// False once the node's coordinators together hold all the memory that they may.
     pub has_room: bool,
+    /// False once they hold twice that. Until then, what exists may still grow a little.
+    pub has_reserve: bool,
     pub records: Vec<R>,
     pub replies: Vec<(Ticket, Reply)>,
 }
 
 impl<R> Step<R> {
     pub fn new(now: Now, has_room: bool) -> Self {
-        Self { now, has_room, records: Vec::new(), replies: Vec::new() }
+        Self { now, has_room, has_reserve: true, records: Vec::new(), replies: Vec::new() }
     }
 
     pub(crate) fn reply(&mut self, ticket: Ticket, reply: Reply) {

@@ -157,6 +157,14 @@ impl Engine {
         self.pool.run_in_place(move || all.into_iter().try_fold(None, append)).await
     }
 
+    /// Makes what a partition has committed survive a power cut, whatever its durability.
+    pub(crate) async fn make_durable(&self, partition: Partition) -> Result<(), PartitionError> {
+        match partition.settings.durability {
+            Durability::Sync => Ok(()),
+            Durability::Os => Ok(self.pool.run(move || partition.replica.log.sync()).await?),
+        }
+    }
+
     /// This may wait for the disk.
     pub(crate) fn append_marker(
         &self,

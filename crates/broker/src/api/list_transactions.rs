@@ -36,8 +36,7 @@ async fn handle(cx: &Context, request: ListTransactionsRequest) -> ListTransacti
     let pick = |id: &Text, Transaction { identity, stage, started_ms, .. }: &Transaction| {
         let passes = stages.contains(stage)
             && (producers.is_empty() || producers.contains(&identity.producer.get()))
-            && (min_ms < 0 || now_ms - started_ms.unwrap_or(-1) > min_ms)
-            && pattern.as_ref().is_none_or(|pattern| pattern.matches(id));
+            && (min_ms < 0 || now_ms - started_ms.unwrap_or(-1) > min_ms);
         passes.then(|| {
             TransactionState::default()
                 .with_transactional_id(wire_text(id).into())
@@ -46,8 +45,18 @@ async fn handle(cx: &Context, request: ListTransactionsRequest) -> ListTransacti
         })
     };
     let result = cx.engine().list_transactions(cx.namespace(), pick).await;
+    let code = cx.transaction_result(&result);
+    let mut found = result.unwrap_or_default();
+    if let Some(pattern) = pattern {
+        // Long ids and a large pattern take a while, for which no coordinator or worker waits.
+        let matching = tokio::task::spawn_blocking(move || {
+            found.retain(|state| pattern.matches(&state.transactional_id));
+            found
+        });
+        found = matching.await.expect("matching does not panic");
+    }
     response
-        .with_error_code(cx.transaction_result(&result))
+        .with_error_code(code)
         .with_unknown_state_filters(unknown)
-        .with_transaction_states(result.unwrap_or_default())
+        .with_transaction_states(found)
 }

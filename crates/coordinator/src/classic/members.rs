@@ -177,7 +177,8 @@ impl Members {
         after: usize,
     ) -> Result<(), GroupError> {
         let fits_log = self.size_bytes() - before + after <= MAX_WRITE_BYTES;
-        let fits_memory = step.has_room || after <= members * MODEST_MEMBER_BYTES;
+        let fits_memory =
+            step.has_room || step.has_reserve && after <= members * MODEST_MEMBER_BYTES;
         if after <= before || (fits_log && fits_memory) {
             Ok(())
         } else {

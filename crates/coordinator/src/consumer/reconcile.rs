@@ -28,7 +28,8 @@ impl Consumer {
             self.subscribe(step, id, wanted);
         }
         self.refresh(step, around, has_changed);
-        if self.epoch != self.target_epoch {
+        // Topics grow without a word from the members, so this is the only check of their size.
+        if self.epoch != self.target_epoch && step.has_reserve {
             let waited_ms = step.now.unix_ms.abs_diff(self.assigned_at_ms).into();
             let is_due = around.timing(&self.id).assignment_interval.as_millis() <= waited_ms;
             if at_once || is_due || self.members.len() == 1 {

@@ -15,7 +15,7 @@ pub(super) struct Interest {
     patterns: HashMap<Text, Wanted>,
     /// Stands for the topics' ids and sizes in the group's epoch.
     pub(super) hash: i64,
-    /// The image that `hash` and the patterns' topics are true for.
+    /// The image that `hash` is true for.
     seen: Option<Arc<Image>>,
 }
 
@@ -24,11 +24,15 @@ struct Wanted {
     members: usize,
     pattern: Option<Pattern>,
     topics: Vec<Arc<Topic>>,
+    /// The image that `topics` was last true for.
+    seen: Option<Arc<Image>>,
 }
 
 impl Interest {
     pub(super) fn size_bytes(&self) -> usize {
-        let size = |wanted: &Wanted| Pattern::BYTES + size_of_val(&wanted.topics[..]);
+        let size = |wanted: &Wanted| {
+            wanted.pattern.as_ref().map_or(0, Pattern::size_bytes) + size_of_val(&wanted.topics[..])
+        };
         self.patterns.values().map(size).sum()
     }
 
@@ -39,8 +43,12 @@ impl Interest {
             self.seen.take_if(|_| *members == 1);
         }
         if let Some(source) = &subscription.pattern {
-            let new =
-                || Wanted { members: 0, pattern: Pattern::new(source).ok(), topics: Vec::new() };
+            let new = || Wanted {
+                members: 0,
+                pattern: Pattern::new(source).ok(),
+                topics: Vec::new(),
+                seen: None,
+            };
             let wanted = self.patterns.entry(source.clone()).or_insert_with(new);
             wanted.members += 1;
             self.seen.take_if(|_| wanted.members == 1);
@@ -69,22 +77,21 @@ impl Interest {
     /// Whether the topics have changed. Unless they may have, this costs only what is new in the image.
     pub(super) fn refresh(&mut self, around: &Surroundings) -> bool {
         let Surroundings { image, namespace, .. } = around;
-        let is_ours = |topic: &Arc<Topic>| {
-            topic.name.namespace() == namespace && self.includes(topic.name.as_str())
-        };
-        let is_current = self.seen.as_ref().is_some_and(|seen| {
-            Arc::ptr_eq(seen, image)
-                || !image
-                    .topics_changed_since(seen)
-                    .any(|(was, is)| was.or(is).is_some_and(is_ours))
-        });
-        self.seen = Some(Arc::clone(image));
-        if is_current {
+        if self.seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, image)) {
             return false;
         }
+        let before = self.seen.replace(Arc::clone(image));
+        let mut has_news = have_changed(before, around, |name| self.names.contains_key(name));
         for wanted in self.patterns.values_mut() {
-            let matching = image.topics_in(namespace).filter(|t| wanted.matches(t.name.as_str()));
-            wanted.topics = matching.cloned().collect();
+            let before = wanted.seen.replace(Arc::clone(image));
+            if have_changed(before, around, |name| wanted.matches(name)) {
+                let matching =
+                    image.topics_in(namespace).filter(|t| wanted.matches(t.name.as_str()));
+                (wanted.topics, has_news) = (matching.cloned().collect(), true);
+            }
+        }
+        if !has_news {
+            return false;
         }
         let named = self.names.keys().filter_map(|name| image.topic(namespace, name));
         let all = named.chain(self.patterns.values().flat_map(|wanted| &wanted.topics));
@@ -115,4 +122,18 @@ impl Wanted {
     fn matches(&self, topic: &str) -> bool {
         self.pattern.as_ref().is_some_and(|pattern| pattern.matches(topic))
     }
+}
+
+/// Whether any of the topics that are `wanted` may differ from what they were in an earlier image.
+fn have_changed(
+    since: Option<Arc<Image>>,
+    around: &Surroundings,
+    wanted: impl Fn(&str) -> bool,
+) -> bool {
+    let is_ours = |topic: &Arc<Topic>| {
+        *topic.name.namespace() == around.namespace && wanted(topic.name.as_str())
+    };
+    since.is_none_or(|since| {
+        around.image.topics_changed_since(&since).any(|(was, is)| was.or(is).is_some_and(is_ours))
+    })
 }

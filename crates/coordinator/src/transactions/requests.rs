@@ -82,7 +82,7 @@ impl Transactions {
         for (topic, partitions) in participants {
             open.participants.entry(topic.clone()).or_default().extend(partitions);
         }
-        if !step.has_room && open.size_bytes("") > MODEST_BYTES {
+        if !step.has_reserve || !step.has_room && open.size_bytes("") > MODEST_BYTES {
             return Err(Full);
         }
         self.write(step, id, open);

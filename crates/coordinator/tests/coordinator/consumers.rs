@@ -182,8 +182,35 @@ fn a_pattern_follows_topics_as_they_come_grow_and_go() {
         0
     );
 
-    let mut sly = Member::new("sly", &[]).with(|beat| beat.pattern = Some("a)|(b".into()));
-    assert!(matches!(sly.try_beat(&mut world), Err(InvalidPattern(_))));
+    for source in ["a)|(b", r"(?i)\p{Any}", r"(?iu)[\0-z]", "(?x)( ?u)a", "(a{999}){999}"] {
+        let mut sly = Member::new("sly", &[]).with(|beat| beat.pattern = Some(source.into()));
+        assert!(matches!(sly.try_beat(&mut world), Err(InvalidPattern(_))), "{source}");
+    }
+}
+
+#[test]
+fn a_pattern_may_list_a_hundred_long_names() {
+    let names: Vec<_> =
+        (0..100).map(|n| format!("{n}-orders-of-the-western-region-{n:07}")).collect();
+    let pattern = Pattern::new(&format!("(?i)({})", names.join("|"))).unwrap();
+    assert!(pattern.matches(&names[77].to_uppercase()) && !pattern.matches(&names[77][1..]));
+}
+
+#[test]
+fn with_twice_the_memory_taken_a_new_topic_is_not_assigned() {
+    let mut world = world();
+    let mut members = [Member::new("m", &["later"])];
+    settle(&mut world, &mut members);
+    world.create_topic("later", 3);
+
+    let beat = members[0].beat.clone();
+    let reply = world.step(|it, step| {
+        step.has_reserve = false;
+        it.consumer_heartbeat(step, GROUP, &Heartbeat { owned: Some(Partitions::new()), ..beat })
+    });
+    assert_eq!(reply.unwrap().assignment, Some(Partitions::new()));
+    settle(&mut world, &mut members);
+    assert_eq!(members[0].owned.len(), 3);
 }
 
 #[test]

@@ -304,7 +304,7 @@ impl World {
     pub(crate) fn end_transaction(&mut self, producer: i64, verdict: Verdict) {
         let producer = ProducerId::new(producer).unwrap();
         let marker = Marker { producer, epoch: 0, verdict, coordinator_epoch: 0 };
-        self.step(|coordinator, step| coordinator.end_transaction(step, marker));
+        self.step(|coordinator, step| coordinator.end_transaction(step, marker)).unwrap();
     }
 
     fn commit_as(

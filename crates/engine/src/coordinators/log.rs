@@ -6,7 +6,7 @@ use klamm_coordinator::{Encoded, MalformedRecord};
 use klamm_protocol::batch::{Batch, BatchBuilder, BatchError, Marker, Record};
 use klamm_protocol::{Offset, PartitionId, ProducerId};
 
-use super::Machine;
+use super::{Machine, Shard};
 use crate::append::Own;
 use crate::{Engine, PartitionError, now_ms};
 
@@ -52,13 +52,17 @@ impl Engine {
     /// Returns once the records of these steps are committed.
     pub(super) async fn write_log<M: Machine>(
         self: &Arc<Self>,
-        id: PartitionId,
+        shard: &Shard<M>,
         steps: &[Vec<M::Record>],
     ) -> Result<(), PartitionError> {
-        match self.append_own(self.partition(id)?, batches::<M>(steps)).await? {
-            Some(written) => written.committed().await,
-            None => Ok(()),
+        let partition = self.partition(shard.id)?;
+        if let Some(written) = self.append_own(partition.clone(), batches::<M>(steps)).await? {
+            written.committed().await?;
         }
+        if steps.iter().flatten().any(|record| M::needs_sync(record, self, &shard.namespace)) {
+            self.make_durable(partition).await?;
+        }
+        Ok(())
     }
 }
 

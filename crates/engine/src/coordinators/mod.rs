@@ -55,6 +55,10 @@ pub(crate) trait Machine: Sized + Send + 'static {
     fn belong_together(_record: &Self::Record, _next: &Self::Record) -> bool {
         false
     }
+    /// Whether it must survive a power cut even if its own topic does not sync.
+    fn needs_sync(_record: &Self::Record, _engine: &Engine, _namespace: &Namespace) -> bool {
+        false
+    }
     fn committed(shard: &Arc<Shard<Self>>, engine: &Arc<Engine>, record: Self::Record);
 }
 

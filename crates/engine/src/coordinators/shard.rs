@@ -130,8 +130,10 @@ impl<M: Machine> Turn<'_, M> {
 }
 
 fn new_step<M: Machine>(engine: &Engine) -> Step<M::Record> {
-    let has_room = M::shards(engine).memory_bytes.load(Relaxed) < M::settings(&engine.settings).1;
-    Step::new(Now { instant: Instant::now(), unix_ms: now_ms() }, has_room)
+    let (held, (_, limit)) =
+        (M::shards(engine).memory_bytes.load(Relaxed), M::settings(&engine.settings));
+    let now = Now { instant: Instant::now(), unix_ms: now_ms() };
+    Step { has_reserve: held / 2 < limit, ..Step::new(now, held < limit) }
 }
 
 impl<M: Machine> Loaded<M> {
@@ -300,7 +302,7 @@ impl<M: Machine> Shard<M> {
                     let _ = tokio::time::timeout_at(deadline.into(), self.wakeup.notified()).await;
                 }
                 Job::Write { steps, queued } => {
-                    if let Err(error) = engine.write_log::<M>(self.id, &steps).await {
+                    if let Err(error) = engine.write_log(&self, &steps).await {
                         tracing::error!(partition = %self.id, "cannot write {}: {error}", M::TOPIC);
                         // Memory is now ahead of the log, which alone is the truth.
                         *self.loading.lock().await = Some(Instant::now());

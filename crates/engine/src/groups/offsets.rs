@@ -3,15 +3,18 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use klamm_coordinator::{Caller, Commit, Committed, Committer, GroupError, Listing, Offsets};
+use klamm_coordinator::{
+    Caller, Commit, Committed, Committer, GroupError, Listing, Offsets, StaleMarker,
+};
 use klamm_metadata::{GroupName, Image, Namespace, Topic};
 use klamm_protocol::batch::Marker;
 use klamm_protocol::{Offset, PartitionId, ProducerId};
+use klamm_storage::AppendError;
 use parking_lot::Mutex;
 
 use super::Groups;
-use crate::coordinators::{Absent, Turn};
-use crate::{Engine, TopicKey};
+use crate::coordinators::Turn;
+use crate::{Engine, PartitionError, TopicKey};
 
 pub struct OffsetToCommit {
     pub topic: TopicKey,
@@ -106,14 +109,21 @@ impl Engine {
         namespace: &Namespace,
         id: PartitionId,
         marker: Marker,
-    ) -> Result<(), Absent> {
+    ) -> Result<(), PartitionError> {
         let shard = self.groups.get(namespace, id);
-        shard.load(self).await?;
-        let held = shard.step(self, |turn| {
+        let end = |turn: Turn<Groups>| {
+            turn.machine.coordinator.end_transaction(turn.step, marker)?;
             self.marker_watches.note(marker.producer);
-            turn.machine.coordinator.end_transaction(turn.step, marker);
-        });
-        held?.committed().await
+            Ok(())
+        };
+        let ended = async {
+            shard.load(self).await?;
+            shard.step(self, end)?.committed().await
+        };
+        ended.await.or(Err(PartitionError::NotLeader))?.map_err(|StaleMarker { current }| {
+            let (producer, sent) = (marker.producer, marker.epoch);
+            AppendError::StaleProducerEpoch { producer, sent, current }.into()
+        })
     }
 
     /// A group that does not exist has no offsets, which is not an error. A `reader` that names

@@ -33,23 +33,20 @@ impl Engine {
         let topics = decided.participants.iter();
         let mut left: Vec<_> =
             topics.flat_map(|(t, all)| all.iter().map(move |&i| (&**t, i))).collect();
+        let must_sync = self.is_durable(&shard.namespace, &decided);
         let mut pause = FIRST_RETRY;
         loop {
-            let mut results = self.write_markers(&shard.namespace, marker, &left).await.into_iter();
+            let mut results =
+                self.put_markers(&shard.namespace, marker, &left, must_sync).await.into_iter();
             left.retain(|(topic, partition)| match results.next().and_then(Result::err) {
                 None | Some(PartitionError::Unknown) => false,
                 Some(error) => {
                     if pause == FIRST_RETRY {
                         tracing::warn!(?id, topic, partition, "cannot end a transaction: {error}");
                     }
-                    // Then someone later has ended it.
-                    !matches!(
-                        error,
-                        PartitionError::Append(
-                            AppendError::StaleProducerEpoch { .. }
-                                | AppendError::StaleCoordinator { .. }
-                        )
-                    )
+                    // Only a marker that ends the transaction raises the producer's epoch there. A
+                    // later coordinator's epoch proves nothing: its marker may precede the data.
+                    !matches!(error, PartitionError::Append(AppendError::StaleProducerEpoch { .. }))
                 }
             });
             if left.is_empty() || !shard.is_loaded() {
@@ -62,12 +59,22 @@ impl Engine {
         let _ = shard.step(&self, |turn| turn.machine.complete(turn.step, &id));
     }
 
-    /// Returns a result for each partition, once its marker is committed.
+    /// Returns a result for each partition, once its marker is synced.
     pub async fn write_markers(
         self: &Arc<Self>,
         namespace: &Namespace,
         marker: Marker,
         partitions: &[(&str, i32)],
+    ) -> Each<()> {
+        self.put_markers(namespace, marker, partitions, true).await
+    }
+
+    async fn put_markers(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        marker: Marker,
+        partitions: &[(&str, i32)],
+        must_sync: bool,
     ) -> Each<()> {
         let find = |&(topic, index): &(&str, i32)| {
             let partition = self.topic_named(namespace, topic)?.partition(index)?;
@@ -81,20 +88,22 @@ impl Engine {
         let engine = Arc::clone(self);
         // Offsets have a coordinator, whose own records must stay in order with the marker.
         let append = move |(partition, has_offsets): (Partition, bool)| {
-            let id = partition.replica.log.id();
-            Ok((id, (!has_offsets).then(|| engine.append_marker(partition, marker)).transpose()?))
+            let written = (!has_offsets).then(|| engine.append_marker(partition.clone(), marker));
+            Ok((partition, written.transpose()?))
         };
         let append_all =
             move || found.into_iter().map(|it| it.and_then(&append)).collect::<Each<_>>();
         let mut results = Vec::new();
         for appended in self.pool.run_in_place(append_all).await {
-            results.push(match appended {
-                Ok((_, Some(written))) => written.committed().await,
-                Ok((id, None)) => {
-                    self.end_offsets(namespace, id, marker).await.or(Err(PartitionError::NotLeader))
+            let settle = async {
+                let (partition, written) = appended?;
+                match written {
+                    Some(written) => written.committed().await?,
+                    None => self.end_offsets(namespace, partition.replica.log.id(), marker).await?,
                 }
-                Err(error) => Err(error),
-            });
+                if must_sync { self.make_durable(partition).await } else { Ok(()) }
+            };
+            results.push(settle.await);
         }
         results
     }

@@ -11,7 +11,7 @@ use klamm_coordinator::Text;
 use klamm_coordinator::transactions::{
     Stage, Transaction, TransactionError, TransactionRecord, TransactionStep, Transactions,
 };
-use klamm_metadata::settings::InternalTopic;
+use klamm_metadata::settings::{Durability, InternalTopic};
 use klamm_metadata::{Feature, Image, Namespace, NodeSettings, TRANSACTIONS_TOPIC};
 use klamm_protocol::batch::Batch;
 use klamm_protocol::{NodeId, ProducerId};
@@ -57,7 +57,11 @@ impl Machine for Transactions {
         engine: &Engine,
         _: &Namespace,
     ) -> Self {
-        Self::restore(step, engine.settings.transactions, loader)
+        let restored = Self::restore(step, engine.settings.transactions, loader);
+        for TransactionRecord { id, .. } in &step.records {
+            tracing::info!(?id, "finishing a transaction that was decided earlier");
+        }
+        restored
     }
 
     fn tick(&mut self, step: &mut TransactionStep, image: &Image) {
@@ -79,6 +83,10 @@ impl Machine for Transactions {
         Entry::Data(record.encode(), None)
     }
 
+    fn needs_sync(record: &TransactionRecord, engine: &Engine, namespace: &Namespace) -> bool {
+        record.value.as_ref().is_some_and(|it| engine.is_durable(namespace, it))
+    }
+
     fn committed(shard: &Arc<Shard<Self>>, engine: &Arc<Engine>, record: TransactionRecord) {
         if let Some(decided @ Transaction { stage: Stage::Prepare(verdict), .. }) = record.value {
             let finish = Arc::clone(engine).finish(Arc::clone(shard), record.id, decided, verdict);
@@ -96,6 +104,16 @@ impl Engine {
         id: &str,
     ) -> Result<NodeId, TransactionError> {
         Ok(self.place::<Transactions>(namespace, id).await?.1)
+    }
+
+    /// Whether a transaction touches a topic that syncs, its coordinator's included. Then its state and
+    /// all its markers are synced, or a power cut could leave it ended in one place and not in another.
+    fn is_durable(&self, namespace: &Namespace, transaction: &Transaction) -> bool {
+        let syncs = |name: &str| {
+            let partition = self.topic_named(namespace, name).and_then(|topic| topic.partition(0));
+            partition.is_ok_and(|partition| partition.settings.durability == Durability::Sync)
+        };
+        syncs(TRANSACTIONS_TOPIC) || transaction.participants.keys().any(|topic| syncs(topic))
     }
 
     /// Takes up the markers and timeouts that the last run left.

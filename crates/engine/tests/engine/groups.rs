@@ -1,67 +1,20 @@
 //! What the coordinator's shell promises about the disk.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use klamm_coordinator::{Caller, Committed, Committer, GroupError};
-use klamm_engine::{Engine, OffsetToCommit, Options, TopicKey};
-use klamm_metadata::settings::Sources;
-use klamm_metadata::{Command, Namespace, NodeSettings, OFFSETS_TOPIC, TopicName};
+use klamm_engine::{OffsetToCommit, TopicKey};
+use klamm_metadata::{Command, OFFSETS_TOPIC};
 
-use crate::moody_disk::{Mood, Moody};
+use crate::node::Node;
 
 const OUTSIDER: Caller = Caller { member: "", instance: None, generation: -1 };
 
-struct Node {
-    engine: Arc<Engine>,
-    mood: Arc<Mood>,
-    namespace: Namespace,
-    dir: tempfile::TempDir,
-}
-
 impl Node {
-    /// It has the topic `orders`, and all groups in one partition.
-    async fn new(settings: &[&str]) -> Self {
-        let node = Self::start(tempfile::tempdir().unwrap(), settings).await;
-        node.create_orders().await;
-        node
-    }
-
-    async fn start(dir: tempfile::TempDir, settings: &[&str]) -> Self {
-        let mut sources = Sources::default();
-        sources.set("log.dirs", dir.path().to_str().unwrap(), "the test");
-        sources.set("offsets.topic.num.partitions", "1", "the test");
-        sources.add_properties("the test", settings.join("\n").as_bytes()).unwrap();
-        let mood = Arc::default();
-        let options = Options {
-            settings: NodeSettings::load(&sources).unwrap().0,
-            endpoints: Vec::new(),
-            meters: Arc::new(metrics::NoopRecorder),
-            sync: true,
-            disk: Some(Arc::new(Moody::new(dir.path(), &mood))),
-        };
-        Self {
-            engine: Engine::start(options).await.unwrap(),
-            mood,
-            namespace: Namespace::public_default(),
-            dir,
-        }
-    }
-
-    async fn restart(self, settings: &[&str]) -> Self {
-        assert!(self.engine.shutdown().await);
-        Self::start(self.dir, settings).await
-    }
-
-    async fn create_orders(&self) {
-        let name = TopicName::new(&self.namespace, "orders").unwrap();
-        self.engine.create_on_first_use(vec![name]).await.remove(0).unwrap();
-    }
-
     async fn commit(&self, group: &str, offset: i64) -> Result<(), GroupError> {
         self.commit_until(group, offset, None).await
     }

@@ -2,3 +2,5 @@
 
 mod groups;
 mod moody_disk;
+mod node;
+mod transactions;

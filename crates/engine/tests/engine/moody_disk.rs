@@ -1,7 +1,7 @@
 //! The real disk, behind two switches.
 
 use std::io::{self, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -13,6 +13,7 @@ pub(crate) struct Mood {
     pub(crate) refuses_writes: AtomicBool,
     /// Counts the syncs that have begun.
     pub(crate) syncs: AtomicUsize,
+    pub(crate) synced: Mutex<Vec<PathBuf>>,
     is_stalled: Mutex<bool>,
     resumed: Condvar,
 }
@@ -34,18 +35,18 @@ impl Drop for Stall<'_> {
     }
 }
 
-pub(crate) struct Moody<T>(T, Arc<Mood>);
+pub(crate) struct Moody<T>(T, Arc<Mood>, PathBuf);
 
 impl Moody<OsDisk> {
     pub(crate) fn new(root: &Path, mood: &Arc<Mood>) -> Self {
         let options = OsDiskOptions { portable: true, skip_syncs: true };
-        Self(OsDisk::new(root, options).unwrap(), Arc::clone(mood))
+        Self(OsDisk::new(root, options).unwrap(), Arc::clone(mood), root.into())
     }
 }
 
 impl Disk for Moody<OsDisk> {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(Moody(self.0.open(path, mode)?, Arc::clone(&self.1))))
+        Ok(Arc::new(Moody(self.0.open(path, mode)?, Arc::clone(&self.1), path.into())))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -108,6 +109,7 @@ impl DiskFile for Moody<Arc<dyn DiskFile>> {
     fn sync(&self) -> io::Result<()> {
         self.1.syncs.fetch_add(1, SeqCst);
         self.1.resumed.wait_while(&mut self.1.is_stalled.lock(), |is_stalled| *is_stalled);
+        self.1.synced.lock().push(self.2.clone());
         self.0.sync()
     }
 }

@@ -45,6 +45,11 @@ impl Log {
         Some(Claim { log: Arc::clone(self), entries, bytes, end, follows_durable_data })
     }
 
+    /// Makes what has been appended under `os` survive a power cut too. It waits for the disk.
+    pub fn sync(self: &Arc<Self>) -> Result<()> {
+        self.shared.files.sync_logs(&[&self.unsynced()?]).into_iter().collect()
+    }
+
     /// Everything below `end` is durable.
     pub(crate) fn commit(&self, end: Offset) {
         let mut state = self.state.lock();

@@ -185,3 +185,20 @@ fn readers_see_exactly_what_was_committed_through_compaction_and_power_cuts() {
     }
     assert!(total > 10_000, "compaction removed next to nothing");
 }
+
+#[test]
+fn a_log_that_does_not_sync_can_be_made_to() {
+    let mut rig = Rig::new();
+    rig.append.durability = Durability::Os;
+    rig.write_segment(&[row("a", "1")]);
+    rig.write_segment(&[row("b", "2")]);
+    rig.log().sync().unwrap();
+    rig.append.durability = Durability::Sync;
+    rig.write(&[row("c", "3")]);
+    rig.append.durability = Durability::Os;
+    rig.write(&[row("d", "4")]);
+    rig.log().sync().unwrap();
+
+    rig.power_cut();
+    assert_eq!(rig.offsets(), [0, 1, 2, 3]);
+}
