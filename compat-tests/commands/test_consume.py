@@ -1,17 +1,15 @@
 """`klamm consume`, on its own and in a group."""
 
-import json
 import signal
 import subprocess
 
-import confluent_kafka
 import pytest
 
 from harness import calls
 from harness.batches import COMPRESSORS, Record, build_batch
 from harness.clients import CLIENTS
-from harness.commands import Klamm
 from harness.groups import GroupScene
+from harness.transactions import Transactor
 
 
 @pytest.fixture
@@ -121,20 +119,14 @@ def test_it_shares_a_group_with_another_client(klamm, broker, name, leader):
     assert sorted(r["value"] for r in first.records + second.records) == sorted(scene.written)
 
 
-def test_transaction_markers_are_passed_over(start_broker):
-    single = {"transaction.state.log.replication.factor": 1, "transaction.state.log.min.isr": 1}
-    kafka = start_broker(single | {"transaction.state.log.num.partitions": 1}, kind="kafka")
-    producer = confluent_kafka.Producer(
-        {"bootstrap.servers": kafka.address, "transactional.id": "t"}
-    )
-    producer.init_transactions()
-    for value in ("first", "second"):
-        producer.begin_transaction()
-        producer.produce("ledger", value)
-        producer.commit_transaction()
-    producer.close()
+def test_markers_are_passed_over_and_only_what_is_committed_can_be_asked_for(klamm, wire, name):
+    calls.create_topic(wire, name)
+    producer = Transactor(wire, name, is_implicit=True)
+    for value, commit in [(b"aborted", False), (b"committed", True)]:
+        producer.send(name, value)
+        producer.finish(commit)
+    producer.send(name, b"open")
 
-    lines = Klamm(kafka)("consume", "ledger", "--from-beginning", "--until-end", "--json")
-
-    records = map(json.loads, lines.splitlines())
-    assert [(r["offset"], r["value"]) for r in records] == [(0, "first"), (2, "second")]
+    reading = ["consume", name, "--from-beginning", "--until-end"]
+    assert klamm(*reading) == "aborted\ncommitted\nopen\n"
+    assert klamm(*reading, "--read-committed") == "committed\n"

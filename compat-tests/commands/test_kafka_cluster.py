@@ -1,6 +1,5 @@
-"""The commands against what only Apache Kafka offers so far: several brokers, and KIP-848."""
+"""The commands against what only Apache Kafka offers so far: several brokers."""
 
-import confluent_kafka
 import pytest
 
 from harness.broker import kafka_cluster
@@ -40,20 +39,6 @@ def test_requests_reach_every_leader_and_coordinator(nodes):
     assert {group["group"] for group in second.json("group", "list")} >= set(groups)
     trimmed = first.json("topic", "delete-records", "spread", "--all")
     assert sum(row["start_offset"] for row in trimmed) == len(lines)
-
-
-def test_a_group_that_the_broker_assigns_is_described(nodes):
-    klamm = Klamm(nodes[0])
-    klamm("topic", "create", "modern", "--partitions", 2)
-    settings = {"group.id": "modern", "group.protocol": "consumer"}
-    consumer = confluent_kafka.Consumer(settings | {"bootstrap.servers": klamm.address})
-    consumer.subscribe(["modern"])
-    wait_for("an assignment", lambda: consumer.poll(0.1) or consumer.assignment())
-
-    (member,) = klamm.json("group", "describe", "modern")["members"]
-    consumer.close()
-
-    assert sorted(member["assignment"]["modern"]) == [0, 1]
 
 
 def test_records_follow_a_leader_that_moves_and_an_outage_can_be_described(nodes):

@@ -63,7 +63,7 @@ def administer(side: Side, name: str, member: str, epoch: int) -> None:
             who = side.pick(
                 {}, {"member_id": member, "member_epoch": side.mostly(epoch, epoch + 1)}
             )
-            fetch_offsets(side, group, name, **who)
+            fetch_offsets(side, group, name, False, **who)
         case 5:
             side.call(
                 "DescribeGroups",

@@ -121,3 +121,9 @@ GENERATIONS = [
     JAVA_3,
     JAVA,
 ]
+
+MODERN_CLIENTS = [
+    replace(client, driver_options={"modern": True})
+    for client in CLIENTS
+    if client.name in ("java", "confluent-kafka")
+]

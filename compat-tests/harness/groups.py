@@ -4,6 +4,7 @@ from . import calls
 from .broker import Broker
 from .codec import Codec, Reader
 from .waiting import wait_for
+from .wire import Connection
 
 
 def _partitions(assignment: bytes) -> list[int]:
@@ -33,15 +34,25 @@ class GroupScene:
         """Returns each member's partitions, once the members have equal shares of them all."""
 
         def shares() -> dict[str, list[int]] | None:
-            group = calls.describe_group(wire, self.name)
-            if group.group_state != "Stable":
-                return None
-            found = {m.member_id: _partitions(m.member_assignment) for m in group.members}
+            found = self._stable_shares(wire)
             even = [len(share) for share in found.values()] == [self.PARTITIONS // count] * count
             return found if even else None
 
         with self.broker.connect() as wire:
             return wait_for(f"{count} members to share {self.name}", shares)
+
+    def _stable_shares(self, wire: Connection) -> dict[str, list[int]]:
+        classic = calls.describe_group(wire, self.name)
+        if classic.group_state == "Stable":
+            return {m.member_id: _partitions(m.member_assignment) for m in classic.members}
+        if classic.group_state != "Dead":
+            return {}
+        modern = wire.call("ConsumerGroupDescribe", 0, group_ids=[self.name]).groups[0]
+        return {
+            m.member_id: sorted(p for t in m.assignment.topic_partitions for p in t.partitions)
+            for m in modern.members
+            if modern.group_state == "Stable"
+        }
 
     def generation(self) -> int:
         """No API reports it, but only a heartbeat that names it succeeds."""

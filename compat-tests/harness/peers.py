@@ -77,9 +77,13 @@ KAFKA_TOOLS = {
     "consumer-perf-test": "ConsumerPerformance",
     "delete-records": "DeleteRecordsCommand",
     "e2e-latency": "EndToEndLatency",
+    "features": "FeatureCommand",
+    "groups": "GroupsCommand",
     "get-offsets": "GetOffsetShell",
+    "log-dirs": "LogDirsCommand",
     "producer-perf-test": "ProducerPerformance",
     "topics": "TopicCommand",
+    "transactions": "TransactionsCommand",
 }
 
 

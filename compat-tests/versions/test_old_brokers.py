@@ -54,6 +54,8 @@ def read(klamm, topic, *options):
 def assert_offers_alike(real, posing):
     with real.connect() as theirs, posing.connect() as ours:
         offered, expected = ours.advertised(), theirs.advertised()
+    # Only brokers ever sent version 0.
+    offered.pop("WriteTxnMarkers", None)
     assert offered == {api: expected[api] for api in offered}
     return expected.keys() - offered.keys()
 

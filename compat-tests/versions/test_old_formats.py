@@ -17,6 +17,7 @@ from harness.messages import (
     parse_message_set,
     wrap,
 )
+from harness.transactions import Transactor
 from harness.waiting import wait_for
 
 CORRUPT_MESSAGE, MESSAGE_TOO_LARGE, INVALID_TIMESTAMP, UNSUPPORTED_VERSION = 2, 10, 32, 35
@@ -194,6 +195,21 @@ def test_an_old_consumer_reads_up_to_zstd_and_is_then_told(wire, topic):
     assert values(fetch(wire, topic)) == [b"plain"]
     assert fetch(wire, topic, offset=1).error_code == UNSUPPORTED_COMPRESSION_TYPE
     assert values(fetch(wire, topic, offset=2)) == [b"later"]
+
+
+def test_markers_are_left_out_and_aborted_records_are_not(wire, topic):
+    producer = Transactor(wire, topic, is_implicit=False)
+    for value, commit in [(b"aborted", False), (b"committed", True)]:
+        producer.send(topic, value)
+        producer.finish(commit)
+
+    found = message_records(fetch(wire, topic).records)
+    assert [(record.offset, record.value) for record in found] == [
+        (0, b"aborted"),
+        (2, b"committed"),
+    ]
+    # Kafka 3.9 sends this record twice.
+    assert set(values(fetch(wire, topic, offset=1))) == {b"committed"}
 
 
 def test_a_zstd_topic_takes_old_producers_and_refuses_old_consumers(wire, name):

@@ -9,16 +9,19 @@ from harness import calls
 from harness.batches import Record, build_batch, parse_records
 from harness.members import Member, stabilize
 from harness.messages import build_message_set, message_records
+from harness.transactions import Transactor
 from harness.waiting import wait_for
 from harness.wire import api_name
 
 OUT_OF_RANGE, UNKNOWN_TOPIC, INVALID_TOPIC, ILLEGAL_GENERATION = 1, 3, 17, 22
 UNKNOWN_MEMBER, INVALID_SESSION_TIMEOUT, UNSUPPORTED_VERSION, TOPIC_EXISTS = 25, 26, 35, 36
 INVALID_PARTITIONS, INVALID_CONFIG, INVALID_REQUEST, GROUP_NOT_FOUND = 37, 40, 42, 69
-MISMATCHED_ENDPOINT = 114
+PRODUCER_ID_MAPPING, NOT_ATTEMPTED, INVALID_UPDATE, ID_NOT_FOUND = 49, 55, 95, 105
+STALE_PRODUCER, FENCED_MEMBER, MISMATCHED_ENDPOINT, INVALID_REGEX = 47, 110, 114, 128
 TOPIC_RESOURCE = 2
 # Without ZooKeeper, Kafka 3.9 advertises these and refuses them.
 NEEDING_ZOOKEEPER = {("OffsetCommit", 0), ("OffsetFetch", 0)}
+OFF_IN_KAFKA_3 = {"ConsumerGroupHeartbeat", "ConsumerGroupDescribe", "UpdateFeatures"}
 CASES = {}
 
 
@@ -41,6 +44,16 @@ def new_member(wire, group):
     # Kafka 3.9 never answers a consumer whose subscription it cannot read.
     member.protocols["range"] = bytes(10)
     return member
+
+
+def named(wire, topic):
+    return {"name": topic, "topic_id": calls.describe_topic(wire, topic).topic_id}
+
+
+def in_transaction(wire, topic):
+    producer = Transactor(wire, topic, is_implicit=False)
+    assert producer.send(topic, b"c") == 0
+    return producer
 
 
 def stable_member(wire, group):
@@ -90,7 +103,7 @@ def metadata(wire, version, topic):
 def offset_commit(wire, version, topic):
     calls.wait_for_coordinator(wire, topic)
     asks = [{"partition_index": index, "committed_offset": 1} for index in (0, 9)]
-    topics = [{"name": topic, "partitions": asks}]
+    topics = [(named(wire, topic) if version >= 10 else {"name": topic}) | {"partitions": asks}]
     reply = wire.call("OffsetCommit", version, group_id=topic, topics=topics)
     assert codes(by_index(p for t in reply.topics for p in t.partitions)) == [0, UNKNOWN_TOPIC]
     assert calls.committed_offsets(wire, topic, topic) == {0: 1}
@@ -99,8 +112,10 @@ def offset_commit(wire, version, topic):
 @sweeps("OffsetFetch")
 def offset_fetch(wire, version, topic):
     calls.commit_offsets(wire, topic, topic, {0: 1})
-    ask = {"group_id": topic, "topics": [{"name": topic, "partition_indexes": [0, 9]}]}
-    reply = wire.call("OffsetFetch", version, groups=[ask], **ask)
+    ask = {"partition_indexes": [0, 9]}
+    groups = [{"group_id": topic, "topics": [named(wire, topic) | ask]}]
+    asked = {"groups": groups} if version >= 8 else {"topics": [{"name": topic} | ask]}
+    reply = wire.call("OffsetFetch", version, group_id=topic, **asked)
     found = by_index((reply.groups[0] if version >= 8 else reply).topics[0].partitions)
     assert [result.committed_offset for result in found] == [1, -1]
 
@@ -276,12 +291,174 @@ def describe_cluster(wire, version, _topic):
     assert refusal == (MISMATCHED_ENDPOINT if version else 0)
 
 
+@sweeps("AddPartitionsToTxn")
+def add_partitions_to_txn(wire, version, topic):
+    producer = Transactor(wire, topic, is_implicit=False)
+    assert producer.add(topic, [0, 9], version) == [NOT_ATTEMPTED, UNKNOWN_TOPIC]
+    assert (producer.add(topic, [0], version), producer.state()) == ([0], "Ongoing")
+
+
+@sweeps("AddOffsetsToTxn")
+def add_offsets_to_txn(wire, version, topic):
+    fields = Transactor(wire, topic, is_implicit=False).identity | {"group_id": topic}
+    calls.wait_for_coordinator(wire, topic)
+    replies = [
+        wire.call("AddOffsetsToTxn", version, **fields | odd)
+        for odd in ({}, {"producer_id": 1 << 40})
+    ]
+    assert codes(replies) == [0, PRODUCER_ID_MAPPING]
+
+
+@sweeps("EndTxn")
+def end_txn(wire, version, topic):
+    fields = in_transaction(wire, topic).identity
+    replies = [
+        wire.call("EndTxn", version, **fields | odd) for odd in ({"producer_id": 1 << 40}, {})
+    ]
+    assert codes(replies) == [PRODUCER_ID_MAPPING, 0]
+
+
+@sweeps("WriteTxnMarkers")
+def write_txn_markers(wire, version, topic):
+    def write(epoch):
+        topics = [{"name": topic, "partition_indexes": [0]}]
+        marker = {"producer_id": 1 << 40, "producer_epoch": epoch, "topics": topics}
+        return (
+            wire.call("WriteTxnMarkers", version, markers=[marker])
+            .markers[0]
+            .topics[0]
+            .partitions[0]
+        )
+
+    assert codes([write(5), write(4)]) == [0, STALE_PRODUCER]
+
+
+@sweeps("TxnOffsetCommit")
+def txn_offset_commit(wire, version, topic):
+    producer = Transactor(wire, topic, is_implicit=False)
+    calls.wait_for_coordinator(wire, topic)
+    assert producer.send_offset(topic, "absent", 1, version) == (
+        100 if version >= 6 else UNKNOWN_TOPIC
+    )
+    assert producer.send_offset(topic, topic, 1, version) == 0
+    producer.finish(commit=True)
+    assert calls.committed_offsets(wire, topic, topic) == {0: 1}
+
+
+@sweeps("DescribeProducers")
+def describe_producers(wire, version, topic):
+    producer = in_transaction(wire, topic)
+    reply = wire.call(
+        "DescribeProducers", version, topics=[{"name": topic, "partition_indexes": [0, 9]}]
+    )
+    found, unknown = by_index(reply.topics[0].partitions)
+    assert [(p.producer_id, p.current_txn_start_offset) for p in found.active_producers] == [
+        (producer.id, 2)
+    ]
+    assert unknown.error_code == UNKNOWN_TOPIC
+
+
+@sweeps("DescribeTransactions")
+def describe_transactions(wire, version, topic):
+    in_transaction(wire, topic)
+    reply = wire.call("DescribeTransactions", version, transactional_ids=[topic, "absent"])
+    assert [(s.error_code, len(s.topics)) for s in reply.transaction_states] == [
+        (0, 1),
+        (ID_NOT_FOUND, 0),
+    ]
+
+
+@sweeps("ListTransactions")
+def list_transactions(wire, version, topic):
+    ids = [in_transaction(wire, topic).id]
+    reply = wire.call(
+        "ListTransactions", version, producer_id_filters=ids, state_filters=["Ongoing", "Odd"]
+    )
+    assert (
+        [s.transactional_id for s in reply.transaction_states],
+        reply.unknown_state_filters,
+    ) == ([topic], ["Odd"])
+    refusal = wire.call("ListTransactions", version, transactional_id_pattern="(").error_code
+    assert refusal == (INVALID_REGEX if version >= 2 else 0)
+
+
+def join_as_consumer(wire, topic, version=1):
+    calls.wait_for_coordinator(wire, topic)
+    fields = {"subscribed_topic_names": [topic], "topic_partitions": [], "rebalance_timeout_ms": 9}
+    return wire.call("ConsumerGroupHeartbeat", version, group_id=topic, member_id="m", **fields)
+
+
+@sweeps("ConsumerGroupHeartbeat")
+def consumer_group_heartbeat(wire, version, topic):
+    assert join_as_consumer(wire, topic, version).assignment.topic_partitions[0].partitions == [0]
+    reply = wire.call(
+        "ConsumerGroupHeartbeat", version, group_id=topic, member_id="m", member_epoch=9
+    )
+    assert reply.error_code == FENCED_MEMBER
+
+
+@sweeps("ConsumerGroupDescribe")
+def consumer_group_describe(wire, version, topic):
+    join_as_consumer(wire, topic)
+    found, unknown = wire.call("ConsumerGroupDescribe", version, group_ids=[topic, "absent"]).groups
+    assert (found.members[0].subscribed_topic_names, unknown.error_code) == (
+        [topic],
+        GROUP_NOT_FOUND,
+    )
+
+
+@sweeps("OffsetDelete")
+def offset_delete(wire, version, topic):
+    calls.commit_offsets(wire, topic, topic, {0: 1})
+    topics = [{"name": topic, "partitions": [{"partition_index": 0}, {"partition_index": 9}]}]
+    reply = wire.call("OffsetDelete", version, group_id=topic, topics=topics)
+    assert codes(by_index(reply.topics[0].partitions)) == [0, UNKNOWN_TOPIC]
+    assert calls.committed_offsets(wire, topic, topic) == {}
+
+
+@sweeps("DescribeLogDirs")
+def describe_log_dirs(wire, version, topic):
+    (found,) = wire.call(
+        "DescribeLogDirs", version, topics=[{"topic": topic, "partitions": [0, 9]}]
+    ).results
+    sizes = [p.partition_size for t in found.topics for p in t.partitions]
+    assert sizes == [len(calls.fetch(wire, topic).records)]
+
+
+@sweeps("DescribeTopicPartitions")
+def describe_topic_partitions(wire, version, topic):
+    reply = wire.call(
+        "DescribeTopicPartitions", version, topics=[{"name": "absent"}, {"name": topic}]
+    )
+    assert [(t.error_code, len(t.partitions)) for t in reply.topics] == [(UNKNOWN_TOPIC, 0), (0, 1)]
+
+
+@sweeps("ListConfigResources")
+def list_config_resources(wire, version, topic):
+    reply = wire.call("ListConfigResources", version, resource_types=[TOPIC_RESOURCE])
+    assert (topic in [found.resource_name for found in reply.config_resources]) == (version > 0)
+    refusal = wire.call("ListConfigResources", version, resource_types=[7]).error_code
+    assert refusal == (UNSUPPORTED_VERSION if version else 0)
+
+
+@sweeps("UpdateFeatures")
+def update_features(wire, version, _topic):
+    def update(level):
+        updates = [{"feature": "transaction.version", "max_version_level": level}]
+        return wire.call("UpdateFeatures", version, feature_updates=updates)
+
+    assert codes([update(2), update(9)]) == [0, INVALID_UPDATE]
+
+
 @pytest.mark.klamm_only
 def test_every_advertised_api_is_swept(wire):
     assert wire.advertised().keys() == CASES.keys()
 
 
-@pytest.mark.parametrize("api", CASES)
+@pytest.mark.parametrize(
+    "api",
+    [pytest.param(api, marks=[pytest.mark.klamm_only] * (api in OFF_IN_KAFKA_3)) for api in CASES],
+)
 def test_every_version_succeeds_and_fails_readably(broker_kind, wire, name, api):
     for version in wire.advertised()[api]:
         if broker_kind == "kafka" and (api, version) in NEEDING_ZOOKEEPER:

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from contextlib import suppress
 
 import pytest
 
@@ -72,10 +73,13 @@ def test_software_without_a_proper_name_is_refused(wire):
     assert reply.error_code == INVALID_REQUEST
 
 
-@pytest.mark.klamm_only
-def test_api_versions_has_no_tagged_field_that_old_librdkafka_would_trip_over(wire):
+def test_api_versions_has_no_default_in_a_tag_which_old_librdkafka_would_trip_over(wire):
     wire.send("ApiVersions", 3, **SOFTWARE)
-    assert wire.receive_frame().endswith(struct.pack(">ib", 0, 0))
+    frame = wire.receive_frame()[4:]
+    codec = Codec("ApiVersionsResponse", 3)
+    assert (
+        codec.encode({key: value for key, value in codec.decode(frame).items() if value}) == frame
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,6 +102,24 @@ def test_the_versions_that_clients_look_for_are_advertised(wire, api, version):
 
 
 @pytest.mark.klamm_only
-def test_nothing_promises_the_transactions_of_kip_890(wire):
-    assert 12 not in wire.advertised()["Produce"]
-    assert wire.call("ApiVersions", 4, **SOFTWARE).finalized_features == []
+@pytest.mark.parametrize(("release", "level"), [("3.9", None), ("4.0", 2)])
+def test_only_a_listener_with_its_versions_promises_kip_890(start_broker, release, level):
+    with start_broker({"klamm.protocol.release": release}).connect() as wire:
+        features = wire.call("ApiVersions", 4, **SOFTWARE).finalized_features
+    assert {f.name: f.max_version_level for f in features}.get("transaction.version") == level
+
+
+@pytest.mark.klamm_only
+def test_max_connections_changes_at_run_time(start_broker):
+    broker = start_broker()
+
+    def is_admitted():
+        with suppress(OSError), broker.connect() as other:
+            return other.call("Metadata", 1, topics=[]).brokers
+
+    with broker.connect() as wire:
+        for limit, admits in [("1", False), ("9", True)]:
+            configs = [{"name": "max.connections", "value": limit}]
+            resource = {"resource_type": 4, "resource_name": "1", "configs": configs}
+            assert wire.call("AlterConfigs", 2, resources=[resource]).responses[0].error_code == 0
+            assert bool(is_admitted()) == admits

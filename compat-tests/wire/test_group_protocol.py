@@ -37,8 +37,8 @@ def test_find_coordinator(broker, wire, name, version):
 
 @pytest.mark.klamm_only
 @pytest.mark.parametrize("version", range(1, 7))
-def test_nobody_coordinates_transactions(wire, version):
-    reply = wire.call("FindCoordinator", version, key="t", coordinator_keys=["t"], key_type=1)
+def test_nobody_coordinates_share_groups(wire, version):
+    reply = wire.call("FindCoordinator", version, key="t", coordinator_keys=["t"], key_type=2)
     found = reply.coordinators[0] if version >= 4 else reply
     assert (found.error_code, found.node_id, found.host, found.port) == (42, -1, "", -1)
 

@@ -18,7 +18,7 @@ from harness.batches import (
 )
 
 CORRUPT, UNKNOWN_TOPIC, TOO_LARGE, INVALID_TOPIC, INVALID_ACKS = 2, 3, 10, 17, 21
-INVALID_TIMESTAMP, INVALID_TXN_STATE, UNSUPPORTED_CODEC, INVALID_RECORD = 32, 48, 76, 87
+INVALID_TIMESTAMP, TRANSACTIONAL_ID_REFUSED, UNSUPPORTED_CODEC, INVALID_RECORD = 32, 53, 76, 87
 HEADER_BYTES = 61
 
 
@@ -122,7 +122,7 @@ def test_what_no_consumer_could_read_is_refused_with_its_cause(wire, name):
         (build_batch([b"x"], "gzip", payload=b"not gzip"), INVALID_RECORD, "not valid gzip"),
         (build_batch([b"x"], magic=1), INVALID_RECORD, "format 1"),
         (None, INVALID_RECORD, "cut short"),
-        (open_ended, INVALID_TXN_STATE, "no open transaction"),
+        (open_ended, TRANSACTIONAL_ID_REFUSED, "names no transactional id"),
     ]:
         result = calls.produce_raw(wire, name, batch)
         assert (result.error_code, cause in result.error_message) == (code, True), result

@@ -188,7 +188,7 @@ def test_internal_topics_are_the_brokers_own(wire, name):
     calls.wait_for_coordinator(wire, name)
     grow = [{"name": "__consumer_offsets", "count": 99, "assignments": None}]
     refusals = [
-        create(wire, "__transaction_state"),
+        create(wire, "__share_group_state"),
         wire.call("CreatePartitions", 3, topics=grow).results[0],
         wire.call("DeleteTopics", 5, topic_names=["__consumer_offsets"]).responses[0],
     ]

@@ -65,8 +65,12 @@ public final class Driver {
         settings.put("group.id", options.get("group").asText());
         settings.put("auto.offset.reset", "earliest");
         settings.put("auto.commit.interval.ms", "200");
-        settings.put("session.timeout.ms", "30000");
-        settings.put("heartbeat.interval.ms", "300");
+        if (options.path("modern").asBoolean()) {
+            settings.put("group.protocol", "consumer");
+        } else {
+            settings.put("session.timeout.ms", "30000");
+            settings.put("heartbeat.interval.ms", "300");
+        }
         if (options.get("cooperative").asBoolean()) {
             settings.put(
                     "partition.assignment.strategy",

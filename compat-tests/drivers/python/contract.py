@@ -17,6 +17,7 @@ class Options:
     group: str = ""
     cooperative: bool = False
     instance: str = ""
+    modern: bool = False
     pin: str = ""
     idempotent: bool = True
 
@@ -61,10 +62,12 @@ def librdkafka_consumer_settings(options: Options) -> dict[str, str | int]:
     settings: dict[str, str | int] = {
         "auto.offset.reset": "earliest",
         "auto.commit.interval.ms": COMMIT_INTERVAL_MS,
-        "session.timeout.ms": SESSION_MS,
-        "heartbeat.interval.ms": HEARTBEAT_MS,
         "reconnect.backoff.max.ms": 500,
     }
+    if options.modern:
+        settings["group.protocol"] = "consumer"
+    else:
+        settings |= {"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": HEARTBEAT_MS}
     if options.cooperative:
         settings["partition.assignment.strategy"] = "cooperative-sticky"
     if options.instance:
