@@ -10,6 +10,7 @@ import pytest
 from harness import calls
 from harness.batches import Record
 from harness.broker import KAFKA_CLUSTER_ID, Broker
+from harness.codec import Codec
 from harness.peers import kafka_tool
 from harness.processes import run
 from harness.transactions import Transactor, read_committed
@@ -17,6 +18,7 @@ from harness.waiting import wait_for
 
 pytestmark = pytest.mark.klamm_only
 
+OFFSETS = "__consumer_offsets"
 SETTINGS = {
     "klamm.cluster.id": KAFKA_CLUSTER_ID,
     "transaction.partition.verification.enable": "false",
@@ -126,6 +128,34 @@ def test_kafkas_formatter_reads_the_transaction_log(brokers):
     formatter = "--formatter org.apache.kafka.tools.consumer.TransactionLogMessageFormatter"
     read = "console-consumer --topic __transaction_state --from-beginning --timeout-ms 3000"
     assert '"transactionalId":"payments"' in "".join(output(brokers[0], f"{read} {formatter}"))
+
+
+@pytest.mark.parametrize(
+    "kind, name",
+    [
+        (3, "Metadata"),
+        (5, "MemberMetadata"),
+        (6, "TargetAssignmentMetadata"),
+        (7, "TargetAssignmentMember"),
+        (8, "CurrentMemberAssignment"),
+    ],
+)
+def test_a_consumer_groups_records_are_kafkas(brokers, kind, name):
+    def decode(part, version, data):
+        return Codec(f"ConsumerGroup{name}{part}", version, "group-coordinator").decode(data[2:])
+
+    def newest(broker):
+        with broker.connect() as wire:
+            partitions = len(calls.describe_topic(wire, OFFSETS).partitions)
+            records = [r for n in range(partitions) for r in calls.read_records(wire, OFFSETS, n)]
+        record = [r for r in records if int.from_bytes(r.key[:2]) == kind][-1]
+        value = decode("Value", int.from_bytes(record.value[:2]), record.value)
+        # Topic ids, their hash and the time differ.
+        text = re.sub(r"UUID\(.*?\)|-?\d{12,}", "VARIES", repr(value))
+        return decode("Key", 0, record.key), text
+
+    ours, theirs = map(newest, brokers)
+    assert ours == theirs
 
 
 def test_transactions_finds_and_aborts_a_hanging_one(brokers):

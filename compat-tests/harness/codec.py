@@ -81,9 +81,9 @@ def uvarint(value: int) -> bytes:
 
 
 @cache
-def definitions(release: str | None = None) -> dict[str, Definition]:
+def definitions(release: str | None = None, module: str = "clients") -> dict[str, Definition]:
     """Every message by name, such as `FetchRequest` or `ConsumerProtocolAssignment`."""
-    (jar_path,) = peers.kafka_jars(release).glob("kafka-clients-*.jar")
+    (jar_path,) = peers.kafka_jars(release).glob(f"kafka-{module}-[0-9]*.jar")
     with zipfile.ZipFile(jar_path) as jar:
         names = [n for n in jar.namelist() if re.fullmatch(r"common/message/.*\.json", n)]
         texts = [re.sub(r"(?m)^\s*//.*$", "", jar.read(name).decode()) for name in names]
@@ -108,8 +108,8 @@ def snake_case(name: str) -> str:
 class Codec:
     """One message at one version."""
 
-    def __init__(self, name: str, version: int) -> None:
-        self.definition = definitions()[name]
+    def __init__(self, name: str, version: int, module: str = "clients") -> None:
+        self.definition = definitions(module=module)[name]
         if version < versions(self.definition["validVersions"]).start:
             self.definition = definitions(peers.KAFKA_3)[name]
         self.label = f"{name} v{version}"
@@ -234,6 +234,8 @@ class Codec:
             if kind in SIZED:
                 return reader.take(length).decode() if kind == "string" else reader.take(length)
             return [self._read(field, kind[2:], reader) for _ in range(length)]
-        if nullable and reader.unpack(">b") < 0:
+        # A tagged struct says that it is null in another way.
+        null = 0 if self._has(field, "taggedVersions") else -1
+        if nullable and reader.unpack(">b") == null:
             return None
         return self._read_struct(self._members(field, kind), reader)

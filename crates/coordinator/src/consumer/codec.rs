@@ -107,7 +107,8 @@ fn put_member(out: &mut Vec<u8>, member: &Subscription) {
         put_tag(&mut out, None);
         out
     });
-    put_tag(out, classic.as_deref());
+    // Kafka spells a null out here.
+    put_tag(out, Some(classic.as_deref().unwrap_or(&[0])));
 }
 
 fn member(value: &mut Reader) -> Result<Subscription> {
@@ -119,8 +120,9 @@ fn member(value: &mut Reader) -> Result<Subscription> {
     let pattern = value.compact_optional_text()?.filter(|pattern| !pattern.is_empty());
     let (rebalance_timeout, assignor) = (timeout(value)?, value.compact_optional_text()?);
     let (mut session_timeout, mut classic) = (Duration::ZERO, None);
-    if let Some(mut tag) = value.tag()? {
-        tag.take(1)?;
+    if let Some(mut tag) = value.tag()?
+        && tag.0.try_get_u8()? != 0
+    {
         session_timeout = timeout(&mut tag)?;
         classic = Some(tag.compact_array(|fields| {
             let name = fields.compact_text()?;
