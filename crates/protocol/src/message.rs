@@ -89,6 +89,8 @@ fn decode_body<M: Decodable + Message>(
     if version > M::VERSIONS.max {
         body = guard::newer::translate(&body, key, side, version, M::VERSIONS.max)?.into();
         version = M::VERSIONS.max;
+        // The decoder trusts what it reads, so it gets nothing that the guard has not seen.
+        guard::measure(&body, key, side, version, MAX_REPLY_ELEMENTS)?;
     }
     M::decode(&mut body, version)
         .map_err(|error| DecodeError::Malformed(error.to_string().trim_end().to_owned()))

@@ -184,3 +184,9 @@ fn a_release_is_named_by_its_line_or_by_a_patch() {
         assert_eq!(line(text), None, "{text}");
     }
 }
+
+#[test]
+fn a_reply_in_a_version_that_its_type_cannot_stand_for_is_an_error() {
+    let frame = Bytes::from([&[1][..], &[0; 11]].concat());
+    assert!(decode_response::<OldListOffsetsRequest>(frame, 2).is_err());
+}
