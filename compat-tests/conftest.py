@@ -6,8 +6,15 @@ import re
 import pytest
 
 from harness.broker import Broker
+from harness.cluster import Cluster
 
 _serial_numbers = itertools.count()
+
+
+def _nodes_of(fixture):
+    if isinstance(fixture, Broker):
+        return [fixture]
+    return list(fixture) if isinstance(fixture, Cluster) else []
 
 
 @pytest.hookimpl(wrapper=True)
@@ -15,8 +22,9 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
         for value in getattr(item, "funcargs", {}).values():
-            if isinstance(value, Broker):
-                report.sections.append((str(value.log), value.log_tail(20)))
+            for node in _nodes_of(value):
+                if node.log.exists():
+                    report.sections.append((str(node.log), node.log_tail(20)))
     return report
 
 
@@ -47,6 +55,22 @@ def start_broker(broker_kind, tmp_path):
         own.kill()
     for own in started:
         assert "panicked at" not in own.log.read_text(errors="replace"), own.log
+
+
+@pytest.fixture
+def start_cluster(broker_kind, tmp_path):
+    """Starts a cluster of the test's own: `start_cluster({"num.partitions": 3}, brokers=1)`."""
+    started = []
+
+    def start(settings=None, *, kind=broker_kind, **options):
+        started.append(Cluster(kind, tmp_path / f"cluster-{len(started)}", settings, **options))
+        return started[-1].start()
+
+    yield start
+    for own in started:
+        own.kill()
+    for own in started:
+        assert not own.panics()
 
 
 @pytest.fixture

@@ -2,24 +2,14 @@
 
 import pytest
 
-from harness.broker import kafka_cluster
+from harness.cluster import Cluster
 from harness.commands import Klamm
-from harness.waiting import wait_for
 
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    nodes = kafka_cluster(tmp_path_factory.mktemp("cluster"), 2)
-    try:
-        for node in nodes:
-            node.launch()
-        for node in nodes:
-            node.wait_until_serving()
-        wait_for("both brokers", lambda: len(Klamm(nodes[0]).json("broker-api-versions")) == 2)
-        yield nodes
-    finally:
-        for node in nodes:
-            node.kill()
+    with Cluster("kafka", tmp_path_factory.mktemp("cluster"), size=1, brokers=1) as cluster:
+        yield list(cluster)
 
 
 def test_requests_reach_every_leader_and_coordinator(nodes):

@@ -2,6 +2,8 @@
 
 import os
 import random
+import shutil
+import signal
 import socket
 import subprocess
 import urllib.request
@@ -53,22 +55,29 @@ class Broker:
         jvm_options: Sequence[str] = peers.QUICK_JVM,
         environment: Mapping[str, str] | None = None,
         release: str | None = None,
+        host: str = HOST,
+        wrapper: Sequence[str] = (),
     ) -> None:
+        """`wrapper` is a command that execs the broker's, such as `nsenter`."""
         self.kind = kind
+        self.host = host
+        self.wrapper = wrapper
         self.release = release
         self.folder = folder
         self.jvm_options = jvm_options
         self.environment = dict(environment or {})
         self.port, self.controller_port, self.http_port = free_port(), free_port(), free_port()
-        self.address = f"{HOST}:{self.port}"
+        self.address = f"{host}:{self.port}"
+        self.controller_address = f"{host}:{self.controller_port}"
         self.data = folder / "data"
         self.log = folder / "broker.log"
         self.properties = folder / "server.properties"
         self.settings = self._single_node_settings() | dict(settings or {})
         self.process: subprocess.Popen[bytes] | None = None
+        self.is_paused = False
 
     def _single_node_settings(self) -> dict[str, object]:
-        controller = f"{HOST}:{self.controller_port}"
+        controller = self.controller_address
         return {
             "node.id": 1,
             "process.roles": "broker,controller",
@@ -83,8 +92,16 @@ class Broker:
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 3,
             "group.initial.rebalance.delay.ms": 0,
-            "klamm.http.listener": f"{HOST}:{self.http_port}",
+            "klamm.http.listener": f"{self.host}:{self.http_port}",
         }
+
+    @property
+    def id(self) -> int:
+        return int(str(self.settings["node.id"]))
+
+    @property
+    def roles(self) -> list[str]:
+        return str(self.settings.get("process.roles") or "broker").split(",")
 
     @property
     def pid(self) -> int:
@@ -108,7 +125,7 @@ class Broker:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                command,
+                [*self.wrapper, *command],
                 cwd=self.folder,
                 env=inherited | self.environment,
                 stdin=subprocess.DEVNULL,
@@ -144,7 +161,10 @@ class Broker:
             self.process = None
             raise RuntimeError(f"{self.kind} exited with status {status}:\n{self.log_tail()}")
         try:
-            with self.connect() as connection:
+            if "broker" not in self.roles:
+                return self.kind == "kafka" or self.http("/readyz") is not None
+            # A node may listen before it has joined, and must be seen to exit if it cannot.
+            with self.connect(timeout=5) as connection:
                 return bool(connection.call("Metadata", 1, topics=[]).brokers)
         except OSError:
             return False
@@ -164,6 +184,7 @@ class Broker:
             self.process.kill()
             self.process.wait()
             self.process = None
+            self.is_paused = False
 
     def restart(self, *, kill: bool = False) -> None:
         if kill:
@@ -172,11 +193,29 @@ class Broker:
             self.stop()
         self.start()
 
-    def connect(self) -> Connection:
-        return Connection(HOST, self.port)
+    def pause(self) -> None:
+        os.kill(self.pid, signal.SIGSTOP)
+        self.is_paused = True
+
+    def resume(self) -> None:
+        os.kill(self.pid, signal.SIGCONT)
+        self.is_paused = False
+
+    def wipe(self) -> None:
+        """Kills the broker and takes its disk away."""
+        self.kill()
+        shutil.rmtree(self.data)
+
+    def connect(self, timeout: float = 60) -> Connection:
+        return Connection(self.host, self.port, timeout)
 
     def http(self, path: str) -> str:
-        return http_get(f"http://{HOST}:{self.http_port}{path}")
+        return http_get(f"http://{self.host}:{self.http_port}{path}")
+
+    def metrics(self) -> dict[str, float]:
+        """Klamm's samples, by their names and labels as it prints them."""
+        lines = [line for line in self.http("/metrics").splitlines() if line[:1] not in "#"]
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
 
     def log_tail(self, lines: int = 40) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
@@ -228,19 +267,3 @@ class ZooKeeperKafka(Broker):
             self.zookeeper.kill()
             self.zookeeper.wait()
             self.zookeeper = None
-
-
-def kafka_cluster(folder: Path, size: int) -> list[Broker]:
-    """Apache Kafka brokers, not yet started, of which the first is also the controller."""
-    first = Broker("kafka", folder / "1")
-    nodes = [first]
-    for node_id in range(2, size + 1):
-        node = Broker("kafka", folder / str(node_id))
-        node.settings |= {
-            "node.id": node_id,
-            "process.roles": "broker",
-            "listeners": f"PLAINTEXT://{node.address}",
-            "controller.quorum.voters": first.settings["controller.quorum.voters"],
-        }
-        nodes.append(node)
-    return nodes

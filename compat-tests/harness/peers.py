@@ -80,8 +80,11 @@ KAFKA_TOOLS = {
     "features": "FeatureCommand",
     "groups": "GroupsCommand",
     "get-offsets": "GetOffsetShell",
+    "leader-election": "LeaderElectionCommand",
     "log-dirs": "LogDirsCommand",
+    "metadata-quorum": "MetadataQuorumCommand",
     "producer-perf-test": "ProducerPerformance",
+    "reassign-partitions": "reassign.ReassignPartitionsCommand",
     "topics": "TopicCommand",
     "transactions": "TransactionsCommand",
 }
