@@ -347,6 +347,16 @@ pub(super) const SHAPES: &[ApiShape] = &[
         response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
             field(0, ANY, Fixed(2)), field(3, ANY, Text)])))],
     },
+    // ElectLeaders
+    ApiShape {
+        key: 43,
+        flexible_from: 2,
+        request: &[field(1, ANY, Fixed(1)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Array(&Fixed(4)))]))), field(0, ANY, Fixed(4))],
+        response: &[field(0, ANY, Fixed(4)), field(1, ANY, Fixed(2)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text)])))])))],
+    },
     // IncrementalAlterConfigs
     ApiShape {
         key: 44,
@@ -357,6 +367,29 @@ pub(super) const SHAPES: &[ApiShape] = &[
         response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
             field(0, ANY, Text), field(0, ANY, Fixed(1)), field(0, ANY, Text)])))],
     },
+    // AlterPartitionReassignments
+    ApiShape {
+        key: 45,
+        flexible_from: 0,
+        request: &[field(0, ANY, Fixed(4)), field(1, ANY, Fixed(1)), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Array(&Fixed(4)))])))])))],
+        response: &[field(0, ANY, Fixed(4)), field(1, ANY, Fixed(1)), field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY,
+            Text)])))])))],
+    },
+    // ListPartitionReassignments
+    ApiShape {
+        key: 46,
+        flexible_from: 0,
+        request: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Array(&Fixed(4)))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Array(&Fixed(4))), field(0, ANY, Array(&Fixed(4))), field(0,
+            ANY, Array(&Fixed(4)))])))])))],
+    },
     // OffsetDelete
     ApiShape {
         key: 47,
@@ -366,6 +399,23 @@ pub(super) const SHAPES: &[ApiShape] = &[
         response: &[field(0, ANY, Fixed(2)), field(0, ANY, Fixed(4)), field(0, ANY,
             Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
             Fixed(4)), field(0, ANY, Fixed(2))])))])))],
+    },
+    // DescribeQuorum
+    ApiShape {
+        key: 55,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Fixed(4))])))])))],
+        response: &[field(0, ANY, Fixed(2)), field(2, ANY, Text), field(0, ANY,
+            Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(0, ANY, Fixed(2)), field(2, ANY, Text), field(0, ANY, Fixed(4)),
+            field(0, ANY, Fixed(4)), field(0, ANY, Fixed(8)), field(0, ANY, Array(&Struct(&[field(0,
+            ANY, Fixed(4)), field(2, ANY, Fixed(16)), field(0, ANY, Fixed(8)), field(1, ANY,
+            Fixed(8)), field(1, ANY, Fixed(8))]))), field(0, ANY, Array(&Struct(&[field(0, ANY,
+            Fixed(4)), field(2, ANY, Fixed(16)), field(0, ANY, Fixed(8)), field(1, ANY, Fixed(8)),
+            field(1, ANY, Fixed(8))])))])))]))), field(2, ANY, Array(&Struct(&[field(2, ANY,
+            Fixed(4)), field(2, ANY, Array(&Struct(&[field(2, ANY, Text), field(2, ANY, Text),
+            field(2, ANY, Fixed(2))])))])))],
     },
     // UpdateFeatures
     ApiShape {
@@ -399,6 +449,13 @@ pub(super) const SHAPES: &[ApiShape] = &[
             ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(8)), field(0, ANY,
             Fixed(4)), field(0, ANY, Fixed(4)), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(4)),
             field(0, ANY, Fixed(8))])))])))])))],
+    },
+    // UnregisterBroker
+    ApiShape {
+        key: 64,
+        flexible_from: 0,
+        request: &[field(0, ANY, Fixed(4))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text)],
     },
     // DescribeTransactions
     ApiShape {
@@ -469,5 +526,21 @@ pub(super) const SHAPES: &[ApiShape] = &[
             Array(&Fixed(4))), field(0, ANY, Array(&Fixed(4))), field(0, ANY, Array(&Fixed(4))),
             field(0, ANY, Array(&Fixed(4)))]))), field(0, ANY, Fixed(4))]))), field(0, ANY,
             Optional(&[field(0, ANY, Text), field(0, ANY, Fixed(4))]))],
+    },
+    // AddRaftVoter
+    ApiShape {
+        key: 80,
+        flexible_from: 0,
+        request: &[field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY, Fixed(4)), field(0,
+            ANY, Fixed(16)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Text),
+            field(0, ANY, Fixed(2))]))), field(1, ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text)],
+    },
+    // RemoveRaftVoter
+    ApiShape {
+        key: 81,
+        flexible_from: 0,
+        request: &[field(0, ANY, Text), field(0, ANY, Fixed(4)), field(0, ANY, Fixed(16))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text)],
     },
 ];
