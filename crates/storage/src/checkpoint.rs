@@ -1,7 +1,7 @@
 //! A checkpoint syncs the logs that changed and records them in the manifest. That frees the
 //! journal, lets retired segments go, and is where the next recovery starts.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use klamm_protocol::PartitionId;
@@ -21,7 +21,6 @@ pub(crate) struct CheckpointQueue {
     max_bytes: u64,
     signal: Mutex<Signal>,
     signalled: Condvar,
-    journal_kept: AtomicBool,
 }
 
 #[derive(Default)]
@@ -51,15 +50,6 @@ impl CheckpointQueue {
         }
     }
 
-    /// No later checkpoint frees any of the journal.
-    pub(crate) fn keep_journal(&self) {
-        self.journal_kept.store(true, Relaxed);
-    }
-
-    pub(crate) fn is_journal_kept(&self) -> bool {
-        self.journal_kept.load(Relaxed)
-    }
-
     pub(crate) fn close(&self) {
         self.signal.lock().closed = true;
         self.signalled.notify_all();
@@ -84,7 +74,7 @@ impl Store {
 
     pub(crate) fn checkpoint_with(&self, mut frame: Frame, now_ms: i64) -> Result<()> {
         let (queue, reserve) = (&self.shared.checkpoints, &self.shared.reserve);
-        let mut manifest = self.manifest.lock();
+        let _turn = self.checkpointing.lock();
         self.graveyard.clear(now_ms);
         frame.dropped_topics = self.graveyard.cleared_topics();
 
@@ -97,21 +87,21 @@ impl Store {
         self.write_indexes(&captures);
 
         frame.logs.extend(captures.iter_mut().map(Capture::take_record));
-        frame.journal_start = if queue.is_journal_kept() { manifest.journal_start } else { mark };
+        let mut manifest = self.shared.manifest.lock();
+        let is_kept = self.shared.offline.need_journal();
+        frame.journal_start = if is_kept { manifest.journal_start } else { mark };
         let is_news = !frame.logs.is_empty()
             || !frame.dropped_topics.is_empty()
             || frame.journal_start != manifest.journal_start;
-        if is_news && let Err(error) = reserve.insist(|| manifest.commit(&frame)) {
+        let committed = if is_news { reserve.insist(|| manifest.commit(&frame)) } else { Ok(()) };
+        drop(manifest);
+        if let Err(error) = committed {
             captures.into_iter().for_each(Capture::abandon);
             return Err(error);
         }
 
         self.graveyard.forget(&frame.dropped_topics);
-        self.graveyard.bury(
-            captures.into_iter().flat_map(Capture::recorded).collect(),
-            None,
-            now_ms,
-        );
+        captures.into_iter().for_each(|capture| capture.recorded(&self.graveyard, now_ms));
         self.graveyard.clear(now_ms);
         let mut journal = self.journal.lock();
         journal.release_before(frame.journal_start);

@@ -53,6 +53,8 @@ pub enum AppendError {
     OutsideTransaction(ProducerId),
     #[error("the marker has coordinator epoch {sent}, but the log has seen {current}")]
     StaleCoordinator { sent: i32, current: i32 },
+    #[error("a batch cannot be copied: {0}")]
+    Misfit(String),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }

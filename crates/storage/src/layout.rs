@@ -3,9 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use klamm_protocol::{Offset, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
 
 pub(crate) struct Layout {
     root: PathBuf,
+}
+
+/// How often a log had been cut when something was written. Offsets come again after a cut, but
+/// never on the same branch.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct Branch(pub(crate) u32);
+
+impl Branch {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
 }
 
 /// Names a segment. Each compaction writes a new revision beside the old one.
@@ -14,6 +28,7 @@ pub(crate) struct SegmentName {
     pub(crate) partition: PartitionId,
     pub(crate) base: Offset,
     pub(crate) revision: u32,
+    pub(crate) branch: Branch,
 }
 
 /// The two files of a segment.
@@ -36,8 +51,8 @@ impl Part {
 
 impl SegmentName {
     /// A segment as appends make it.
-    pub(crate) fn original(partition: PartitionId, base: Offset) -> Self {
-        Self { partition, base, revision: 0 }
+    pub(crate) fn original(partition: PartitionId, base: Offset, branch: Branch) -> Self {
+        Self { partition, base, revision: 0, branch }
     }
 
     /// `None` for a file that is not ours.
@@ -49,13 +64,15 @@ impl SegmentName {
             partition: PartitionId { topic, index: numbers.next()?.parse().ok()? },
             base: Offset::new(numbers.next()?.parse().ok()?)?,
             revision: numbers.next()?.parse().ok()?,
+            branch: Branch(numbers.next().unwrap_or("0").parse().ok()?),
         };
         (name.file_name(part) == file_name).then_some((name, part))
     }
 
     fn file_name(self, part: Part) -> String {
-        let Self { partition, base, revision } = self;
-        format!("{}-{base:020}-{revision}.{}", partition.index, part.extension())
+        let Self { partition, base, revision, branch: Branch(cuts) } = self;
+        let branch = if cuts > 0 { format!("-{cuts}") } else { String::new() };
+        format!("{}-{base:020}-{revision}{branch}.{}", partition.index, part.extension())
     }
 }
 

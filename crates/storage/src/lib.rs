@@ -14,6 +14,8 @@ mod journal;
 mod layout;
 mod log;
 mod manifest;
+mod notes;
+mod offline;
 mod recovery;
 mod reserve;
 mod round;
@@ -22,8 +24,8 @@ mod store;
 
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{
-    Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Durability,
-    Found, Isolation, Log, Piece, Retention, Upkeep,
+    Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Cut,
+    Durability, Found, Isolation, Log, Piece, Retention, Upkeep,
 };
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

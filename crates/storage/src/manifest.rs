@@ -2,6 +2,7 @@
 //!
 //! A checkpoint appends one frame with the logs that changed, so it costs one sync however many
 //! they are, and a start reads one file. The file is rewritten once it is mostly outdated frames.
+//! Cuts and gaps add frames between the checkpoints, and may overtake one that is running.
 
 use std::collections::{HashMap, HashSet};
 use std::io::IoSlice;
@@ -16,8 +17,10 @@ use crate::disk::{DiskFile, OpenMode};
 use crate::error::{Context, Result, StorageError};
 use crate::format::{self, HEADER_BYTES};
 use crate::journal::Mark;
-use crate::log::LogRecord;
+use crate::log::{Log, LogRecord};
+use crate::notes::Notes;
 use crate::segment::Files;
+use crate::store::Shared;
 
 const FRAME_MAGIC: &[u8; 4] = b"\xf5CKP";
 const FRAME_HEAD_BYTES: usize = 12;
@@ -27,6 +30,7 @@ const FRAME_HEAD_BYTES: usize = 12;
 pub(crate) struct Frame {
     pub(crate) journal_start: Mark,
     pub(crate) logs: HashMap<PartitionId, LogRecord>,
+    pub(crate) notes: HashMap<PartitionId, Notes>,
     pub(crate) dropped_topics: Vec<TopicId>,
 }
 
@@ -43,12 +47,20 @@ pub(crate) struct Manifest {
 impl Frame {
     fn absorb(&mut self, later: Self) {
         self.journal_start = later.journal_start;
+        for (id, notes) in later.notes {
+            self.notes.entry(id).or_default().extend(notes);
+        }
         for (id, record) in later.logs {
-            self.logs.entry(id).or_default().update(record);
+            let newest = self.logs.entry(id).or_default();
+            newest.update(record);
+            if self.notes.get_mut(&id).is_some_and(|n| !n.keep_beyond(newest.branch, newest.end)) {
+                self.notes.remove(&id);
+            }
         }
         if !later.dropped_topics.is_empty() {
             let dropped: HashSet<_> = later.dropped_topics.into_iter().collect();
             self.logs.retain(|id, _| !dropped.contains(&id.topic));
+            self.notes.retain(|id, _| !dropped.contains(&id.topic));
         }
     }
 
@@ -59,6 +71,23 @@ impl Frame {
         bytes.put_u32(crc32c(&[&bytes, &payload]));
         bytes.extend(payload);
         bytes
+    }
+}
+
+impl Shared {
+    /// Makes a frame about `logs` durable, without waiting for a checkpoint to sync its data.
+    pub(crate) fn amend_manifest(&self, mut frame: Frame, logs: &[&Log]) -> Result<()> {
+        if frame.logs.is_empty() && frame.notes.is_empty() {
+            return Ok(());
+        }
+        let mut manifest = self.manifest.lock();
+        // The manifest may have dropped a deleted topic already, and must not list it again.
+        for log in logs.iter().filter(|log| matches!(log.bounds(), Err(StorageError::Deleted))) {
+            frame.logs.remove(&log.id());
+            frame.notes.remove(&log.id());
+        }
+        frame.journal_start = manifest.journal_start;
+        self.reserve.insist(|| manifest.commit(&frame))
     }
 }
 

@@ -16,12 +16,14 @@ use crate::journal::{Journal, Replayed};
 use crate::layout::{Layout, Part, SegmentName};
 use crate::log::{Log, LogRecord};
 use crate::manifest::{Frame, Manifest};
+use crate::notes::Notes;
+use crate::offline::OfflineLogs;
 use crate::reserve::Reserve;
 use crate::round::RoundQueue;
 use crate::segment::{Files, Segment, StoredIndex};
 use crate::store::{Catalog, Shared, Store, StoreOptions};
 
-type Records = HashMap<PartitionId, LogRecord>;
+type Records = HashMap<PartitionId, (LogRecord, Notes)>;
 
 impl Store {
     /// Opens the store in the existing folder `root`, or makes one there. Topics that `was_deleted`
@@ -34,17 +36,27 @@ impl Store {
         now_ms: i64,
     ) -> Result<Self> {
         let files = Files::new(disk, Layout::new(root), options.max_open_files.max(1));
+        let reserve = Reserve::new(Arc::clone(&files), options.reserve_bytes);
+        reserve.insist(|| create_if_new(&files))?;
+        let (manifest, stored) = Manifest::open(&files, options.manifest_slack_bytes)?;
         let shared = Arc::new(Shared {
             options,
-            reserve: Reserve::new(Arc::clone(&files), options.reserve_bytes),
+            reserve,
+            manifest: Mutex::new(manifest),
+            offline: OfflineLogs::default(),
             files: Arc::clone(&files),
             producer_expiry_ms: options.producer_expiry_ms.into(),
             rounds: RoundQueue::default(),
             checkpoints: CheckpointQueue::new(options.checkpoint_bytes),
         });
-        shared.reserve.insist(|| create_if_new(&files))?;
-        let (manifest, stored) = Manifest::open(&files, options.manifest_slack_bytes)?;
-        let mut records = stored.logs;
+        let mut records: Records =
+            stored.logs.into_iter().map(|(id, record)| (id, (record, Notes::default()))).collect();
+        for (id, mut notes) in stored.notes {
+            let (record, own_notes) = records.entry(id).or_default();
+            notes.keep_beyond(record.branch, record.end);
+            record.vouched = record.vouched.min(notes.ceiling(record.branch));
+            *own_notes = notes;
+        }
 
         // Deleted topics go first, since the replay may need their space.
         let graveyard = Graveyard::new(&files);
@@ -70,22 +82,23 @@ impl Store {
         let mut catalog = Catalog::default();
         let mut damaged = Frame::default();
         for (id, names) in found {
-            let record = records.remove(&id).unwrap_or_default();
+            let (record, notes) = records.remove(&id).unwrap_or_default();
             let recovered = match failed.remove(&id) {
                 Some(cause) => Err(cause),
-                None => Log::recover(id, &shared, &record, names, now_ms),
+                None => Log::recover(id, &shared, &record, &notes, names.clone(), now_ms),
             };
             catalog.insert(match recovered {
                 Ok(log) => log,
                 Err(cause @ StorageError::Damaged { .. }) => {
                     tracing::error!(partition = %id, "offline: {cause}");
+                    let branch = notes.forks.last().map_or(record.branch, |fork| fork.branch);
                     // The next start must come to the same verdict, and a repaired file must get
                     // its replay.
-                    if record.vouched > record.end {
-                        shared.checkpoints.keep_journal();
-                        damaged.logs.insert(id, record);
-                    }
-                    Log::offline(id, &shared, cause)
+                    let needs_journal =
+                        record.vouched > record.end.min(notes.ceiling(record.branch));
+                    shared.offline.add(id, needs_journal);
+                    damaged.logs.extend(needs_journal.then_some((id, record)));
+                    Log::offline(id, &shared, cause, branch, names)
                 }
                 Err(error) => return Err(error),
             });
@@ -95,7 +108,7 @@ impl Store {
             shared,
             catalog: RwLock::new(catalog),
             journal: Mutex::new(journal),
-            manifest: Mutex::new(manifest),
+            checkpointing: Mutex::default(),
             graveyard,
         };
         store.checkpoint_with(damaged, now_ms)?;
@@ -114,11 +127,16 @@ impl Replay<'_> {
     /// Writes the batch again even if the segment seems to hold it: after a failed sync, the page
     /// cache may hold what the disk does not.
     fn apply(&mut self, entry: &Replayed<'_>) -> Result<()> {
-        let record = self.records.entry(entry.partition).or_default();
-        record.vouched = record.vouched.max(entry.end);
-        let Some((name, position, batch)) = entry.batch.filter(|_| entry.end > record.end) else {
+        let (record, notes) = self.records.entry(entry.partition).or_default();
+        if entry.branch < record.branch {
             return Ok(());
-        };
+        }
+        let ceiling = notes.ceiling(entry.branch);
+        record.vouched = record.vouched.max(entry.end.min(ceiling));
+        let is_news = (entry.branch, entry.end) > (record.branch, record.end);
+        // A segment that was cut whole may be gone.
+        let batch = entry.batch.filter(|(name, ..)| is_news && name.base < ceiling);
+        let Some((name, position, batch)) = batch else { return Ok(()) };
         let files = &self.shared.files;
         let segment = self.segments.entry(name);
         let segment = segment.or_insert_with(|| Segment::new(files, name, StoredIndex::default()));

@@ -63,7 +63,16 @@ impl Reserve {
         }
     }
 
-    pub(crate) fn give_up(&self) {
+    /// What to tell the sender of a write that failed.
+    pub(crate) fn refusal(&self, error: StorageError) -> StorageError {
+        if !error.is_out_of_space() {
+            return error;
+        }
+        self.give_up();
+        StorageError::DiskFull
+    }
+
+    fn give_up(&self) {
         let _turn = self.tried_ms.lock();
         if !self.full.swap(true, Relaxed) {
             let folder = self.files.layout.root().display();

@@ -99,12 +99,12 @@ impl Store {
         let outcomes = self.shared.files.sync_logs(&unsynced.iter().collect::<Vec<_>>());
         let synced = unsynced.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_ok());
         let synced: Vec<_> = synced.map(|(log, _)| log).collect();
-        journal.vouch(synced.iter().map(|log| (log.log.id(), log.end)));
+        journal.vouch(synced.iter().map(|log| (log.log.id(), log.branch, log.end)));
         synced.iter().for_each(|log| log.log.commit(log.end));
         direct.iter().for_each(|claim| settled(claim.log.id()));
 
-        let checkpoints = &self.shared.checkpoints;
-        checkpoints.hurry_if(journal.wants_checkpoint() && !checkpoints.is_journal_kept());
+        let is_due = journal.wants_checkpoint() && !self.shared.offline.need_journal();
+        self.shared.checkpoints.hurry_if(is_due);
     }
 
     /// False if the claims have to be made durable in their own segments.

@@ -13,6 +13,7 @@ use crate::graveyard::Graveyard;
 use crate::journal::Journal;
 use crate::log::Log;
 use crate::manifest::Manifest;
+use crate::offline::OfflineLogs;
 use crate::reserve::Reserve;
 use crate::round::RoundQueue;
 use crate::segment::Files;
@@ -53,7 +54,7 @@ pub struct Store {
     /// Held for the length of a round.
     pub(crate) journal: Mutex<Journal>,
     /// Held for the length of a checkpoint.
-    pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) checkpointing: Mutex<()>,
     pub(crate) graveyard: Graveyard,
 }
 
@@ -62,6 +63,9 @@ pub(crate) struct Shared {
     pub(crate) options: StoreOptions,
     pub(crate) files: Arc<Files>,
     pub(crate) reserve: Reserve,
+    /// Held only while a frame is written.
+    pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) offline: OfflineLogs,
     pub(crate) rounds: RoundQueue,
     pub(crate) checkpoints: CheckpointQueue,
     pub(crate) producer_expiry_ms: AtomicI64,
@@ -117,6 +121,11 @@ impl Store {
         catalog.topics.get(&topic).into_iter().flat_map(HashMap::values).cloned().collect()
     }
 
+    /// The logs that are damaged or have failed.
+    pub fn offline_logs(&self) -> Vec<PartitionId> {
+        self.shared.offline.list()
+    }
+
     /// The topic's files go with the next checkpoint. Until one has succeeded after that, a reopened
     /// store must be told of the deletion again.
     pub fn delete_topic(&self, topic: TopicId, now_ms: i64) {
@@ -156,6 +165,8 @@ impl Store {
     pub fn close(&self, now_ms: i64) -> Result<()> {
         self.stop();
         self.journal.lock().seal();
-        self.checkpoint(now_ms)
+        self.checkpoint(now_ms)?;
+        self.graveyard.trim(|_| true);
+        Ok(())
     }
 }

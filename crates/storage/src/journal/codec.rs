@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::Mark;
 use crate::format;
+use crate::layout::Branch;
 
 #[derive(Clone, Copy)]
 pub(super) struct FileHeader {
@@ -17,10 +18,11 @@ pub(super) struct FileHeader {
     pub(super) previous: Mark,
 }
 
-/// With a payload it repeats a batch; without one it vouches for a log up to `end`.
+/// With a payload it repeats batches; without one it vouches for a log up to `end`.
 #[derive(Clone, Copy)]
 pub(super) struct EntryHeader {
     pub(super) partition: PartitionId,
+    pub(super) branch: Branch,
     pub(super) end: Offset,
     pub(super) segment_base: Offset,
     pub(super) position: u64,
@@ -64,7 +66,7 @@ impl FileHeader {
 }
 
 impl EntryHeader {
-    pub(super) const BYTES: usize = 64;
+    pub(super) const BYTES: usize = 68;
     /// The salt and the checksum come first.
     const CHECKED_FROM: usize = 12;
 
@@ -82,6 +84,7 @@ impl EntryHeader {
         out.put_u32(synced_before as u32);
         out.put_u128(self.partition.topic.uuid().as_u128());
         out.put_i32(self.partition.index);
+        out.put_u32(self.branch.0);
         out.put_i64(self.end.get());
         out.put_i64(self.segment_base.get());
         out.put_u64(self.position);
@@ -99,6 +102,7 @@ impl EntryHeader {
         let topic = TopicId::new(Uuid::from_u128(fields.get_u128()))?;
         let header = Self {
             partition: PartitionId { topic, index: fields.get_i32() },
+            branch: Branch(fields.get_u32()),
             end: Offset::new(fields.get_i64())?,
             segment_base: Offset::new(fields.get_i64())?,
             position: fields.get_u64(),

@@ -18,6 +18,7 @@ use self::codec::{EntryHeader, FileHeader};
 pub(crate) use self::replay::Replayed;
 use crate::disk::{DiskFile, OpenMode};
 use crate::error::{Context, Result};
+use crate::layout::Branch;
 use crate::segment::Files;
 
 /// Bounds the disk that the journal takes, and what a start has to replay.
@@ -28,12 +29,27 @@ const CHECKPOINT_FILES: usize = 5;
 const SPARE_FILES: usize = 2;
 const BUFFER_BYTES: usize = 512 << 10;
 
-/// An append, as it lies in its segment.
+/// Batches that were written together, as they lie in their segment.
 pub(crate) struct Entry {
+    pub(crate) branch: Branch,
     pub(crate) segment_base: Offset,
     pub(crate) position: u64,
-    pub(crate) header: BatchHeader,
+    /// The log's end before them and after them.
+    pub(crate) from: Offset,
+    pub(crate) end: Offset,
+    /// Comes before `body`, where a header has been made apart from it.
+    pub(crate) head: Option<[u8; BatchHeader::BYTES]>,
     pub(crate) body: Bytes,
+}
+
+impl Entry {
+    pub(crate) fn bytes(&self) -> usize {
+        self.parts().iter().map(|part| part.len()).sum()
+    }
+
+    fn parts(&self) -> [&[u8]; 2] {
+        [self.head.as_slice().as_flattened(), &self.body]
+    }
 }
 
 /// A place in the journal. Each use of a file has a generation of its own.
@@ -74,11 +90,12 @@ impl Journal {
             for (partition, entry) in entries {
                 let header = EntryHeader {
                     partition,
-                    end: entry.header.next_offset(),
+                    branch: entry.branch,
+                    end: entry.end,
                     segment_base: entry.segment_base,
                     position: entry.position,
                 };
-                if !journal.put(header, [&entry.header.encode(), &entry.body])? {
+                if !journal.put(header, entry.parts())? {
                     return Ok(false);
                 }
             }
@@ -88,10 +105,11 @@ impl Journal {
 
     /// Notes that logs are synced in their own segments, so that recovery can tell damage there
     /// from a torn write. The notes are worth no sync of their own.
-    pub(crate) fn vouch(&mut self, logs: impl Iterator<Item = (PartitionId, Offset)>) {
+    pub(crate) fn vouch(&mut self, logs: impl Iterator<Item = (PartitionId, Branch, Offset)>) {
         self.attempt(|journal| {
-            for (partition, end) in logs {
-                let note = EntryHeader { partition, end, segment_base: Offset::ZERO, position: 0 };
+            for (partition, branch, end) in logs {
+                let note =
+                    EntryHeader { partition, branch, end, segment_base: Offset::ZERO, position: 0 };
                 journal.put(note, [&[], &[]])?;
             }
             journal.write_buffer().map(|()| true)

@@ -11,12 +11,13 @@ use super::{Journal, Mark};
 use crate::disk::{DiskFile, OpenMode};
 use crate::error::{Context, Result, StorageError};
 use crate::format;
-use crate::layout::SegmentName;
+use crate::layout::{Branch, SegmentName};
 use crate::segment::Files;
 
 /// One entry: the log was durable up to `end`, and `batch`, if any, belongs in its segment.
 pub(crate) struct Replayed<'a> {
     pub(crate) partition: PartitionId,
+    pub(crate) branch: Branch,
     pub(crate) end: Offset,
     pub(crate) batch: Option<(SegmentName, u64, &'a [u8])>,
 }
@@ -115,10 +116,10 @@ impl Stored {
 
         let mut rest = &bytes[..];
         while let Some(entry) = EntryHeader::decode(&self.header, rest) {
-            let EntryHeader { partition, end, segment_base, position } = entry.header;
-            let name = SegmentName::original(partition, segment_base);
+            let EntryHeader { partition, branch, end, segment_base, position } = entry.header;
+            let name = SegmentName::original(partition, segment_base, branch);
             let batch = (!entry.payload.is_empty()).then_some((name, position, entry.payload));
-            apply(Replayed { partition, end, batch })?;
+            apply(Replayed { partition, branch, end, batch })?;
             rest = &rest[EntryHeader::BYTES + entry.payload.len()..];
         }
 

@@ -1,19 +1,22 @@
 //! The leader's append: gives a batch its offsets and writes it.
 
+use std::io::ErrorKind;
+
+use bytes::Bytes;
 use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker};
 use klamm_protocol::{LeaderEpoch, Offset};
 
 use super::{Admission, Log, State};
-use crate::error::{AppendError, Result, StorageError};
+use crate::error::{AppendError, Result};
 use crate::journal::Entry;
-use crate::layout::SegmentName;
+use crate::layout::{Part, SegmentName};
 use crate::segment::Extent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
-    /// Committed by the next round, after which it survives a power cut.
+    /// Durable after the next round, from when it survives a power cut.
     Sync,
-    /// Committed at once. It survives a killed process.
+    /// Durable at once. It survives a killed process.
     Os,
 }
 
@@ -36,6 +39,14 @@ pub struct Appended {
     pub max_timestamp: i64,
 }
 
+/// Batches that go into one segment.
+pub(super) struct Run<'a> {
+    pub(super) batches: &'a [(BatchHeader, Option<Marker>)],
+    /// Comes before `body`, where a header has been made apart from it.
+    pub(super) head: Option<[u8; BatchHeader::BYTES]>,
+    pub(super) body: Bytes,
+}
+
 impl Log {
     /// A failed append leaves the log as it was. It waits while too much is waiting for a round.
     pub fn append(
@@ -55,6 +66,11 @@ impl Log {
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
         self.add(&marker.to_batch(now_ms), Some(marker), options, now_ms)
+    }
+
+    /// Whether [`Log::append_marker`] would take the marker from a client.
+    pub fn check_marker(&self, marker: &Marker) -> Result<(), AppendError> {
+        self.online()?.producers.check_marker(marker)
     }
 
     fn add(
@@ -88,57 +104,70 @@ impl Log {
         }
         header.base_offset = state.bounds.end;
         header.leader_epoch = Some(options.leader_epoch);
-        let head = header.encode();
+        let batches = &[(header, marker)];
+        let run = Run { batches, head: Some(header.encode()), body: batch.body().clone() };
+        self.extend(&mut state, run, is_essential, options, now_ms)?;
+        Ok(Appended::of(&header))
+    }
 
-        let mut write = || self.write(&mut state, [&head, batch.body()], options, now_ms);
+    /// Writes the run with one call, and takes it in.
+    pub(super) fn extend(
+        &self,
+        state: &mut State,
+        run: Run<'_>,
+        is_essential: bool,
+        options: &AppendOptions,
+        now_ms: i64,
+    ) -> Result<()> {
+        let mut write = || self.write(state, &run, options, now_ms);
         let reserve = &self.shared.reserve;
         let written = if is_essential {
             reserve.insist(write)
         } else {
             reserve.admit(now_ms).and_then(|()| write())
         };
-        if written.as_ref().is_err_and(StorageError::is_out_of_space) {
-            reserve.give_up();
-            return Err(StorageError::DiskFull.into());
-        }
-        let (segment_base, position) = written?;
+        let (segment_base, position) = written.map_err(|error| reserve.refusal(error))?;
 
-        state.take_in(&header, marker, options.index_interval_bytes, now_ms);
+        let (from, size) = (state.bounds.end, run.bytes());
+        for (header, marker) in run.batches {
+            state.take_in(header, *marker, options.index_interval_bytes, now_ms);
+        }
+        let (branch, end) = (state.branch, state.bounds.end);
         match options.durability {
-            Durability::Os => state.bounds.committed = state.bounds.end,
+            Durability::Os => state.bounds.durable = end,
             Durability::Sync => {
                 let first = state.waiting.is_empty().then_some(self.id);
-                let body = batch.body().clone();
-                state.waiting.push(Entry { segment_base, position, header, body });
+                let Run { head, body, .. } = run;
+                state.waiting.push(Entry { branch, segment_base, position, from, end, head, body });
                 self.shared.rounds.add(first, size);
             }
         }
-        self.changed(&mut state);
+        self.changed(state);
         self.shared.checkpoints.count(size as u64);
-        Ok(Appended::of(&header))
+        Ok(())
     }
 
     /// Writes after the last batch, in a new segment if need be. Returns the segment and position.
     fn write(
         &self,
         state: &mut State,
-        parts: [&[u8]; 2],
+        run: &Run<'_>,
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<(Offset, u64)> {
-        let size = (parts[0].len() + parts[1].len()) as u64;
-        let roomy = state.active().filter(|active| {
-            active.bytes() + size <= options.segment_bytes
-                && now_ms.saturating_sub(active.span.created_ms) <= options.segment_ms
-        });
-        if let Some(active) = roomy {
-            let place = (active.base(), active.span.size);
-            let Err(error) = active.segment.write(parts, active.span.size) else {
-                return Ok(place);
+        let parts = [run.head.as_slice().as_flattened(), &run.body];
+        // A failed write of several batches can leave whole ones behind. Were a power cut to bring
+        // those back, they could pass for the sequel of others that were written in their place.
+        let is_several = run.batches.len() > 1;
+        if let Some(active) = state.roomy(run.bytes(), options, now_ms) {
+            let (segment, size) = (&active.segment, active.span.size);
+            let Err(error) = segment.write(parts, size) else {
+                return Ok((active.base(), size));
             };
             // Left there, half a batch would hide all later segments from recovery.
-            if active.segment.file_size().is_ok_and(|size| size > active.span.size)
-                && let Err(stuck) = active.segment.truncate(active.span.size)
+            let sync = || if is_several { segment.sync(Part::Data) } else { Ok(()) };
+            if segment.file_size().is_ok_and(|found| found > size)
+                && let Err(stuck) = segment.truncate(size).and_then(|()| sync())
             {
                 self.take_offline(state, stuck);
             }
@@ -146,19 +175,46 @@ impl Log {
         }
 
         state.sealed = true;
-        let name = SegmentName::original(self.id, state.bounds.end);
-        let fresh = Extent::empty(&self.shared.files, name, now_ms);
+        let files = &self.shared.files;
+        let name = SegmentName::original(self.id, state.bounds.end, state.branch);
+        let fresh = Extent::empty(files, name, now_ms);
         let place = (fresh.base(), fresh.span.size);
-        fresh
-            .segment
-            .write(parts, fresh.span.size)
-            .inspect_err(|_| drop(fresh.segment.remove()))?;
+        if let Err(error) = fresh.segment.write(parts, fresh.span.size) {
+            let removed = fresh.segment.remove();
+            let sync = || files.sync_dir(&files.layout.topic_dir(self.id.topic));
+            if is_several
+                && let Err(stuck) = removed.and_then(|()| sync())
+                && stuck.io_kind() != Some(ErrorKind::NotFound)
+            {
+                self.take_offline(state, stuck);
+            }
+            return Err(error);
+        }
         state.push(fresh);
         Ok(place)
     }
 }
 
+impl Run<'_> {
+    fn bytes(&self) -> usize {
+        self.head.map_or(0, |head| head.len()) + self.body.len()
+    }
+}
+
 impl State {
+    /// The active segment, if it is young enough and has room for `size` more bytes.
+    pub(super) fn roomy(
+        &self,
+        size: usize,
+        options: &AppendOptions,
+        now_ms: i64,
+    ) -> Option<&Extent> {
+        self.active().filter(|active| {
+            active.bytes() + size as u64 <= options.segment_bytes
+                && now_ms.saturating_sub(active.span.created_ms) <= options.segment_ms
+        })
+    }
+
     pub(super) fn push(&mut self, fresh: Extent) {
         // Most logs never have a second segment, and there may be a hundred thousand of them.
         if self.extents.is_empty() {
@@ -181,7 +237,8 @@ impl State {
         last.span.appended_ms = now_ms;
         self.bounds.end = header.next_offset();
         self.bounds.bytes += header.size as u64;
-        self.epochs.observe(header);
+        self.epochs.observe(header, self.bounds.start);
+        self.producers.prepare_undo(header);
         let at = header.base_offset;
         if let Some(marker) = marker {
             if let Some(first) = self.producers.observe_marker(header, &marker, now_ms) {

@@ -8,7 +8,6 @@
 //! marker goes as a tombstone does, but only in a pass that meets no batch of its transaction.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use klamm_protocol::batch::{BatchHeader, Record};
@@ -21,7 +20,7 @@ use super::transactions::AbortedBatches;
 use super::{Log, State};
 use crate::error::Result;
 use crate::format::HEADER_BYTES;
-use crate::layout::{Part, SegmentName};
+use crate::layout::{Branch, Part, SegmentName};
 use crate::segment::{Cursor, Extent, IndexEntry};
 
 /// What one key costs in the map, with the room that a hash table keeps free.
@@ -51,7 +50,22 @@ pub(super) struct Cleaned {
     tombstones: Vec<(Offset, i64)>,
 }
 
+impl Cleaned {
+    pub(super) fn forget_from(&mut self, end: Offset) {
+        if self.through > end {
+            (self.through, self.unfinished) = (end, false);
+            // The first pass that went further saw the tombstones that are left.
+            self.tombstones.truncate(self.tombstones.partition_point(|pass| pass.0 < end) + 1);
+            self.tombstones.iter_mut().for_each(|pass| pass.0 = pass.0.min(end));
+            self.tombstones.retain(|pass| pass.0 > Offset::ZERO);
+        }
+    }
+}
+
 struct Pass<'a> {
+    /// A cut ends the pass: the newest record of a key may be gone.
+    branch: Branch,
+    log_start: Offset,
     extents: Vec<Extent>,
     from: Offset,
     /// Tombstones below this have had their time.
@@ -92,6 +106,9 @@ impl Log {
         }
 
         let mut state = self.online()?;
+        if state.branch != pass.branch {
+            return Ok(());
+        }
         state.transactions.forget_before(pass.until);
         let cleaned = &mut state.cleaned;
         (cleaned.through, cleaned.unfinished) = (pass.until, unfinished);
@@ -118,8 +135,8 @@ impl Log {
 
         // A deletion may have taken the front of the group meanwhile, but never its middle.
         let mut state = self.online()?;
-        let at = state.extents.iter().position(|e| Arc::ptr_eq(&e.segment, &first.segment));
-        let Some(at) = at else { return Ok(false) };
+        let at = state.extents.iter().position(|extent| extent.shares_file_with(first));
+        let Some(at) = at.filter(|_| state.branch == pass.branch) else { return Ok(false) };
         state.retire(at..at + group.len(), draft.0.take());
         self.shared.checkpoints.hurry_if(true);
         self.changed(&mut state);
@@ -164,6 +181,8 @@ impl State {
                 || bytes(dirty) > rules.min_dirty_ratio * bytes(cleanable)
         });
         (worthwhile || tombstone_horizon.is_some()).then(|| Pass {
+            branch: self.branch,
+            log_start: self.bounds.start,
             extents: cleanable.to_vec(),
             from,
             tombstone_horizon: tombstone_horizon.unwrap_or_default(),
@@ -254,7 +273,11 @@ impl Pass<'_> {
             while let Some(header) = cursor.header()? {
                 // No checksum covers a base offset. A wrong one must not decide what is dropped.
                 let ends_file = cursor.position() + header.size as u64 == extent.span.size;
-                if header.base_offset < output.span.end
+                // A log that was restarted in the middle of a batch holds all of that batch.
+                let opens_log = cursor.position() == HEADER_BYTES
+                    && extent.base() <= self.log_start
+                    && header.next_offset() > extent.base();
+                if (header.base_offset < output.span.end && !opens_log)
                     || ends_file != (header.next_offset() >= extent.span.end)
                     || header.next_offset() > extent.span.end
                 {

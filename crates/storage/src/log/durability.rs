@@ -7,6 +7,7 @@ use klamm_protocol::Offset;
 use super::{Log, State};
 use crate::error::Result;
 use crate::journal::Entry;
+use crate::layout::Branch;
 use crate::segment::Segment;
 
 /// The appends of one log that a round has taken on.
@@ -25,6 +26,7 @@ pub(crate) struct Unsynced {
     pub(crate) segments: Vec<Arc<Segment>>,
     /// Some segment's name is not durable either.
     pub(crate) has_new_name: bool,
+    pub(crate) branch: Branch,
     pub(crate) end: Offset,
 }
 
@@ -36,12 +38,12 @@ impl Log {
         let mut reached = state.claimed;
         let mut follows_durable_data = true;
         for entry in &entries {
-            follows_durable_data &= entry.header.base_offset <= reached;
-            reached = reached.max(entry.header.next_offset());
+            follows_durable_data &= entry.from <= reached;
+            reached = reached.max(entry.end);
         }
         state.claimed = reached;
-        let end = entries.last()?.header.next_offset();
-        let bytes = entries.iter().map(|entry| entry.header.size).sum();
+        let end = entries.last()?.end;
+        let bytes = entries.iter().map(Entry::bytes).sum();
         Some(Claim { log: Arc::clone(self), entries, bytes, end, follows_durable_data })
     }
 
@@ -53,8 +55,9 @@ impl Log {
     /// Everything below `end` is durable.
     pub(crate) fn commit(&self, end: Offset) {
         let mut state = self.state.lock();
-        state.bounds.committed = state.bounds.committed.max(end);
-        self.publish(&mut state);
+        // A cut during the round has lowered the claim.
+        state.bounds.durable = state.bounds.durable.max(end.min(state.claimed));
+        self.advance(&mut state);
     }
 
     pub(crate) fn unsynced(self: &Arc<Self>) -> Result<Unsynced> {
@@ -70,6 +73,7 @@ impl Log {
             log: Arc::clone(self),
             segments: extents().map(|extent| Arc::clone(&extent.segment)).collect(),
             has_new_name: extents().any(|extent| extent.base() >= state.synced),
+            branch: state.branch,
             end: state.bounds.end,
         }
     }
@@ -80,8 +84,11 @@ impl Unsynced {
     pub(crate) fn settle(&self, outcome: Result<()>) -> Result<()> {
         let mut state = self.log.online()?;
         outcome.inspect_err(|error| self.log.take_offline(&mut state, error.clone()))?;
-        state.synced = state.synced.max(self.end);
-        state.claimed = state.claimed.max(self.end);
+        // After a cut, the same offsets may hold other records.
+        if state.branch == self.branch {
+            state.synced = state.synced.max(self.end);
+            state.claimed = state.claimed.max(self.end);
+        }
         Ok(())
     }
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
-    pub(super) fn observe(&mut self, header: &BatchHeader) {
+    pub(super) fn observe(&mut self, header: &BatchHeader, log_start: Offset) {
         if let Some(epoch) = header.leader_epoch
             && self.0.last().is_none_or(|&(last, _)| epoch > last)
         {
             self.0.reserve_exact(1);
-            self.0.push((epoch, header.base_offset));
+            self.0.push((epoch, header.base_offset.max(log_start)));
         }
     }
 
@@ -27,6 +27,14 @@ impl Epochs {
     pub(super) fn around(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Option<Offset>) {
         let (up_to, later) = self.0.split_at(self.0.partition_point(|pair| pair.0 <= epoch));
         (up_to.last().map(|pair| pair.0), later.first().map(|pair| pair.1))
+    }
+
+    pub(super) fn last(&self) -> Option<LeaderEpoch> {
+        self.0.last().map(|pair| pair.0)
+    }
+
+    pub(super) fn forget_from(&mut self, end: Offset) {
+        self.0.truncate(self.0.partition_point(|&(_, start)| start < end));
     }
 
     pub(super) fn forget_before(&mut self, log_start: Offset) {

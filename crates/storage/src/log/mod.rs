@@ -2,6 +2,8 @@
 
 mod append;
 mod compaction;
+mod copy;
+mod cut;
 mod durability;
 mod epochs;
 mod producers;
@@ -18,6 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use append::{AppendOptions, Appended, Durability};
 pub use compaction::Compaction;
+pub use cut::Cut;
 pub(crate) use durability::{Claim, Unsynced};
 pub use producers::{ActiveProducer, Admission};
 pub use read::{Found, Isolation, Piece};
@@ -27,6 +30,7 @@ pub use upkeep::{Retention, Upkeep};
 
 use crate::error::{Result, StorageError};
 use crate::journal::Entry;
+use crate::layout::Branch;
 use crate::segment::{Extent, Segment};
 use crate::store::Shared;
 
@@ -45,8 +49,11 @@ pub struct Bounds {
     pub start: Offset,
     /// Every record below this is committed, and in no transaction that is undecided.
     pub stable: Offset,
-    /// Every record below this is as safe as its durability asks.
+    /// The high watermark: as far as the log has been both durable and within
+    /// [`Log::limit_commits`]. Only a cut takes it back.
     pub committed: Offset,
+    /// Every record below this is as safe on this disk as its durability asks.
+    pub durable: Offset,
     pub end: Offset,
     pub bytes: u64,
 }
@@ -54,6 +61,8 @@ pub struct Bounds {
 #[derive(Default)]
 struct State {
     bounds: Bounds,
+    commit_limit: Offset,
+    branch: Branch,
     /// In order of offset; none is empty.
     extents: Vec<Extent>,
     /// The next append starts a new segment.
@@ -73,7 +82,9 @@ struct State {
     dirty: bool,
     /// No longer part of the log, but the manifest may still list them.
     retired: Vec<Extent>,
-    /// Why the log serves nothing until the next start.
+    /// Cut short, but the manifest may still list them at their old size.
+    shortened: Vec<Extent>,
+    /// Why the log serves nothing until it or the store is started again.
     offline: Option<Box<StorageError>>,
 }
 
@@ -96,20 +107,28 @@ impl Log {
         self.bounds.lock().clone().map_err(|error| *error)
     }
 
+    /// Lets the high watermark follow the durable records up to `limit`, which is zero until this
+    /// is called and outlasts a cut. `Offset::MAX` suits a log that has no followers.
+    pub fn limit_commits(&self, limit: Offset) {
+        let mut state = self.state.lock();
+        state.commit_limit = limit;
+        self.advance(&mut state);
+    }
+
     /// Takes the log offline for good, and gives up its segments.
     pub(crate) fn delete(&self) -> Vec<Arc<Segment>> {
         let mut state = self.state.lock();
         let offline = Some(Box::new(StorageError::Deleted));
         let old = std::mem::replace(&mut *state, State { offline, ..State::default() });
         self.publish(&mut state);
+        self.shared.offline.remove(self.id);
         old.extents.into_iter().chain(old.retired).map(|extent| extent.segment).collect()
     }
 
     fn take_offline(&self, state: &mut State, cause: StorageError) {
         if state.offline.is_none() {
             tracing::error!(partition = %self.id, "offline until the next start: {cause}");
-            // The journal may hold the only durable copy of this log's newest records.
-            self.shared.checkpoints.keep_journal();
+            self.shared.offline.add(self.id, true);
             state.offline = Some(Box::new(cause));
             state.waiting = Vec::new();
             self.publish(state);
@@ -128,6 +147,15 @@ impl Log {
         *self.bounds.lock() = state.published();
     }
 
+    /// Publishes the bounds, and has a checkpoint record the high watermark if it moves.
+    fn advance(&self, state: &mut State) {
+        if state.bounds.durable.min(state.commit_limit) > state.bounds.committed {
+            self.changed(state);
+        } else {
+            self.publish(state);
+        }
+    }
+
     /// Publishes a change, and makes sure that a checkpoint will record it.
     fn changed(&self, state: &mut State) {
         self.publish(state);
@@ -139,6 +167,9 @@ impl Log {
 
 impl State {
     fn published(&mut self) -> Result<Bounds, Box<StorageError>> {
+        self.bounds.committed =
+            self.bounds.committed.max(self.bounds.durable.min(self.commit_limit));
+        self.producers.settle_before(self.bounds.committed);
         self.bounds.stable = self.transactions.stable(self.bounds.committed).max(self.bounds.start);
         self.offline.clone().map_or(Ok(self.bounds), Err)
     }

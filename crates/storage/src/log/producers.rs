@@ -1,6 +1,6 @@
 //! What a log remembers of its producers, to refuse gaps, recognise repeats and end transactions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use klamm_protocol::batch::{BatchHeader, Marker};
 use klamm_protocol::{Offset, ProducerId};
@@ -13,6 +13,8 @@ use crate::error::AppendError;
 const REMEMBERED_BATCHES: usize = 5;
 /// A client can invent producer ids. Past this many, a log forgets those silent for longest.
 const MAX_PRODUCERS: usize = 50_000;
+/// A cut that goes back further than this many batches of producers has to read the log.
+const MAX_UNDO: usize = 8192;
 
 /// What a batch is trusted with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,19 @@ pub struct ActiveProducer {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Producers(HashMap<ProducerId, Producer>);
+pub(super) struct Producers {
+    known: HashMap<ProducerId, Producer>,
+    /// For the batches that are not committed, oldest first.
+    undo: VecDeque<Undo>,
+}
+
+/// A producer as it was before the batch that ends at `end`.
+#[derive(Clone, Serialize, Deserialize)]
+struct Undo {
+    end: Offset,
+    id: ProducerId,
+    before: Option<Producer>,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Producer {
@@ -88,6 +102,10 @@ impl Producer {
         self.batches.last().map(SeenBatch::next_sequence)
     }
 
+    fn reaches_past(&self, end: Offset) -> bool {
+        self.newest >= end || self.batches.last().is_some_and(|b| b.appended().next_offset > end)
+    }
+
     /// One in a transaction must stay, or nothing could end that.
     fn is_silent_since(&self, time_ms: i64) -> bool {
         self.seen_ms < time_ms && self.open_since.is_none()
@@ -111,10 +129,10 @@ impl Producers {
     ) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = header.producer() else { return Ok(None) };
         let (producer, sent) = (stamp.id, stamp.base_sequence);
-        if self.0.get(&producer).is_some_and(|known| known.is_silent_since(forget_before_ms)) {
-            self.0.remove(&producer);
+        if self.known.get(&producer).is_some_and(|known| known.is_silent_since(forget_before_ms)) {
+            self.known.remove(&producer);
         }
-        let known = self.0.get(&producer);
+        let known = self.known.get(&producer);
         known.map_or(Ok(()), |known| known.check_epoch(producer, stamp.epoch))?;
         let same_epoch = known.filter(|known| known.epoch == stamp.epoch);
         let is_open = |known: &Producer| known.open_since.is_some();
@@ -145,7 +163,7 @@ impl Producers {
     }
 
     pub(super) fn check_marker(&self, marker: &Marker) -> Result<(), AppendError> {
-        let Some(known) = self.0.get(&marker.producer) else { return Ok(()) };
+        let Some(known) = self.known.get(&marker.producer) else { return Ok(()) };
         known.check_epoch(marker.producer, marker.epoch)?;
         match known.marker {
             Some((_, current)) if marker.coordinator_epoch < current => {
@@ -155,10 +173,41 @@ impl Producers {
         }
     }
 
+    /// Comes before the batch is observed.
+    pub(super) fn prepare_undo(&mut self, header: &BatchHeader) {
+        if let Some(id) = header.producer().map(|stamp| stamp.id) {
+            self.limit_undo(MAX_UNDO - 1);
+            let before = self.known.get(&id).cloned();
+            self.undo.push_back(Undo { end: header.next_offset(), id, before });
+        }
+    }
+
+    pub(super) fn limit_undo(&mut self, batches: usize) {
+        self.undo.drain(..self.undo.len().saturating_sub(batches));
+    }
+
+    pub(super) fn settle_before(&mut self, committed: Offset) {
+        while self.undo.pop_front_if(|undo| undo.end <= committed).is_some() {}
+    }
+
+    /// Undoes the batches that reach past `end`. Forgets and returns the producers for which it is
+    /// too late for that.
+    pub(super) fn rewind(&mut self, end: Offset) -> HashSet<ProducerId> {
+        while let Some(Undo { id, before, .. }) = self.undo.pop_back_if(|undo| undo.end > end) {
+            self.known.remove(&id);
+            self.known.extend(before.map(|before| (id, before)));
+        }
+        self.known.extract_if(|_, known| known.reaches_past(end)).map(|(id, _)| id).collect()
+    }
+
     /// Whether the batch opens a transaction.
     pub(super) fn observe(&mut self, header: &BatchHeader, now_ms: i64) -> bool {
         let Some(stamp) = header.producer() else { return false };
         let producer = self.touch(stamp.id, stamp.epoch, header, now_ms);
+        // A marker that compaction has emptied still carries an epoch.
+        if header.is_control() {
+            return false;
+        }
         // A break in the sequence was accepted because the producer had been forgotten.
         if producer.next_sequence() != Some(stamp.base_sequence) {
             producer.batches.clear();
@@ -199,10 +248,10 @@ impl Producers {
         header: &BatchHeader,
         now_ms: i64,
     ) -> &mut Producer {
-        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&id) {
+        if self.known.len() >= MAX_PRODUCERS && !self.known.contains_key(&id) {
             self.forget_oldest(MAX_PRODUCERS / 8);
         }
-        let producer = self.0.entry(id).or_insert_with(|| Producer::new(epoch));
+        let producer = self.known.entry(id).or_insert_with(|| Producer::new(epoch));
         if std::mem::replace(&mut producer.epoch, epoch) != epoch {
             producer.batches.clear();
         }
@@ -213,10 +262,11 @@ impl Producers {
 
     /// Whether any was forgotten.
     pub(super) fn forget_before(&mut self, time_ms: i64) -> bool {
-        let before = self.0.len();
-        self.0.retain(|_, producer| !producer.is_silent_since(time_ms));
-        self.0.shrink_to_fit();
-        self.0.len() < before
+        let before = self.known.len();
+        self.known.retain(|_, producer| !producer.is_silent_since(time_ms));
+        self.known.shrink_to_fit();
+        self.undo.shrink_to_fit();
+        self.known.len() < before
     }
 
     /// Of those that can be forgotten.
@@ -224,15 +274,17 @@ impl Producers {
         self.between_transactions().map(|producer| producer.seen_ms).min()
     }
 
-    /// The base offsets of the batches that carry each producer's epoch and its sequence.
+    /// The base offsets of the batches that carry each producer's epoch and its sequence, now or
+    /// after a cut.
     pub(super) fn newest_batches(&self) -> impl Iterator<Item = Offset> {
-        let data = self.0.values().filter_map(|producer| producer.batches.last());
-        data.map(|batch| batch.base_offset).chain(self.0.values().map(|producer| producer.newest))
+        let all = || self.known.values().chain(self.undo.iter().flat_map(|undo| &undo.before));
+        let data = all().filter_map(|producer| producer.batches.last());
+        data.map(|batch| batch.base_offset).chain(all().map(|producer| producer.newest))
     }
 
     /// The first offset of each.
     pub(super) fn open_transactions(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(|producer| producer.open_since)
+        self.known.values().filter_map(|producer| producer.open_since)
     }
 
     pub(super) fn describe(&self) -> Vec<ActiveProducer> {
@@ -244,18 +296,18 @@ impl Producers {
             coordinator_epoch: producer.marker.map(|(_, epoch)| epoch),
             open_since: producer.open_since,
         };
-        self.0.iter().map(describe).collect()
+        self.known.iter().map(describe).collect()
     }
 
     fn between_transactions(&self) -> impl Iterator<Item = &Producer> {
-        self.0.values().filter(|producer| producer.open_since.is_none())
+        self.known.values().filter(|producer| producer.open_since.is_none())
     }
 
     fn forget_oldest(&mut self, count: usize) {
         let mut offsets: Vec<_> = self.between_transactions().map(|known| known.newest).collect();
         if count < offsets.len() {
             let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(count);
-            self.0.retain(|_, known| known.newest >= oldest_kept || known.open_since.is_some());
+            self.known.retain(|_, known| known.newest >= oldest_kept || known.open_since.is_some());
         }
     }
 }

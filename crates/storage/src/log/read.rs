@@ -13,11 +13,13 @@ pub enum Isolation {
     Uncommitted,
     /// Reads up to the last stable offset, and learns what was aborted.
     Committed,
+    /// Reads all that has been written, as a follower does.
+    Replica,
 }
 
-/// Whole committed batches from one segment.
+/// Whole batches from one segment.
 pub struct Piece {
-    /// Empty if nothing is committed at the offset, or the first batch does not fit.
+    /// Empty if nothing can be read at the offset, or the first batch does not fit.
     pub slice: Option<Slice>,
     /// More can be read than the slice holds.
     pub has_more: bool,
@@ -44,7 +46,7 @@ impl Log {
         isolation: Isolation,
     ) -> Result<Piece, ReadError> {
         let state = self.online()?;
-        let (bounds, floor) = (state.bounds, state.transactions.floor());
+        let (bounds, branch, floor) = (state.bounds, state.branch, state.transactions.floor());
         bounds.check(from)?;
         let limit = bounds.readable(isolation);
         let holder = state.extents.partition_point(|extent| extent.span.end <= from);
@@ -73,8 +75,8 @@ impl Log {
         let mut aborted = Vec::new();
         if isolation == Isolation::Committed && len > 0 {
             let state = self.online()?;
-            // The segment may have been replaced, and what was aborted in it forgotten.
-            if state.transactions.floor() > floor.max(from) {
+            // The segment may have been replaced or cut, and what was aborted in it forgotten.
+            if state.branch != branch || state.transactions.floor() > floor.max(from) {
                 drop(state);
                 return self.read(from, max_bytes, at_least_one, isolation);
             }
@@ -165,6 +167,12 @@ impl Log {
         Ok(self.online()?.epochs.at(offset))
     }
 
+    /// The epoch of the last batch, if the log holds any.
+    pub fn last_epoch(&self) -> Result<Option<LeaderEpoch>> {
+        let state = self.online()?;
+        Ok(state.epochs.last().filter(|_| !state.extents.is_empty()))
+    }
+
     /// The newest epoch up to `epoch` that wrote anything, and the offset where its records end.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Result<(Option<LeaderEpoch>, Offset)> {
         let state = self.online()?;
@@ -180,7 +188,11 @@ impl Log {
 
 impl Bounds {
     pub fn readable(&self, isolation: Isolation) -> Offset {
-        if isolation == Isolation::Committed { self.stable } else { self.committed }
+        match isolation {
+            Isolation::Committed => self.stable,
+            Isolation::Uncommitted => self.committed,
+            Isolation::Replica => self.end,
+        }
     }
 
     /// Whether a read may begin at `offset`. One between `committed` and `end` just has to wait.
@@ -206,7 +218,7 @@ impl Found {
 
 impl Extent {
     /// The first batch that ends at or after `offset`, which must be below the extent's end.
-    fn locate(&self, offset: Offset) -> Result<(u64, BatchHeader)> {
+    pub(super) fn locate(&self, offset: Offset) -> Result<(u64, BatchHeader)> {
         let mut cursor = self.seek(|entry| entry.offset <= offset)?;
         match cursor.find(|header, _| header.last_offset() >= offset)? {
             // No checksum covers a base offset, but the segment's range does.

@@ -8,14 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::compaction::Cleaned;
 use super::epochs::Epochs;
 use super::producers::Producers;
-use super::transactions::{AbortNews, Transactions};
+use super::transactions::{TransactionNews, Transactions};
 use super::{Bounds, Log, State, Unsynced};
-use crate::layout::SegmentName;
+use crate::graveyard::Graveyard;
+use crate::layout::{Branch, SegmentName};
 use crate::segment::{Extent, Files, Segment, Span, StoredIndex};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LogRecord {
+    pub(crate) branch: Branch,
     start: Offset,
+    committed: Offset,
     /// Everything below this is synced in the segments listed here.
     pub(crate) end: Offset,
     /// Records up to here are known to have been synced, so their absence is damage and not a torn
@@ -25,7 +28,7 @@ pub(crate) struct LogRecord {
     sealed: bool,
     epochs: Epochs,
     producers: Producers,
-    aborts: AbortNews,
+    transactions: TransactionNews,
     cleaned: Cleaned,
 }
 
@@ -33,6 +36,7 @@ pub(crate) struct LogRecord {
 struct SegmentRecord {
     base: Offset,
     revision: u32,
+    branch: Branch,
     span: Span,
     index: StoredIndex,
 }
@@ -44,6 +48,7 @@ pub(crate) struct Capture {
     /// Lacks the segments, whose indexes are still to be written.
     record: LogRecord,
     retired: usize,
+    shortened: usize,
 }
 
 impl Log {
@@ -51,19 +56,32 @@ impl Log {
     pub(crate) fn capture(self: &Arc<Self>) -> Option<Capture> {
         let mut state = self.online().ok()?;
         state.dirty = false;
-        let record = LogRecord {
-            start: state.bounds.start,
-            end: state.bounds.end,
-            vouched: state.bounds.end,
+        Some(Capture {
+            unsynced: self.unsynced_in(&state),
+            extents: state.extents.clone(),
+            record: state.record(),
+            retired: state.retired.len(),
+            shortened: state.shortened.len(),
+        })
+    }
+}
+
+impl State {
+    /// Lacks the segments.
+    pub(super) fn record(&self) -> LogRecord {
+        LogRecord {
+            branch: self.branch,
+            start: self.bounds.start,
+            committed: self.bounds.committed,
+            end: self.bounds.end,
+            vouched: self.bounds.end,
             segments: Vec::new(),
-            sealed: state.sealed,
-            epochs: state.epochs.clone(),
-            producers: state.producers.clone(),
-            aborts: state.transactions.news(),
-            cleaned: state.cleaned.clone(),
-        };
-        let (extents, retired) = (state.extents.clone(), state.retired.len());
-        Some(Capture { unsynced: self.unsynced_in(&state), extents, record, retired })
+            sealed: self.sealed,
+            epochs: self.epochs.clone(),
+            producers: self.producers.clone(),
+            transactions: self.transactions.news(),
+            cleaned: self.cleaned.clone(),
+        }
     }
 }
 
@@ -72,6 +90,7 @@ impl Capture {
         let segments = self.extents.iter().map(|extent| SegmentRecord {
             base: extent.base(),
             revision: extent.segment.name.revision,
+            branch: extent.segment.name.branch,
             span: extent.span,
             index: extent.stored_index(),
         });
@@ -79,12 +98,19 @@ impl Capture {
         (self.unsynced.log.id, record)
     }
 
-    /// The manifest holds the record. Returns the segments that nothing lists any more.
-    pub(crate) fn recorded(self) -> Vec<Arc<Segment>> {
-        let Ok(mut state) = self.unsynced.log.online() else { return Vec::new() };
-        state.transactions.recorded_before(self.unsynced.end);
-        let later = state.retired.split_off(self.retired);
-        std::mem::replace(&mut state.retired, later).into_iter().map(|e| e.segment).collect()
+    /// The manifest holds the record, so what it no longer lists can go.
+    pub(crate) fn recorded(self, graveyard: &Graveyard, now_ms: i64) {
+        let Ok(mut state) = self.unsynced.log.online() else { return };
+        if state.branch == self.unsynced.branch {
+            state.transactions.recorded_before(self.unsynced.end);
+        }
+        let take = |list: &mut Vec<Extent>, count| {
+            let later = list.split_off(count);
+            std::mem::replace(list, later).into_iter()
+        };
+        take(&mut state.shortened, self.shortened).for_each(|e| graveyard.trim_later(&e, now_ms));
+        let retired = take(&mut state.retired, self.retired).map(|extent| extent.segment);
+        graveyard.bury(retired.collect(), None, now_ms);
     }
 
     /// The manifest could not be written, so the next checkpoint has to look again.
@@ -97,8 +123,11 @@ impl Capture {
 impl LogRecord {
     /// Takes the place of this record, keeping what `later` does not repeat.
     pub(crate) fn update(&mut self, later: Self) {
-        let earlier = std::mem::replace(self, later);
-        self.aborts.follow(earlier.aborts);
+        // A cut may have overtaken the checkpoint that made `later`.
+        if later.branch >= self.branch {
+            let earlier = std::mem::replace(self, later);
+            self.transactions.follow(earlier.transactions);
+        }
     }
 
     pub(crate) fn segment_names(&self, id: PartitionId) -> impl Iterator<Item = SegmentName> {
@@ -116,17 +145,19 @@ impl LogRecord {
             bounds: Bounds {
                 start: self.start,
                 stable: self.start,
-                committed: self.end,
+                committed: self.committed,
+                durable: self.end,
                 end: self.end,
                 bytes,
             },
+            branch: self.branch,
             extents,
             sealed: self.sealed,
             epochs: self.epochs.clone(),
             producers: self.producers.clone(),
             transactions: Transactions::restore(
                 self.producers.open_transactions(),
-                &self.aborts,
+                &self.transactions,
                 self.end,
             ),
             cleaned: self.cleaned.clone(),
@@ -139,6 +170,6 @@ impl LogRecord {
 
 impl SegmentRecord {
     fn name(&self, partition: PartitionId) -> SegmentName {
-        SegmentName { partition, base: self.base, revision: self.revision }
+        SegmentName { partition, base: self.base, revision: self.revision, branch: self.branch }
     }
 }

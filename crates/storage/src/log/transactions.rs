@@ -29,16 +29,17 @@ pub(super) struct Transactions {
     recorded: Offset,
 }
 
-/// What a checkpoint adds to a log's list of aborts. The whole list would make each one cost more
-/// than the last.
+/// What a checkpoint records. Of the aborts it has only the new ones: the whole list would make
+/// each checkpoint cost more than the last.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct AbortNews {
+pub(super) struct TransactionNews {
     floor: Offset,
+    ending: VecDeque<(Offset, Offset)>,
     since: Offset,
     aborted: Vec<Aborted>,
 }
 
-impl AbortNews {
+impl TransactionNews {
     pub(super) fn follow(&mut self, earlier: Self) {
         let mut all = earlier.aborted;
         all.truncate(all.partition_point(|aborted| aborted.marker < self.since));
@@ -51,12 +52,12 @@ impl AbortNews {
 impl Transactions {
     pub(super) fn restore(
         open: impl Iterator<Item = Offset>,
-        all: &AbortNews,
+        all: &TransactionNews,
         end: Offset,
     ) -> Self {
         Self {
             open: open.collect(),
-            ending: VecDeque::new(),
+            ending: all.ending.clone(),
             aborted: all.aborted.clone().into(),
             floor: all.floor,
             recorded: end,
@@ -113,9 +114,22 @@ impl Transactions {
         self.floor = self.floor.max(offset);
     }
 
-    pub(super) fn news(&self) -> AbortNews {
+    /// Forgets the markers from `end` on. `open` is what was open there.
+    pub(super) fn rewind(&mut self, end: Offset, open: impl Iterator<Item = Offset>) {
+        self.open = open.collect();
+        self.ending.retain(|&(marker, _)| marker < end);
+        self.aborted.truncate(self.count_before(end));
+        (self.floor, self.recorded) = (self.floor.min(end), self.recorded.min(end));
+    }
+
+    pub(super) fn news(&self) -> TransactionNews {
         let aborted = self.aborted.range(self.count_before(self.recorded)..).copied().collect();
-        AbortNews { floor: self.floor, since: self.recorded, aborted }
+        TransactionNews {
+            floor: self.floor,
+            ending: self.ending.clone(),
+            since: self.recorded,
+            aborted,
+        }
     }
 
     pub(super) fn recorded_before(&mut self, end: Offset) {

@@ -59,7 +59,7 @@ impl Log {
                 Some(self.shared.producer_expiry_ms.load(Relaxed)),
             ),
             upkeep.compaction.and_then(|compaction| state.next_compaction(&compaction, now_ms)),
-            // What is still waiting for a round could not be looked at.
+            // What is still waiting for a round or a follower could not be looked at.
             (state.bounds.committed < state.bounds.end).then_some(now_ms),
         ];
         Ok(due.into_iter().flatten().min())

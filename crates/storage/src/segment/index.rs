@@ -7,6 +7,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
+use klamm_protocol::batch::NO_TIMESTAMP;
 use klamm_protocol::{Offset, crc32c};
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +103,14 @@ impl Extent {
     /// A cursor at the last indexed batch that `not_past` accepts, or at the first batch.
     /// `not_past` must hold for a leading run of the entries.
     pub(crate) fn seek(&self, not_past: impl Fn(&IndexEntry) -> bool) -> Result<Cursor> {
+        Ok(self.seek_with_time(not_past)?.0)
+    }
+
+    /// Also gives the highest timestamp before the cursor.
+    pub(crate) fn seek_with_time(
+        &self,
+        not_past: impl Fn(&IndexEntry) -> bool,
+    ) -> Result<(Cursor, i64)> {
         let not_past = |entry: &IndexEntry| entry.position < self.span.size && not_past(entry);
         let entry = self.search(&not_past).or_else(|error| {
             tracing::warn!("rebuilding an index: {error}");
@@ -109,7 +118,8 @@ impl Extent {
             self.search(&not_past)
         })?;
         let position = entry.map_or(HEADER_BYTES, |entry| entry.position);
-        self.segment.cursor(position, self.span.size, Cursor::SEEKING)
+        let cursor = self.segment.cursor(position, self.span.size, Cursor::SEEKING)?;
+        Ok((cursor, entry.map_or(NO_TIMESTAMP, |entry| entry.max_timestamp_before)))
     }
 
     pub(crate) fn stored_index(&self) -> StoredIndex {

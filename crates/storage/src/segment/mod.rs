@@ -45,6 +45,8 @@ pub(crate) struct Span {
     pub(crate) max_timestamp: i64,
     pub(crate) created_ms: i64,
     pub(crate) appended_ms: i64,
+    /// The file may go on with batches that were cut.
+    pub(crate) is_overlong: bool,
 }
 
 #[derive(Clone)]
@@ -89,6 +91,15 @@ impl Segment {
         self.open(Part::Data)?.truncate(size).context_with("truncate", || self.path(Part::Data))
     }
 
+    /// Truncates the file if it is longer than `size`. Returns whether it was.
+    pub(crate) fn trim(self: &Arc<Self>, size: u64) -> Result<bool> {
+        let is_longer = self.file_size()? > size;
+        if is_longer {
+            self.truncate(size)?;
+        }
+        Ok(is_longer)
+    }
+
     pub(crate) fn sync(self: &Arc<Self>, part: Part) -> Result<()> {
         let mut failure = self.sync_failure.lock();
         if let Some(error) = failure.as_deref() {
@@ -120,12 +131,17 @@ impl Extent {
             max_timestamp: NO_TIMESTAMP,
             created_ms: now_ms,
             appended_ms: now_ms,
+            is_overlong: false,
         };
         Self { segment: Segment::new(files, name, StoredIndex::default()), span }
     }
 
     pub(crate) fn base(&self) -> Offset {
         self.segment.name.base
+    }
+
+    pub(crate) fn shares_file_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.segment, &other.segment)
     }
 
     /// The size of the batches.

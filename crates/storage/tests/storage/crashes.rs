@@ -91,7 +91,7 @@ impl World {
             admission: if rng.u32(..10) == 0 { Admission::Own } else { Admission::Client },
             ..APPEND
         };
-        match store.log(model.id).unwrap().append(&batch, &options, self.now_ms) {
+        match alone(store, model.id).append(&batch, &options, self.now_ms) {
             Ok(appended) => {
                 assert_eq!(appended.base_offset.get() as usize, model.rows.len());
                 model.rows.extend(rows);
@@ -110,7 +110,7 @@ impl World {
 
     fn note_commits(&mut self, store: &Store) {
         for model in &mut self.logs {
-            let committed = store.log(model.id).unwrap().bounds().map_or(0, |b| b.committed.get());
+            let committed = alone(store, model.id).bounds().map_or(0, |b| b.committed.get());
             model.safe =
                 model.safe.max(model.awaited.filter(|&end| end as i64 <= committed).unwrap_or(0));
         }
@@ -123,7 +123,7 @@ fn step(world: &Mutex<World>, store: &Store) {
     w.now_ms += w.rng.i64(0..100);
     let (now_ms, count) = (w.now_ms, w.logs.len());
     let which = w.rng.usize(..count.min(4));
-    let log = store.log(w.logs[which].id).unwrap();
+    let log = alone(store, w.logs[which].id);
     let start_of = |log: &Log| log.bounds().map(|bounds| bounds.start.get() as usize);
     match w.rng.u32(..100) {
         0..50 => w.append_anywhere(store),
@@ -138,7 +138,7 @@ fn step(world: &Mutex<World>, store: &Store) {
             drop(w);
             if store.checkpoint(now_ms).is_ok() {
                 for (model, before) in world.lock().unwrap().logs.iter_mut().zip(before) {
-                    if let (Ok(before), Ok(_)) = (before, store.log(model.id).unwrap().bounds()) {
+                    if let (Ok(before), Ok(_)) = (before, alone(store, model.id).bounds()) {
                         model.safe = model.safe.max(before.end.get() as usize);
                         model.start.0 = before.start.get() as usize;
                     }
@@ -250,7 +250,7 @@ fn run(seed: u64, faults: Faults) -> usize {
         let mut w = world.lock().unwrap();
         assert!(store.topics().iter().all(|topic| !w.deleted.contains(topic)));
         for model in &mut w.logs {
-            check(model, &store.log(model.id).unwrap(), may_lose_unsynced);
+            check(model, &alone(&store, model.id), may_lose_unsynced);
             checked += model.rows.len();
         }
         drop(w);

@@ -25,14 +25,14 @@ fn assert_damaged<T>(outcome: Result<T, StorageError>, file: &Path, at: u64) {
 fn a_flipped_bit_past_the_checkpoint_takes_only_its_log_offline_until_repaired() {
     let mut rig = Rig::with(StoreOptions { bulk_bytes: 1, ..Rig::new().options });
     let neighbour = partition(0, 1);
-    rig.try_write(&rig.store.log(neighbour).unwrap(), &[row("k", "unharmed")]).unwrap();
+    rig.try_write(&alone(&rig.store, neighbour), &[row("k", "unharmed")]).unwrap();
     (0..3).for_each(|_| _ = rig.write(&[row("k", "v")]));
     let segment = rig.files("/0-00000000000000000000-0.log").remove(0);
     flip(&rig, &segment, 16 + 70 + 65);
     for _ in 0..2 {
         rig.reopen();
         assert_damaged(rig.log().bounds(), &segment, 16 + 70);
-        assert_eq!(read_all(&rig.store.log(neighbour).unwrap()).len(), 1);
+        assert_eq!(read_all(&alone(&rig.store, neighbour)).len(), 1);
     }
     flip(&rig, &segment, 16 + 70 + 65);
     rig.reopen();

@@ -4,7 +4,7 @@ use crate::rig::*;
 
 fn syncs_of_a_round(rig: &Rig, sizes: &[usize]) -> u32 {
     for (&size, index) in sizes.iter().zip(0..) {
-        let log = rig.store.log(partition(0, index)).unwrap();
+        let log = alone(&rig.store, partition(0, index));
         rig.try_write(&log, &[row("k", &"v".repeat(size))]).unwrap();
     }
     rig.disk.sim().syncs = 0;

@@ -161,7 +161,7 @@ fn an_unwritten_log_has_no_file_and_an_idle_one_none_open() {
     rig.write(&[row("k", "v")]);
     let own_files = rig.disk.sim().open_files - 1;
     for index in 1..50 {
-        let log = rig.store.log(partition(0, index)).unwrap();
+        let log = alone(&rig.store, partition(0, index));
         assert_eq!(rig.files(".log").len(), index as usize);
         rig.try_write(&log, &[row("k", "v")]).unwrap();
     }

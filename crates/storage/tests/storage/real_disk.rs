@@ -33,7 +33,7 @@ fn both_kinds_of_calls_store_the_same() {
         store.run_round(|_| {});
         drop(store);
 
-        let log = open().log(partition(0, 39)).unwrap();
+        let log = alone(&open(), partition(0, 39));
         assert_eq!(read_all(&log), [(0, row("k", "39"))]);
         assert_eq!(folder.path().join("reserve").metadata().unwrap().len(), 300_000);
 

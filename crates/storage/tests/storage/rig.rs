@@ -47,6 +47,13 @@ pub(crate) fn partition(topic: u128, index: i32) -> PartitionId {
     PartitionId { topic: TopicId::new(Uuid::from_u128(topic + 1)).unwrap(), index }
 }
 
+/// A log that has no followers.
+pub(crate) fn alone(store: &Store, id: PartitionId) -> Arc<Log> {
+    let log = store.log(id).unwrap();
+    log.limit_commits(Offset::MAX);
+    log
+}
+
 pub(crate) fn offset(raw: i64) -> Offset {
     Offset::new(raw).unwrap()
 }
@@ -117,7 +124,7 @@ impl Rig {
     }
 
     pub(crate) fn log(&self) -> Arc<Log> {
-        self.store.log(partition(0, 0)).unwrap()
+        alone(&self.store, partition(0, 0))
     }
 
     pub(crate) fn try_write(&self, log: &Log, rows: &[Row]) -> Result<Appended, AppendError> {
