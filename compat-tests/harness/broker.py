@@ -220,6 +220,11 @@ class Broker:
     def log_tail(self, lines: int = 40) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
 
+    def panics(self) -> list[str]:
+        """The lines of the log that tell of one."""
+        lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
+        return [f"{self.log}: {line}" for line in lines if "panicked at" in line]
+
     def __enter__(self) -> Self:
         try:
             return self.start()

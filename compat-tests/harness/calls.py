@@ -20,11 +20,11 @@ def succeeded(reply: Message) -> Message:
 def create_topic(
     wire: Connection, name: str, partitions: int = 1, configs: Mapping[str, object] | None = None
 ) -> None:
-    """Creates a topic on a single node, and waits until its partitions are served."""
+    """Creates a topic with the default replication factor, and waits until it is served."""
     topic = {
         "name": name,
         "num_partitions": partitions,
-        "replication_factor": 1,
+        "replication_factor": -1,
         "configs": [{"name": key, "value": str(value)} for key, value in (configs or {}).items()],
     }
     succeeded(wire.call("CreateTopics", 5, topics=[topic], timeout_ms=30_000).topics[0])

@@ -134,10 +134,8 @@ class Cluster:
         for node in self:
             node.kill()
 
-    def panics(self) -> list[Path]:
-        """The logs that tell of a panic."""
-        logs = [node.log for node in self if node.log.exists()]
-        return [log for log in logs if "panicked at" in log.read_text(errors="replace")]
+    def panics(self) -> list[str]:
+        return [line for node in self for line in node.panics()]
 
     def __enter__(self) -> Self:
         try:
@@ -227,6 +225,11 @@ class Cluster:
         reply = self.call("AlterPartitionReassignments", 0, topics=topics, timeout_ms=30_000)
         return int(reply.error_code or reply.responses[0].partitions[0].error_code)
 
+    def reassignments(self) -> set[tuple[str, int]]:
+        """The partitions that are being moved."""
+        reply = calls.succeeded(self.call("ListPartitionReassignments", 0, topics=None))
+        return {(t.name, p.partition_index) for t in reply.topics for p in t.partitions}
+
     def elect(self, election_type: int, topic: str, indexes: Sequence[int] = (0,)) -> list[int]:
         """Returns the error codes."""
         asked = [{"topic": topic, "partitions": list(indexes)}]
@@ -259,3 +262,13 @@ class Cluster:
 
     def voters(self) -> set[int]:
         return {voter.replica_id for voter in self.quorum().current_voters}
+
+    def wait_for_voters(self, expected: set[int]) -> None:
+        """Waits until just these nodes vote, and each has what the quorum has committed."""
+
+        def is_met() -> bool:
+            quorum = self.quorum()
+            ends = {voter.replica_id: voter.log_end_offset for voter in quorum.current_voters}
+            return set(ends) == expected and min(ends.values()) >= quorum.high_watermark
+
+        wait_for(f"{expected} to be voters that are up to date", is_met)

@@ -27,8 +27,8 @@ def peer(name: str) -> Path:
 
 
 def program(name: str) -> str:
-    """A program on the PATH, or else one from the Prometheus package, which is only unpacked."""
-    search = [os.environ["PATH"], str(PEERS / "prometheus/usr/bin")]
+    """A program on the PATH, in root's, or in the Prometheus package, which is only unpacked."""
+    search = [os.environ["PATH"], "/usr/sbin", str(PEERS / "prometheus/usr/bin")]
     if path := shutil.which(name, path=os.pathsep.join(search)):
         return path
     raise MissingPeerError(f"{name} is missing: run scripts/install-peers")

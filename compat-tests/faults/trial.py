@@ -1,0 +1,184 @@
+"""One run: a cluster, its clients, and the final reads. A script supplies the faults."""
+
+import hashlib
+import subprocess
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+from harness import calls
+from harness.broker import Kind
+from harness.cluster import Cluster
+from harness.replicas import stored_batches
+from harness.waiting import wait_for
+
+from . import checker, history, workload
+from .checker import Sign
+from .network import Network
+
+SETTINGS = {
+    "min.insync.replicas": 2,
+    "auto.create.topics.enable": "false",
+    # Klamm's default, so that a fault of a few seconds moves leaders in Kafka too.
+    "broker.session.timeout.ms": 2000,
+    "replica.lag.time.max.ms": 3000,
+    "leader.imbalance.check.interval.seconds": 10,
+}
+KAFKA_SETTINGS = {"broker.heartbeat.interval.ms": 300, "replica.socket.timeout.ms": 3000}
+PATIENCE_SECONDS = 90
+
+
+class Trial:
+    """Three voters, and a fourth broker that gives reassignments somewhere to go."""
+
+    def __init__(self, kind: Kind, folder: Path, seed: int) -> None:
+        self.folder, self.seed = folder, seed
+        self.network = Network()
+        settings = SETTINGS | (KAFKA_SETTINGS if kind == "kafka" else {})
+        self.cluster = Cluster(
+            kind, folder / "nodes", settings, brokers=1, place=self.network.place
+        )
+        self._events = folder / "history"
+        self._events.mkdir()
+        self.history = history.History(self._events)
+        self.record = history.Recorder(self._events, "test")
+        self._clients: dict[str, subprocess.Popen[bytes]] = {}
+
+    def set_up(self, min_in_sync: int = 2) -> None:
+        """Each node starts as the leader of something."""
+        self.cluster.start()
+        for shift, topic in enumerate([*workload.TOPICS, workload.COPIES]):
+            configs: dict[str, object] = {
+                "min.insync.replicas": min_in_sync,
+                "segment.bytes": 1 << 20,
+            }
+            if self.cluster.kind == "klamm" and topic in workload.TOPICS:
+                configs["klamm.durability"] = topic
+            firsts = range(shift, shift + workload.WIDTH)
+            replicas = [[(first + step) % 4 + 1 for step in range(3)] for first in firsts]
+            self.cluster.create_topic(topic, replicas, configs)
+
+    @contextmanager
+    def clients(self, only: str | None = None) -> Iterator[None]:
+        """They are at work before the block begins."""
+        commands = workload.commands(self.cluster.address, self._events, self.seed)
+        for name in [only] if only else commands:
+            with (self.folder / f"{name}.log").open("ab") as log:
+                self._clients[name] = subprocess.Popen(
+                    commands[name], stdin=subprocess.PIPE, stdout=log, stderr=log
+                )
+        try:
+            self.wait_for_work([sign for sign in workload.ALL_WORK if only in (None, sign[0])])
+            yield
+            self._stop_clients()
+        finally:
+            for client in self._clients.values():
+                client.kill()
+
+    def _stop_clients(self) -> None:
+        for client in self._clients.values():
+            assert client.stdin
+            client.stdin.close()
+        for name, client in self._clients.items():
+            if status := client.wait(PATIENCE_SECONDS):
+                self.record("failed", value=f"{name} exited with status {status}")
+
+    def wait_for_work(self, wanted: Collection[Sign]) -> None:
+        """Waits until each of these has happened anew."""
+        missing, since = set(wanted), time.monotonic()
+
+        def is_done() -> bool:
+            self._expect_no_exits()
+            missing.difference_update(
+                checker.signs(e for e in self.history.news() if e.time > since)
+            )
+            return not missing
+
+        try:
+            wait_for("work", is_done, PATIENCE_SECONDS)
+        except TimeoutError:
+            raise TimeoutError(f"for {PATIENCE_SECONDS} s there was no {sorted(missing)}") from None
+
+    def _expect_no_exits(self) -> None:
+        nodes = {f"node {node.id}": node.process for node in self.cluster if node.process}
+        for name, process in (nodes | self._clients).items():
+            if (status := process.poll()) is not None:
+                raise RuntimeError(f"{name} exited by itself, with status {status}")
+
+    def settle(self) -> None:
+        """Waits until every partition, and the quorum, has all its members back."""
+        self.cluster.wait_until_in_sync(PATIENCE_SECONDS)
+        self.cluster.wait_for_voters({1, 2, 3})
+
+    def read_everything(self) -> None:
+        self.network.heal()
+        self.cluster.start()
+        wait_for("reassignments to end", lambda: not self.cluster.reassignments())
+        self.settle()
+        for group, names in workload.GROUPS.items():
+            self._read_commits(group, names)
+        self._read_records("stored", "read_uncommitted")
+        self._read_records("visible", "read_committed")
+        self._read_replicas()
+
+    def _consumer(self, settings: dict[str, Any]) -> Consumer:
+        usual = {"enable.auto.commit": False, "fetch.wait.max.ms": 10}
+        return Consumer({"bootstrap.servers": self.cluster.address} | usual | settings)
+
+    def _read_commits(self, group: str, names: list[str]) -> None:
+        with self._consumer({"group.id": group}) as consumer:
+            asked = [TopicPartition(*workload.split(name)) for name in names]
+            for it in consumer.committed(asked, PATIENCE_SECONDS):
+                assert not it.error, it
+                partition, offset = f"{it.topic}-{it.partition}", max(it.offset, -1)
+                self.record("fetched", client=group, partition=partition, offset=offset)
+
+    def _read_records(self, kind: history.Kind, isolation: str) -> None:
+        """Reads up to the high watermarks, so it outwaits any open transaction."""
+        ends = {key: self._end(*key) for key in self.cluster.partitions() if key[0][0] != "_"}
+        settings = {"group.id": "final", "enable.partition.eof": True, "isolation.level": isolation}
+        with self._consumer(settings) as consumer:
+            consumer.assign([TopicPartition(*key, OFFSET_BEGINNING) for key in ends])
+            while ends:
+                message: Any = consumer.poll(PATIENCE_SECONDS)
+                if message is None:
+                    self.record("failed", value=f"{isolation} did not reach {ends}")
+                    return
+                key, offset = (message.topic(), message.partition()), message.offset()
+                if not (error := message.error()):
+                    value = message.value().decode()
+                    self.record(kind, partition=f"{key[0]}-{key[1]}", offset=offset, value=value)
+                elif error.code() != KafkaError._PARTITION_EOF:
+                    self.record("error", value=str(error))
+                elif key in ends and offset >= ends[key]:
+                    del ends[key]
+
+    def _end(self, topic: str, index: int) -> int:
+        def answer() -> Any:
+            with self.cluster.leader(topic, index).connect() as wire:
+                (result,) = calls.list_offsets(wire, topic, [index], calls.LATEST)
+            return None if result.error_code else result
+
+        return int(wait_for(f"the end of {topic}-{index}", answer).offset)
+
+    def _read_replicas(self) -> None:
+        """Below the high watermark, replicas in sync hold the same bytes. Nothing is compacted,
+        as the internal topics never fill a segment."""
+        partitions = self.cluster.partitions()
+        ends = {key: self._end(*key) for key in partitions}
+        with self.cluster.connect() as wire:
+            topics = {name: calls.describe_topic(wire, name) for name, _ in partitions}
+        self.cluster.kill()
+        for (topic, index), end in ends.items():
+            for node in partitions[topic, index].replicas:
+                stored = stored_batches(self.cluster[node], topics[topic], index)
+                batches = [batch.raw for batch in stored if batch.base_offset < end]
+                digest = f"{len(batches)} batches, {hashlib.sha256(b''.join(batches)).hexdigest()}"
+                name = f"{topic}-{index}"
+                self.record("replica", client=f"node {node}", partition=name, value=digest)
+                if end and not batches:
+                    self.record("failed", value=f"node {node} has no file of {name}")

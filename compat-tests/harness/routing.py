@@ -1,0 +1,111 @@
+"""Lets a test that was written for one broker run on a cluster."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from .broker import Kind
+from .cluster import Cluster
+from .codec import Message
+from .wire import Connection
+
+# The fields for a request's topics, a topic's name, its partitions and a partition's index, and
+# then for the reply's topics.
+TO_LEADERS = {
+    "Produce": ("topic_data", "name", "partition_data", "index", "responses"),
+    "Fetch": ("topics", "topic", "partitions", "partition", "responses"),
+    "ListOffsets": ("topics", "name", "partitions", "partition_index", "topics"),
+}
+
+
+class RoutingConnection(Connection):
+    """`call` goes to the leader or coordinator, and retries nothing. A request about partitions
+    names one topic, and one about groups names one group."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster[1].host, cluster[1].port)
+        self._cluster = cluster
+        self._others: dict[int, Connection] = {}
+
+    def call(self, api: str, version: int, /, **fields: Any) -> Message:
+        if api in TO_LEADERS:
+            return self._call_leaders(api, version, fields)
+        if api == "ListGroups":
+            replies = [self._to(node).call(api, version, **fields) for node in self._cluster.nodes]
+            return Message(replies[0] | {"groups": [g for reply in replies for g in reply.groups]})
+        if groups := fields.get("groups") or fields.get("group_ids"):
+            (group,) = groups
+        elif not (group := fields.get("group_id")):
+            return super().call(api, version, **fields)
+        coordinator = super().call("FindCoordinator", 3, key=group).node_id
+        return self._to(coordinator).call(api, version, **fields)
+
+    def _call_leaders(self, api: str, version: int, fields: dict[str, Any]) -> Message:
+        topics, name, partitions, index, replied = TO_LEADERS[api]
+        (topic,) = fields[topics]
+        asked = {"topics": [{"name": topic[name]}], "allow_auto_topic_creation": False}
+        known = super().call("Metadata", 12, **asked).topics[0].partitions
+        leaders = {partition.partition_index: partition.leader_id for partition in known}
+        shares = defaultdict(list)
+        for ask in topic[partitions]:
+            shares[leaders.get(ask[index], -1)].append(ask)
+        first, *rest = (
+            self._to(node).call(api, version, **fields | {topics: [topic | {partitions: share}]})
+            for node, share in shares.items()
+        )
+        results = "partition_responses" if api == "Produce" else "partitions"
+        for reply in rest:
+            first[replied][0][results] += reply[replied][0][results]
+        return first
+
+    def _to(self, node: int) -> Connection:
+        """With nobody in charge, the first node gives the error."""
+        if node not in self._others:
+            self._others[node] = self._cluster.connect(max(node, 1))
+        return self._others[node]
+
+    def close(self) -> None:
+        for other in self._others.values():
+            other.close()
+        super().close()
+
+
+class ClusterAsBroker:
+    """Three nodes with replication factor 3, behind as much of `Broker` as tests need."""
+
+    def __init__(
+        self, kind: Kind, folder: Path, settings: Mapping[str, object] | None = None, **options: Any
+    ) -> None:
+        # Leaders move only inside `restart`, so raw requests need no retries.
+        steady = {"min.insync.replicas": 2, "auto.leader.rebalance.enable": "false"}
+        self.kind = kind
+        self.cluster = Cluster(kind, folder, {**steady, **(settings or {})}, **options)
+        self.address = self.cluster[1].address
+
+    def start(self) -> Self:
+        self.cluster.start()
+        return self
+
+    def connect(self) -> Connection:
+        return RoutingConnection(self.cluster)
+
+    def restart(self, *, kill: bool = False) -> None:
+        """Restarts the node that coordinates the most groups."""
+        nodes = self.cluster.nodes
+        busiest = max(nodes, key=lambda node: len(self.cluster.call("ListGroups", 3, node).groups))
+        nodes[busiest].restart(kill=kill)
+        self.cluster.wait_until_in_sync()
+
+    def kill(self) -> None:
+        self.cluster.kill()
+
+    def panics(self) -> list[str]:
+        return self.cluster.panics()
+
+    def __enter__(self) -> Self:
+        self.cluster.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
