@@ -2,7 +2,7 @@
 
 use klamm_coordinator::GroupError;
 use klamm_coordinator::transactions::TransactionError;
-use klamm_engine::{AdminError, AppendError, PartitionError, SubmitError};
+use klamm_engine::{AdminError, AppendError, PartitionError, SubmitError, VoterError};
 use klamm_metadata::Refusal;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::messages::ApiKey;
@@ -12,7 +12,13 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
     match error {
         PartitionError::Unknown => ErrorCode::UnknownTopicOrPartition,
         PartitionError::UnknownTopicId => ErrorCode::UnknownTopicId,
-        PartitionError::NotLeader => ErrorCode::NotLeaderOrFollower,
+        PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
+        PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
+        PartitionError::FellOutOfSync => ErrorCode::NotEnoughReplicasAfterAppend,
+        // Only ListOffsets raises this, and its clients know the precise code from v5 on.
+        PartitionError::CatchingUp if version < 5 => ErrorCode::LeaderNotAvailable,
+        PartitionError::CatchingUp => ErrorCode::OffsetNotAvailable,
+        PartitionError::Overtaken => ErrorCode::ConcurrentTransactions,
         PartitionError::FencedEpoch => ErrorCode::FencedLeaderEpoch,
         PartitionError::UnknownEpoch => ErrorCode::UnknownLeaderEpoch,
         PartitionError::OutOfRange => ErrorCode::OffsetOutOfRange,
@@ -26,6 +32,7 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::Append(AppendError::StaleCoordinator { .. }) => {
             ErrorCode::TransactionCoordinatorFenced
         }
+        PartitionError::Append(AppendError::Misfit(_)) => ErrorCode::CorruptMessage,
         PartitionError::NeedsZstd => ErrorCode::UnsupportedCompressionType,
         PartitionError::NoConversion => ErrorCode::UnsupportedVersion,
         PartitionError::TimedOut => ErrorCode::RequestTimedOut,
@@ -151,6 +158,7 @@ pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
         AdminError::DeletionDisabled if version < 3 => ErrorCode::InvalidRequest,
         AdminError::DeletionDisabled => ErrorCode::TopicDeletionDisabled,
         AdminError::Submit(SubmitError::Storage(_)) => ErrorCode::KafkaStorageError,
+        AdminError::Submit(SubmitError::Unavailable) => ErrorCode::RequestTimedOut,
         AdminError::Submit(SubmitError::Stopped) => ErrorCode::NotController,
         AdminError::Submit(SubmitError::Refused(refusal)) => refusal_code(refusal),
     }
@@ -160,13 +168,28 @@ fn refusal_code(refusal: &Refusal) -> ErrorCode {
     match refusal {
         Refusal::TopicExists(_) => ErrorCode::TopicAlreadyExists,
         Refusal::TopicCollides(_) => ErrorCode::InvalidTopicException,
-        Refusal::UnknownTopic => ErrorCode::UnknownTopicOrPartition,
+        Refusal::UnknownTopic | Refusal::UnknownPartition => ErrorCode::UnknownTopicOrPartition,
         Refusal::InvalidPartitions(_) => ErrorCode::InvalidPartitions,
         Refusal::InvalidReplicationFactor(_) => ErrorCode::InvalidReplicationFactor,
         Refusal::InvalidAssignment(_) => ErrorCode::InvalidReplicaAssignment,
         Refusal::InvalidConfig(_) | Refusal::NotAList(_) => ErrorCode::InvalidConfig,
         Refusal::InvalidFeatureLevel(_) => ErrorCode::InvalidUpdateVersion,
-        Refusal::StaticConfig(_) => ErrorCode::InvalidRequest,
+        Refusal::StaticConfig(_) | Refusal::BrokerRunning(_) => ErrorCode::InvalidRequest,
+        Refusal::StaleBroker => ErrorCode::StaleBrokerEpoch,
+        Refusal::UnknownBroker(_) => ErrorCode::BrokerIdNotRegistered,
+        Refusal::ElectionNotNeeded => ErrorCode::ElectionNotNeeded,
+        Refusal::PreferredLeaderAway => ErrorCode::PreferredLeaderNotAvailable,
+        Refusal::NoReplicaUp => ErrorCode::EligibleLeadersNotAvailable,
+        Refusal::NotMoving => ErrorCode::NoReassignmentInProgress,
         Refusal::TooManyPartitions { .. } => ErrorCode::PolicyViolation,
+    }
+}
+
+pub(crate) fn voter_code(error: &VoterError) -> ErrorCode {
+    match error {
+        VoterError::AlreadyVotes(_) => ErrorCode::DuplicateVoter,
+        VoterError::NoSuchVoter(_) => ErrorCode::VoterNotFound,
+        VoterError::CannotVote(_) | VoterError::Needed(_) => ErrorCode::InvalidRequest,
+        VoterError::NotCaughtUp(_) | VoterError::Unavailable => ErrorCode::RequestTimedOut,
     }
 }

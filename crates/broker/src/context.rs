@@ -12,9 +12,10 @@ use klamm_metadata::{Broker, Endpoint, Image, Namespace};
 use klamm_protocol::{
     ErrorCode, Release, Request, RequestHead, StrBytes, decode_request, encode_response,
 };
+use parking_lot::Mutex;
 
 use crate::codes::{admin_code, group_code, transaction_code, wire_code};
-use crate::connection::{Hangup, Outgoing, RequestMemory};
+use crate::connection::{Hangup, Outgoing, Refusals, RequestMemory};
 use crate::meters::Meters;
 
 /// What all connections share.
@@ -41,6 +42,16 @@ pub(crate) struct Peer {
     pub(crate) release: Option<Release>,
     pub(crate) namespace: Namespace,
     pub(crate) client: Client,
+    pub(crate) refusals: Mutex<Refusals>,
+}
+
+impl Peer {
+    /// Whether it came in on the listener that brokers use among themselves, in a cluster.
+    pub(crate) fn is_between_brokers(&self) -> bool {
+        let engine = &self.server.engine;
+        *self.listener == *engine.settings().replication.listener
+            && engine.image().brokers().len() > 1
+    }
 }
 
 /// One request. Dropping it counts the request and its duration.
@@ -83,13 +94,14 @@ impl Context {
         self.engine().topic_named(self.namespace(), topic)?.partition(index)
     }
 
-    /// The brokers that have the listener that this client came in on, each with its address there.
+    /// The brokers that are up and have the listener that this client came in on, each with its address there.
     pub(crate) fn reachable_brokers<'a>(
         &self,
         image: &'a Image,
     ) -> impl Iterator<Item = (&'a Broker, &'a Endpoint)> {
         image
             .brokers()
+            .filter(|broker| !broker.is_fenced())
             .filter_map(|broker| Some((&**broker, broker.endpoint(&self.peer.listener)?)))
     }
 

@@ -8,4 +8,4 @@ mod listener;
 mod meters;
 
 pub use api::served_versions;
-pub use listener::{BindError, Broker, Listeners, bind};
+pub use listener::{BindError, Broker, Listeners, bind, bind_controller};

@@ -59,6 +59,19 @@ pub async fn bind(
     bound.await.map_err(|cause| BindError { address: address.clone(), key, cause })
 }
 
+/// Binds the controller listener, if there is one. The quorum serves it.
+pub async fn bind_controller(
+    settings: &NodeSettings,
+) -> Result<Option<(TcpListener, Endpoint)>, BindError> {
+    let Some(listener) = &settings.quorum.listener else { return Ok(None) };
+    let (socket, local) = bind(&listener.bind, "listeners", |_| Ok(())).await?;
+    Ok(Some((socket, listener.endpoint(local.port(), machine_name))))
+}
+
+fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// Bound, but not yet accepting. Clients that connect meanwhile wait in the kernel's queue.
 pub struct Listeners(Vec<(TcpListener, Endpoint, Option<Release>)>);
 
@@ -70,7 +83,6 @@ impl Listeners {
                 .map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
             settings.receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
         };
-        let machine_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let mut bound = Vec::new();
         for listener in &settings.listeners {
             let (socket, local) = bind(&listener.bind, "listeners", size_buffers).await?;
@@ -156,6 +168,7 @@ impl Acceptor {
                 address,
                 listener: Arc::clone(&self.listener),
                 release: self.release,
+                refusals: Default::default(),
                 namespace: Namespace::public_default(),
                 client: self.server.engine.clients().admit(address.ip(), &self.listener),
             };

@@ -8,8 +8,7 @@ use std::time::Instant;
 
 use klamm_broker::Listeners;
 use klamm_engine::{Engine, Meters, Options};
-use klamm_metadata::NodeSettings;
-use klamm_metadata::settings::Address;
+use klamm_metadata::{Endpoint, NodeSettings};
 use klamm_web::Web;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
@@ -90,6 +89,7 @@ async fn run(
     let began = Instant::now();
     // Ports come first: a start that cannot have them leaves no trace on the disk.
     let listeners = Listeners::bind(&settings).await.map_err(Error::new)?;
+    let controller = klamm_broker::bind_controller(&settings).await.map_err(Error::new)?;
     let (mut web, mut http) = (None, None);
     if let Some(address) = &settings.http_listener {
         let bound = klamm_broker::bind(address, "klamm.http.listener", |_| Ok(())).await;
@@ -98,15 +98,13 @@ async fn run(
     }
 
     let endpoints = listeners.endpoints();
-    let addresses: Vec<_> = endpoints
-        .iter()
-        .map(|e| Address { host: e.host.clone(), port: e.port }.to_string())
-        .collect();
+    let addresses: Vec<_> = endpoints.iter().map(Endpoint::address).collect();
     let meters: Meters =
         web.as_ref().map_or_else(|| Arc::new(metrics::NoopRecorder) as _, Web::meters);
-    let engine = Engine::start(Options { settings, endpoints, meters, sync, disk: None })
-        .await
-        .map_err(Error::new)?;
+    let engine =
+        Engine::start(Options { settings, endpoints, controller, meters, sync, disk: None })
+            .await
+            .map_err(Error::new)?;
     let broker = listeners.serve(Arc::clone(&engine));
     web.iter().for_each(|web| web.ready(Arc::clone(&engine)));
     tracing::info!(
@@ -124,6 +122,7 @@ async fn run(
 
     let _ = stop.await;
     web.iter().for_each(Web::stopping);
+    engine.hand_over().await;
     broker.shutdown().await;
     let is_clean = engine.shutdown().await;
     if let Some(web) = web {

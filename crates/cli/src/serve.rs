@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::pin::pin;
 
 use anyhow::{Context, Result};
 use klamm::Broker;
@@ -43,11 +44,26 @@ impl Serve {
         if self.ephemeral {
             builder = builder.ephemeral();
         }
-        let broker = self
-            .overrides
-            .into_iter()
-            .fold(builder, |b, (key, value)| b.set(key, value))
-            .start()?;
+        let builder = self.overrides.into_iter().fold(builder, |b, (key, value)| b.set(key, value));
+        let mut told_to_stop = pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+        let (started, start) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || started.send(builder.start()).is_ok());
+        let Some(broker) = signals.block_on(async {
+            tokio::select! {
+                biased;
+                outcome = start => Some(outcome),
+                () = &mut told_to_stop => None,
+            }
+        }) else {
+            // A node may wait for its quorum for ever. It has served nobody, so it can just end.
+            return Ok(());
+        };
+        let broker = broker.context("the broker panicked")??;
         if self.ephemeral {
             let addresses = serde_json::json!({
                 "bootstrap_server": broker.bootstrap_server(),
@@ -57,12 +73,7 @@ impl Serve {
             writeln!(std::io::stdout(), "{addresses}").context("cannot print the addresses")?;
         }
 
-        signals.block_on(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        });
+        signals.block_on(told_to_stop);
         Ok(broker.shutdown()?)
     }
 }

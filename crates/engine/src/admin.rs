@@ -124,8 +124,18 @@ fn summarize(image: &Image, command: &Command) -> String {
         }
         Command::ChangeFeatures(_) => "changed the cluster's feature levels".to_owned(),
         Command::AlterConfigs { .. } => "changed the brokers' settings".to_owned(),
-        Command::NameCluster(_) | Command::RegisterBroker { .. } | Command::AllocateProducerIds => {
-            "changed the cluster's metadata".to_owned()
+        Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
+        Command::Elect { election, partitions } => {
+            format!("held an election ({election:?}) for {} partition(s)", partitions.len())
         }
+        Command::Reassign { moves, .. } => {
+            format!("took on the reassignment of {} partition(s)", moves.len())
+        }
+        Command::NameCluster(_)
+        | Command::RegisterBroker(_)
+        | Command::SetBrokerState { .. }
+        | Command::ChangeInSync(_)
+        | Command::Resign { .. }
+        | Command::AllocateProducerIds => "changed the cluster's metadata".to_owned(),
     }
 }

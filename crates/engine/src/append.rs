@@ -12,6 +12,7 @@ use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
 use klamm_storage::{Admission, AppendError, AppendOptions, Appended};
 
+use crate::transactions::{CONFIRMATIONS, Stamp};
 use crate::{Engine, Partition, PartitionError, Transactor, now_ms};
 
 /// All the batches of one request may decompress to this many times the limit for one batch.
@@ -53,10 +54,14 @@ impl Written {
     }
 
     pub fn is_committed(&self) -> bool {
-        self.partition.bounds().is_ok_and(|bounds| bounds.committed >= self.appended.next_offset)
+        self.partition.has_committed(self.appended.next_offset).unwrap_or(false)
     }
 
-    /// Waits until the batch is as safe as the topic's durability asks.
+    pub(crate) fn next_offset(&self) -> Offset {
+        self.appended.next_offset
+    }
+
+    /// Waits until the batch is on every replica in sync, as safely as the topic's durability asks.
     pub async fn committed(&self) -> Result<(), PartitionError> {
         self.partition.committed(self.appended.next_offset).await.map(drop)
     }
@@ -122,20 +127,40 @@ impl Engine {
             Identity { producer: stamp.id, epoch: stamp.epoch }
         };
         let caller = writer(&batches[0].2);
-        let partitions: Vec<_> = batches.iter().map(|(_, partition, _)| partition).collect();
-        let admissions = self.admit_to_transaction(transactor, caller, &partitions).await;
-        let engine = Arc::clone(self);
-        let append = move |((place, partition, batch), admission): (_, Result<_, _>)| {
-            let admission = if writer(&batch) == caller {
-                admission
-            } else {
-                Err(TransactionError::WrongProducer.into())
+        let (mut batches, mut results) = (batches, Vec::new());
+        let strangers = batches.extract_if(.., |(.., batch)| writer(batch) != caller);
+        results.extend(
+            strangers.map(|(place, ..)| (place, Err(TransactionError::WrongProducer.into()))),
+        );
+        // A marker that comes while the coordinator is asked may be that of the last transaction.
+        for tries_left in (0..CONFIRMATIONS).rev() {
+            let partitions: Vec<_> = batches.iter().map(|(_, partition, _)| partition).collect();
+            let admissions = self.admit_to_transaction(transactor, caller, &partitions).await;
+            let engine = Arc::clone(self);
+            let append = move |((place, partition, batch), admission): (
+                (usize, Partition, _),
+                Result<_, _>,
+            )| {
+                let result =
+                    admission.and_then(|it| engine.append(partition.clone(), &batch, it, now_ms()));
+                ((place, partition, batch), result)
             };
-            (place, admission.and_then(|it| engine.append(partition, &batch, it, now_ms())))
-        };
-        self.pool
-            .run_in_place(move || batches.into_iter().zip(admissions).map(append).collect())
-            .await
+            let tried = std::mem::take(&mut batches).into_iter().zip(admissions);
+            for (asked, result) in
+                self.pool.run_in_place(|| tried.map(append).collect::<Vec<_>>()).await
+            {
+                match result {
+                    Err(PartitionError::Append(AppendError::Unverified)) if tries_left > 0 => {
+                        batches.push(asked)
+                    }
+                    result => results.push((asked.0, result)),
+                }
+            }
+            if batches.is_empty() {
+                break;
+            }
+        }
+        results
     }
 
     /// Appends to an internal log, which works on a full disk too. Returns the last batch.
@@ -150,7 +175,7 @@ impl Engine {
                 Own::Batch(batch) => {
                     engine.append(partition.clone(), &batch, Admission::Own, now_ms())
                 }
-                Own::Marker(marker) => engine.append_marker(partition.clone(), marker),
+                Own::Marker(marker) => engine.append_marker(partition.clone(), marker, None),
             };
             written.map(Some)
         };
@@ -170,14 +195,23 @@ impl Engine {
         &self,
         partition: Partition,
         marker: Marker,
+        unless_marked_since: Option<Stamp>,
     ) -> Result<Written, PartitionError> {
         // A coordinator has acted on its marker already, so its log must take it.
         let admission = if partition.is_internal { Admission::Own } else { Admission::Client };
+        let gate = partition.enter_as_leader()?;
+        if unless_marked_since
+            .is_some_and(|it| !self.recent_markers.admit(partition.id(), marker.producer, it))
+        {
+            return Err(PartitionError::Overtaken);
+        }
         let appended = partition.replica.log.append_marker(
             marker,
-            &options(&partition, admission),
+            &append_options(&partition, admission),
             now_ms(),
         )?;
+        gate.expect_followers();
+        drop(gate);
         Ok(self.announce(partition, appended))
     }
 
@@ -188,8 +222,11 @@ impl Engine {
         admission: Admission,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
+        let gate = partition.enter_as_leader()?;
         let appended =
-            partition.replica.log.append(batch, &options(&partition, admission), now_ms)?;
+            partition.replica.log.append(batch, &append_options(&partition, admission), now_ms)?;
+        gate.expect_followers();
+        drop(gate);
         partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);
         partition.topic.bytes_in.fetch_add(batch.header().size as u64, Relaxed);
         Ok(self.announce(partition, appended))
@@ -198,7 +235,7 @@ impl Engine {
     fn announce(&self, partition: Partition, appended: Appended) -> Written {
         match partition.settings.durability {
             Durability::Os => partition.replica.wake(),
-            // A fetch that does not wait must know that there is a round to catch up with.
+            // Followers do not wait for the round, and a fetch that does not wait must know of it.
             Durability::Sync => partition.replica.watchers.wake(),
         }
         self.background.upkeep.request(&partition);
@@ -206,7 +243,7 @@ impl Engine {
     }
 }
 
-fn options(
+pub(crate) fn append_options(
     Partition { settings, leader_epoch, .. }: &Partition,
     admission: Admission,
 ) -> AppendOptions {

@@ -2,9 +2,10 @@ use std::io;
 use std::path::PathBuf;
 
 use klamm_coordinator::transactions::TransactionError;
+use klamm_protocol::NodeId;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::batch::old::DowngradeError;
-use klamm_storage::{AppendError, ReadError, StorageError};
+use klamm_storage::{AppendError, Bounds, ReadError, StorageError};
 
 /// One line that says why the node did not start, and what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +60,21 @@ pub enum PartitionError {
     UnknownTopicId,
     #[error("this broker does not lead the partition")]
     NotLeader,
+    /// Only a fetch gets this, and it is no error on the wire (KIP-392).
+    #[error("broker {0} is nearer to the client")]
+    Nearer(NodeId, Bounds),
+    #[error("fewer replicas are in sync than min.insync.replicas")]
+    TooFewInSync,
+    #[error(
+        "the records were appended, and then fewer replicas were in sync than min.insync.replicas"
+    )]
+    FellOutOfSync,
+    #[error("the leader is new, and has yet to hear from its followers")]
+    CatchingUp,
+    #[error("another marker of the producer has come meanwhile")]
+    Overtaken,
+    #[error("the producer's batch before this one has just been refused")]
+    Overtakes,
     #[error("the request's leader epoch is older than the broker's")]
     FencedEpoch,
     #[error("the request's leader epoch is newer than the broker's")]

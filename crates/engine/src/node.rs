@@ -1,10 +1,12 @@
 //! Puts a node's parts together, and takes them apart.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use klamm_coordinator::transactions::Transactions;
 use klamm_metadata::settings::LiveSettings;
-use klamm_metadata::{BrokerOverrides, Command, Endpoint, Image, NodeSettings};
+use klamm_metadata::{BrokerOverrides, Endpoint, Image, NodeSettings};
+use klamm_protocol::NodeId;
 use klamm_quorum::Quorum;
 use klamm_storage::disk::{Disk, OsDisk, OsDiskOptions};
 use klamm_storage::{Store, StoreOptions};
@@ -12,12 +14,17 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::background::Background;
+use crate::cluster::peers::Peers;
+use crate::cluster::registration::register;
+use crate::cluster::{Membership, ReplicationCounts};
 use crate::coordinators::Shards;
 use crate::data_dir::DataDir;
 use crate::fetch::{ConversionMemory, Sessions};
-use crate::groups::{Groups, MarkerWatches};
+use crate::groups::Groups;
+use crate::lag::LagCache;
 use crate::producer_ids::ProducerIds;
 use crate::topics::Topics;
+use crate::transactions::{RecentMarkers, Stamp};
 use crate::{Clients, DiskPool, StartError, now_ms};
 
 /// Where a node's metrics are registered. Each node has its own, so several can share a process.
@@ -27,6 +34,8 @@ pub struct Options {
     pub settings: NodeSettings,
     /// The addresses that clients are sent to.
     pub endpoints: Vec<Endpoint>,
+    /// The controller listener, and where the quorum reaches it.
+    pub controller: Option<(tokio::net::TcpListener, Endpoint)>,
     pub meters: Meters,
     /// Without syncs, a power cut may ruin the data directory.
     pub sync: bool,
@@ -38,7 +47,9 @@ pub struct Engine {
     pub(crate) settings: Arc<NodeSettings>,
     /// With what they were resolved from.
     live: Mutex<Option<(Arc<BrokerOverrides>, LiveSettings)>>,
-    pub(crate) quorum: Quorum,
+    pub(crate) quorum: Arc<Quorum>,
+    pub(crate) membership: Arc<Membership>,
+    pub(crate) peers: Peers,
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Topics,
     pub(crate) pool: DiskPool,
@@ -47,7 +58,10 @@ pub struct Engine {
     clients: Clients,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) groups: Shards<Groups>,
-    pub(crate) marker_watches: MarkerWatches,
+    pub(crate) lag_cache: LagCache,
+    pub(crate) recent_markers: RecentMarkers,
+    /// The newest that each other broker has given out.
+    pub(crate) peer_stamps: Mutex<HashMap<NodeId, Stamp>>,
     pub(crate) transactions: Shards<Transactions>,
     pub(crate) background: Background,
     pub(crate) meters: Meters,
@@ -55,36 +69,46 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Returns once everything that was ever acknowledged can be served. The node runs until
+    /// Returns once the node has joined its cluster and can serve what it leads. The node runs until
     /// [`Engine::shutdown`].
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
-        let Options { settings, endpoints, meters, sync, disk } = options;
+        let Options { settings, endpoints, controller, meters, sync, disk } = options;
         let data_dir = DataDir::lock(&settings.data_dir)?;
+        let can_vote = controller.is_some();
         let quorum = Quorum::start(klamm_quorum::Options {
             dir: data_dir.metadata(),
             node: settings.node_id,
             cluster_id: settings.cluster_id.clone(),
             sync,
+            settings: settings.quorum.clone(),
+            listener: controller,
         })
-        .await?;
+        .await
+        .map(Arc::new)?;
 
         let pool = DiskPool::new();
         let opened = async {
             let image = quorum.image();
-            data_dir.prepare_logs(image.topics().len() > 0, sync)?;
+            let has_served =
+                image.broker(settings.node_id).is_some_and(|it| it.directory == quorum.directory());
+            data_dir.prepare_logs(has_served && image.topics().len() > 0, sync)?;
+            if can_vote {
+                data_dir.write_identity(image.cluster_id(), settings.node_id, quorum.directory());
+            }
             let disk = disk.map_or_else(|| os_disk(&data_dir, &settings, sync), Ok)?;
             let (root, options) =
                 (data_dir.logs(), store_options(&LiveSettings::resolve(&settings, &image), sync));
             let open =
                 move || Store::open(disk, root, options, |id| image.was_deleted(id), now_ms());
-            let (id, rack) = (settings.node_id, settings.rack.clone());
-            let register = quorum.submit(Command::RegisterBroker { id, rack, endpoints });
-            let (store, registered) = tokio::join!(pool.run(open), register);
-            registered?;
-            Ok(store?)
+            let store = pool.run(open).await?;
+            let broker_epoch = match settings.is_broker {
+                true => register(&quorum, &settings, endpoints, &store, &data_dir).await?,
+                false => -1,
+            };
+            Ok((store, broker_epoch))
         };
-        let store = match opened.await {
-            Ok(store) => Arc::new(store),
+        let (store, broker_epoch) = match opened.await {
+            Ok((store, broker_epoch)) => (Arc::new(store), broker_epoch),
             Err(error) => {
                 quorum.shutdown().await;
                 return Err(error);
@@ -98,7 +122,11 @@ impl Engine {
             clients: Clients::default(),
             producer_ids: ProducerIds::default(),
             groups: Shards::default(),
-            marker_watches: MarkerWatches::default(),
+            lag_cache: LagCache::default(),
+            recent_markers: RecentMarkers::new(broker_epoch),
+            peer_stamps: Mutex::default(),
+            peers: Peers::default(),
+            membership: Arc::new(Membership::new(&settings, Arc::clone(&quorum), broker_epoch)),
             transactions: Shards::default(),
             background: Background::default(),
             settings: Arc::new(settings),
@@ -109,12 +137,12 @@ impl Engine {
             meters,
             data_dir,
         });
-        if let Err(error) = engine.start_background() {
+        if let Err(error) = engine.start_background().await {
             engine.shutdown().await;
             return Err(StartError::Thread(error));
         }
         engine.start_groups();
-        engine.start_transactions();
+        engine.review_coordinators();
         Ok(engine)
     }
 
@@ -126,6 +154,9 @@ impl Engine {
         self.stop_background().await;
         let store = Arc::clone(&self.store);
         let closed = self.pool.run(move || store.close(now_ms())).await;
+        if closed.is_ok() && self.store.offline_logs().is_empty() {
+            self.data_dir.note_clean_stop(self.membership.broker_epoch);
+        }
         self.quorum.shutdown().await;
         self.data_dir.unlock();
         closed.inspect_err(|error| tracing::error!("the last checkpoint failed: {error}")).is_ok()
@@ -154,6 +185,14 @@ impl Engine {
 
     pub fn image(&self) -> Arc<Image> {
         self.quorum.image()
+    }
+
+    pub fn quorum(&self) -> &Quorum {
+        &self.quorum
+    }
+
+    pub fn replication_counts(&self) -> &ReplicationCounts {
+        &self.membership.counts
     }
 
     pub fn clients(&self) -> &Clients {

@@ -1,13 +1,15 @@
 //! Questions about a partition's offsets, and deleting its oldest records.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_protocol::batch::NO_TIMESTAMP;
 use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::{Found, Isolation};
+use tokio::time::{Instant, timeout_at};
 
-use crate::{Engine, Partition, PartitionError, now_ms};
+use crate::{Engine, EpochEnd, Partition, PartitionError, now_ms};
 
 type Each<T> = Vec<Result<T, PartitionError>>;
 
@@ -28,15 +30,8 @@ pub enum Cutoff {
     Before(Offset),
 }
 
-/// The newest epoch up to the one asked about, and where its records end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EpochEnd {
-    pub epoch: LeaderEpoch,
-    pub end: Offset,
-}
-
 impl Engine {
-    /// Each answer covers all that was appended before the call. `None` is "no such record".
+    /// Each answer covers all that was acknowledged before the call. `None` is "no such record".
     pub async fn look_up(
         &self,
         asks: Each<(Partition, Target)>,
@@ -54,15 +49,14 @@ impl Engine {
         let mut answers = Vec::with_capacity(found.len());
         for result in found {
             answers.push(match result {
-                Ok(((found, needed), partition, target)) => {
-                    partition.committed(needed).await.map(|bounds| match (isolation, target) {
-                        (Isolation::Uncommitted, _) | (_, Target::Earliest) => found,
-                        (_, Target::Latest) => {
-                            found.map(|end| Found { offset: bounds.stable, ..end })
-                        }
-                        _ => found.filter(|record| record.offset < bounds.stable),
-                    })
-                }
+                Ok((found, _, Target::Earliest)) => Ok(found),
+                Ok((found, partition, target)) => partition.current_bounds().await.map(|bounds| {
+                    let end = bounds.readable(isolation);
+                    match target {
+                        Target::Latest => found.map(|edge| Found { offset: end, ..edge }),
+                        _ => found.filter(|record| record.offset < end),
+                    }
+                }),
                 Err(error) => Err(error),
             });
         }
@@ -91,8 +85,12 @@ impl Engine {
             .await
     }
 
-    /// Returns each partition's new start, once that is durable.
-    pub async fn delete_records(&self, asks: Each<(Partition, Cutoff)>) -> Each<Offset> {
+    /// Returns each partition's new start, once that is durable here and the followers have it.
+    pub async fn delete_records(
+        &self,
+        asks: Each<(Partition, Cutoff)>,
+        patience: Duration,
+    ) -> Each<Offset> {
         for (partition, _) in asks.iter().flatten() {
             // A failure shows again below.
             let _ = partition.caught_up().await;
@@ -107,11 +105,22 @@ impl Engine {
             let recorded = if any_moved { store.checkpoint(now_ms()) } else { Ok(()) };
             let confirm = |(start, partition): (Offset, Partition)| {
                 recorded.clone()?;
-                partition.bounds().map(|_| start)
+                partition.bounds().map(|_| (start, partition))
             };
-            starts.into_iter().map(|start| start.and_then(confirm)).collect()
+            starts.into_iter().map(|start| start.and_then(confirm)).collect::<Each<_>>()
         };
-        self.pool.run(delete).await
+        let deleted = self.pool.run(delete).await;
+        let (deadline, mut results) = (Instant::now() + patience, Vec::new());
+        for result in deleted {
+            let spread = async {
+                let (start, partition) = result?;
+                let is_everywhere = || partition.as_leader(|it| it.followers_start() >= start);
+                partition.until(is_everywhere).await.map(|_| start)
+            };
+            results
+                .push(timeout_at(deadline, spread).await.unwrap_or(Err(PartitionError::TimedOut)));
+        }
+        results
     }
 
     /// Whole committed batches of an internal log, from the one that holds `from`. Empty at its end.
@@ -136,21 +145,19 @@ impl Engine {
 
 /// These may wait for the disk.
 impl Partition {
-    /// The answer, and how far the partition must have committed before it may be given.
-    fn find(&self, target: Target) -> Result<(Option<Found>, Offset), PartitionError> {
+    /// The record may not be committed.
+    fn find(&self, target: Target) -> Result<Option<Found>, PartitionError> {
         let (log, bounds) = (&self.replica.log, self.bounds()?);
         let edge =
             |offset, epoch| Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: Some(epoch) };
-        let record = match target {
-            Target::Latest => return Ok((Some(edge(bounds.end, self.leader_epoch)), bounds.end)),
+        Ok(match target {
+            Target::Latest => Some(edge(bounds.end, self.leader_epoch)),
             Target::Earliest => {
-                let epoch = log.epoch_at(bounds.start)?.unwrap_or(self.leader_epoch);
-                return Ok((Some(edge(bounds.start, epoch)), Offset::ZERO));
+                Some(edge(bounds.start, log.epoch_at(bounds.start)?.unwrap_or(self.leader_epoch)))
             }
             Target::MaxTimestamp => log.with_max_timestamp()?.filter(|found| found.timestamp >= 0),
             Target::Time(timestamp) => log.first_record(Offset::ZERO, timestamp)?,
-        };
-        Ok((record, record.map_or(Offset::ZERO, |record| record.offset + 1)))
+        })
     }
 
     fn segment_starts(&self, target: Target) -> Result<Vec<Offset>, PartitionError> {
@@ -179,6 +186,7 @@ impl Partition {
         if cleanup.compact && !cleanup.delete {
             return Err(PartitionError::NotDeletable);
         }
+        let _gate = self.enter_as_leader()?;
         let start = self.replica.log.delete_before(match cutoff {
             Cutoff::HighWatermark => self.bounds()?.committed,
             Cutoff::Before(offset) => offset,

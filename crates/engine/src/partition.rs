@@ -1,18 +1,21 @@
-//! A partition that this node leads, and those who wait for it.
+//! A partition as one request sees it, and waiting for it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use klamm_metadata::TopicSettings;
-use klamm_protocol::{LeaderEpoch, Offset};
-use klamm_storage::{Bounds, Log};
-use tokio::sync::Notify;
+use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
+use klamm_replication::Leadership;
+use klamm_storage::Bounds;
 
 use crate::PartitionError;
+use crate::replica::{Gate, Replica};
 use crate::topics::TopicState;
-use crate::watch::Watchers;
 
-/// A partition as one request sees it. Its methods never wait for the disk.
+/// How long a lookup waits for a new leader to hear from its followers.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// It holds for one leader epoch. Its methods never wait for the disk, unless they say so.
 #[derive(Clone)]
 pub struct Partition {
     pub(crate) replica: Arc<Replica>,
@@ -23,40 +26,14 @@ pub struct Partition {
     pub(crate) is_internal: bool,
 }
 
-/// This node's copy of a partition. It has no task and no timer.
-pub(crate) struct Replica {
-    pub(crate) log: Arc<Log>,
-    pub(crate) watchers: Watchers,
-    changed: Notify,
-    /// Set while the log is queued for retention or compaction.
-    pub(crate) awaits_upkeep: AtomicBool,
-}
-
-impl Replica {
-    pub(crate) fn new(log: Arc<Log>) -> Self {
-        Self {
-            log,
-            watchers: Watchers::default(),
-            changed: Notify::new(),
-            awaits_upkeep: false.into(),
-        }
-    }
-
-    /// Tells everyone who waits that the bounds have moved, or that the log is gone.
-    pub(crate) fn wake(&self) {
-        self.changed.notify_waiters();
-        self.watchers.wake();
-    }
-}
-
 impl Partition {
-    /// With one replica, `committed` is the high watermark.
+    /// `committed` is the high watermark.
     pub fn bounds(&self) -> Result<Bounds, PartitionError> {
         Ok(self.replica.log.bounds()?)
     }
 
-    pub(crate) fn index(&self) -> i32 {
-        self.replica.log.id().index
+    pub(crate) fn id(&self) -> PartitionId {
+        self.replica.log.id()
     }
 
     pub fn settings(&self) -> &TopicSettings {
@@ -72,20 +49,74 @@ impl Partition {
         }
     }
 
-    /// Waits until the high watermark has reached `offset`.
-    pub(crate) async fn committed(&self, offset: Offset) -> Result<Bounds, PartitionError> {
-        loop {
-            let changed = self.replica.changed.notified();
-            let bounds = self.bounds()?;
-            if bounds.committed >= offset {
-                return Ok(bounds);
-            }
-            changed.await;
+    /// Refuses a write that could not be committed.
+    pub fn with_enough_in_sync(self) -> Result<Self, PartitionError> {
+        let has_enough = self.as_leader(|leadership| leadership.has_enough_in_sync())?;
+        if has_enough { Ok(self) } else { Err(PartitionError::TooFewInSync) }
+    }
+
+    /// An error unless this node still leads in the same epoch, and is in touch with the quorum.
+    pub(crate) fn as_leader<T>(
+        &self,
+        work: impl FnOnce(&mut Leadership) -> T,
+    ) -> Result<T, PartitionError> {
+        if !self.replica.membership.quorum.is_in_touch() {
+            return Err(PartitionError::NotLeader);
+        }
+        self.replica.role().leading(self.leader_epoch).map(work).ok_or(PartitionError::NotLeader)
+    }
+
+    /// This may wait for the disk.
+    pub(crate) fn enter_as_leader(&self) -> Result<Gate<'_>, PartitionError> {
+        let gate = self.replica.enter();
+        // A deleted topic has its own error.
+        self.bounds()?;
+        self.as_leader(|_| gate)
+    }
+
+    /// Whether the high watermark has reached `offset`, or an error if it is not going to.
+    pub(crate) fn has_committed(&self, offset: Offset) -> Result<bool, PartitionError> {
+        // The role comes second: only if it still holds were these bounds a leader's.
+        let is_committed = self.bounds()?.committed >= offset;
+        let can_commit = self.as_leader(|leadership| leadership.has_enough_in_sync())?;
+        if is_committed || can_commit {
+            Ok(is_committed)
+        } else {
+            Err(PartitionError::FellOutOfSync)
         }
     }
 
-    /// Waits for the appends so far, so that a client finds what it wrote with `acks=1`.
+    pub(crate) async fn committed(&self, offset: Offset) -> Result<Bounds, PartitionError> {
+        self.until(|| self.has_committed(offset)).await
+    }
+
+    /// Waits until the appends so far are durable here. With no followers they are then committed,
+    /// so that a client finds what it wrote with `acks=1`.
     pub(crate) async fn caught_up(&self) -> Result<Bounds, PartitionError> {
-        self.committed(self.bounds()?.end).await
+        let end = self.bounds()?.end;
+        self.until(|| self.bounds().map(|bounds| bounds.durable >= end.min(bounds.end))).await
+    }
+
+    /// Bounds that are behind none that an earlier leader gave out.
+    pub(crate) async fn current_bounds(&self) -> Result<Bounds, PartitionError> {
+        let end = self.caught_up().await?.end;
+        let floor = self.as_leader(|leadership| leadership.epoch_start())?.unwrap_or(end);
+        match tokio::time::timeout(CATCH_UP_PATIENCE, self.committed(floor)).await {
+            Err(_) | Ok(Err(PartitionError::FellOutOfSync)) => Err(PartitionError::CatchingUp),
+            Ok(result) => result,
+        }
+    }
+
+    pub(crate) async fn until(
+        &self,
+        is_done: impl Fn() -> Result<bool, PartitionError>,
+    ) -> Result<Bounds, PartitionError> {
+        loop {
+            let changed = self.replica.changed.notified();
+            if is_done()? {
+                return self.bounds();
+            }
+            changed.await;
+        }
     }
 }

@@ -59,6 +59,13 @@ impl DiskPool {
         tokio::task::block_in_place(job)
     }
 
+    /// Waits for the jobs whose callers have gone.
+    pub(crate) async fn drained(&self) {
+        while Arc::strong_count(&self.jobs) > 1 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
     /// Applies `job` to each item that is not already an error, in order and on one thread.
     pub(crate) async fn each<A, T, E>(
         &self,

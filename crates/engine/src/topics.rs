@@ -8,7 +8,7 @@ use klamm_metadata::{BrokerOverrides, Image, Namespace, Topic, TopicName, TopicS
 use klamm_protocol::{PartitionId, TopicId};
 use parking_lot::{Mutex, RwLock};
 
-use crate::partition::Replica;
+use crate::replica::Replica;
 use crate::{Engine, Partition, PartitionError};
 
 /// How a request names a topic.
@@ -41,7 +41,7 @@ pub struct LocalTopic<'a> {
     image: Arc<Image>,
     topic: Arc<Topic>,
     state: Arc<TopicState>,
-    settings: Arc<TopicSettings>,
+    pub(crate) settings: Arc<TopicSettings>,
 }
 
 /// Traffic counts from the node's start.
@@ -76,10 +76,14 @@ impl Engine {
         self.local_topic(|image| image.topic(namespace, name)).ok_or(PartitionError::Unknown)
     }
 
-    /// A partition of any namespace, for the node's own work.
+    /// A topic of any namespace, for the node's own work.
+    pub(crate) fn topic_in(&self, image: &Arc<Image>, id: TopicId) -> Option<LocalTopic<'_>> {
+        self.resolve(Arc::clone(image), |image| image.topic_by_id(id))
+    }
+
+    /// A partition of any namespace that this node leads.
     pub(crate) fn partition(&self, id: PartitionId) -> Result<Partition, PartitionError> {
-        let topic = self.local_topic(|image| image.topic_by_id(id.topic));
-        topic.ok_or(PartitionError::Unknown)?.partition(id.index)
+        self.topic_in(&self.image(), id.topic).ok_or(PartitionError::Unknown)?.partition(id.index)
     }
 
     /// The size of each of a topic's logs that is known here.
@@ -111,7 +115,14 @@ impl Engine {
         &self,
         find: impl FnOnce(&Image) -> Option<&Arc<Topic>>,
     ) -> Option<LocalTopic<'_>> {
-        let image = self.image();
+        self.resolve(self.image(), find)
+    }
+
+    fn resolve(
+        &self,
+        image: Arc<Image>,
+        find: impl FnOnce(&Image) -> Option<&Arc<Topic>>,
+    ) -> Option<LocalTopic<'_>> {
         let topic = Arc::clone(find(&image)?);
         let known = self.topics.0.read().get(&topic.id).cloned();
         let state = known.or_else(|| {
@@ -147,15 +158,39 @@ impl LocalTopic<'_> {
         if placement.leader != Some(self.engine.settings.node_id) {
             return Err(PartitionError::NotLeader);
         }
+        let partition = self.local(index)?;
+        partition.as_leader(|_| ())?;
+        Ok(partition)
+    }
+
+    /// A partition that this node leads, or follows closely enough to serve its consumers.
+    pub(crate) fn in_sync(&self, index: i32) -> Result<Partition, PartitionError> {
+        let placement = self.topic.partition(index).ok_or(PartitionError::Unknown)?;
+        let is_in_sync = placement.in_sync.contains(&self.engine.settings.node_id);
+        if is_in_sync && self.engine.quorum.is_in_touch() {
+            self.local(index)
+        } else {
+            Err(PartitionError::NotLeader)
+        }
+    }
+
+    /// What this node has of a partition, whatever its role there.
+    pub(crate) fn local(&self, index: i32) -> Result<Partition, PartitionError> {
+        let placement = self.topic.partition(index).ok_or(PartitionError::Unknown)?;
         let known = self.state.replicas.read().get(&index).cloned();
         let replica = match known {
             Some(replica) => replica,
             None => {
                 let log = self.engine.store.log(PartitionId { topic: self.topic.id, index })?;
                 let mut replicas = self.state.replicas.write();
-                Arc::clone(replicas.entry(index).or_insert_with(|| Arc::new(Replica::new(log))))
+                let new = || Arc::new(Replica::new(log, Arc::clone(&self.engine.membership)));
+                let replica = Arc::clone(replicas.entry(index).or_insert_with(new));
+                // Whoever follows the metadata may have passed this partition by a moment ago.
+                replica.adopt(&self.engine.image());
+                replica
             }
         };
+        replica.adopt(&self.image);
         Ok(Partition {
             replica,
             topic: Arc::clone(&self.state),
@@ -170,6 +205,14 @@ impl LocalTopic<'_> {
 impl Topics {
     pub(crate) fn replica(&self, id: PartitionId) -> Option<Arc<Replica>> {
         self.0.read().get(&id.topic)?.replicas.read().get(&id.index).cloned()
+    }
+
+    pub(crate) fn replicas(&self) -> Vec<Arc<Replica>> {
+        let topics = self.0.read().values().cloned().collect::<Vec<_>>();
+        topics
+            .iter()
+            .flat_map(|topic| topic.replicas.read().values().cloned().collect::<Vec<_>>())
+            .collect()
     }
 
     /// Forgets a topic, and returns its replicas.

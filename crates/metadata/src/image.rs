@@ -6,39 +6,20 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, Vector};
-use klamm_protocol::{LeaderEpoch, NodeId, ProducerId, TopicId};
-use serde::{Deserialize, Serialize};
+use klamm_protocol::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::topic::size_bytes;
-use crate::{Feature, GroupName, Namespace, Overrides, Partition, Record, Topic, TopicName};
+use crate::{
+    Broker, Feature, GroupName, Namespace, Overrides, Partition, Record, Topic, TopicName,
+};
 
 const REMEMBERED_DELETIONS: usize = 10_000;
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+const UNCLEAN: &str = "unclean.leader.election.enable";
+/// The settings of topics that the controller goes by.
+pub(crate) const ELECTION_KEYS: [&str; 2] = [MIN_IN_SYNC, UNCLEAN];
+
 static NO_OVERRIDES: Overrides = Overrides::new();
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Broker {
-    pub id: NodeId,
-    /// Rises with each registration, and fences the broker's earlier lives.
-    pub epoch: i64,
-    /// Counts the broker's registrations.
-    pub(crate) incarnation: u32,
-    pub rack: Option<String>,
-    pub endpoints: Vec<Endpoint>,
-}
-
-impl Broker {
-    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
-        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
-    }
-}
-
-/// The address that a listener gives its clients.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub listener: String,
-    pub host: String,
-    pub port: u16,
-}
 
 /// The broker settings that were chosen at run time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -92,6 +73,11 @@ impl Image {
         self.brokers.get(&id)
     }
 
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.broker(id).is_some_and(|broker| broker.is_active())
+    }
+
+    /// Fenced ones too.
     pub fn brokers(&self) -> impl ExactSizeIterator<Item = &Arc<Broker>> {
         self.brokers.values()
     }
@@ -153,6 +139,19 @@ impl Image {
         self.namespaces.keys()
     }
 
+    pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.topic_by_id(id.topic)?;
+        Some((topic, topic.partition(id.index)?))
+    }
+
+    /// Every partition of every topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Topic, &Partition)> {
+        self.topics().flat_map(|topic| {
+            let id = |index| PartitionId { topic: topic.id, index };
+            topic.partitions().map(move |(index, partition)| (id(index), &**topic, partition))
+        })
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -169,10 +168,35 @@ impl Image {
     }
 
     pub fn leader_epoch(&self, partition: &Partition) -> LeaderEpoch {
-        let leader = partition.leader.and_then(|leader| self.broker(leader));
-        let restarts =
-            leader.map_or(0, |leader| leader.incarnation - partition.elected_incarnation);
-        partition.elected_epoch + restarts
+        partition.elected_epoch
+            + (self.incarnation(partition.leader) - partition.elected_incarnation)
+    }
+
+    pub(crate) fn incarnation(&self, broker: Option<NodeId>) -> u32 {
+        broker.and_then(|id| self.broker(id)).map_or(0, |broker| broker.incarnation)
+    }
+
+    /// With fewer replicas in sync, nothing is committed. As in Kafka 4, it is never more than the
+    /// partition has.
+    pub fn min_in_sync(&self, topic: &Topic, partition: &Partition) -> usize {
+        self.wanted_in_sync(topic, partition).min(partition.original().len())
+    }
+
+    pub(crate) fn wanted_in_sync(&self, topic: &Topic, partition: &Partition) -> usize {
+        self.rule(topic, partition, MIN_IN_SYNC).and_then(|it| it.parse().ok()).unwrap_or(1)
+    }
+
+    pub(crate) fn allows_unclean_election(&self, topic: &Topic, partition: &Partition) -> bool {
+        self.rule(topic, partition, UNCLEAN) == Some("true")
+    }
+
+    /// A setting as it is on the partition's leader, so that controller and leader agree on it.
+    fn rule<'a>(&'a self, topic: &'a Topic, partition: &Partition, key: &str) -> Option<&'a str> {
+        let node = partition.leader.unwrap_or(partition.replicas[0]);
+        let file = self.broker(node).map_or(&NO_OVERRIDES, |broker| &broker.defaults);
+        let dynamic = &self.broker_overrides;
+        let layers = [&topic.overrides, dynamic.of(Some(node)), dynamic.of(None), file];
+        layers.into_iter().find_map(|layer| layer.get(key)).map(String::as_str)
     }
 
     /// Each topic that differs from `earlier`, as it was and as it is: `(Some, None)` is a deletion.
@@ -212,6 +236,12 @@ impl Image {
         }
     }
 
+    pub(crate) fn after(&self, record: &Record) -> Self {
+        let mut after = self.clone();
+        after.apply_one(record);
+        after
+    }
+
     fn apply_one(&mut self, record: &Record) {
         match record {
             Record::ClusterId(id) => self.cluster_id = Some(id.clone()),
@@ -226,9 +256,13 @@ impl Image {
             Record::TopicOverrides { topic, overrides } => {
                 self.change_topic(*topic, |topic| topic.overrides = overrides.clone());
             }
-            Record::PartitionsAdded { topic, partitions } => self.change_topic(*topic, |topic| {
-                topic.partitions = topic.partitions.iter().chain(partitions).cloned().collect();
+            Record::PartitionsAdded { topic, partitions } => {
+                self.change_topic(*topic, |topic| topic.extend(partitions));
+            }
+            Record::PartitionsChanged { topic, partitions } => self.change_topic(*topic, |topic| {
+                partitions.iter().for_each(|(index, new)| topic.replace(*index, new.clone()));
             }),
+            Record::BrokerRemoved(id) => drop(self.brokers.remove(id)),
             Record::TopicRemoved(id) => self.remove_topic(*id),
             Record::GroupOverrides { group, overrides } if overrides.is_empty() => {
                 self.group_overrides.remove(group);
@@ -255,7 +289,7 @@ impl Image {
             names.dotted.insert(topic.name.collision_key(), name.clone());
         }
         names.topics.insert(name.clone(), topic.clone());
-        self.partition_count += topic.partitions.len();
+        self.partition_count += topic.width();
         self.override_bytes += size_bytes(&topic.overrides);
         if let Some(before) = self.topics.insert(topic.id, topic) {
             self.uncount(&before);
@@ -263,7 +297,7 @@ impl Image {
     }
 
     fn uncount(&mut self, topic: &Topic) {
-        self.partition_count -= topic.partitions.len();
+        self.partition_count -= topic.width();
         self.override_bytes -= size_bytes(&topic.overrides);
     }
 

@@ -10,6 +10,8 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The internal topic that holds the state of a namespace's transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
+/// What Kafka calls its metadata log. Tools count on no topic having this name.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
 const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 

@@ -40,22 +40,9 @@ pub enum Record {
         feature: Feature,
         level: i16,
     },
-}
-
-impl Record {
-    /// The topic that this record makes, changes or removes.
-    pub fn topic(&self) -> Option<TopicId> {
-        match self {
-            Self::Topic(topic) => Some(topic.id),
-            Self::TopicOverrides { topic, .. }
-            | Self::PartitionsAdded { topic, .. }
-            | Self::TopicRemoved(topic) => Some(*topic),
-            Self::ClusterId(_)
-            | Self::Broker(_)
-            | Self::BrokerOverrides { .. }
-            | Self::GroupOverrides { .. }
-            | Self::Feature { .. }
-            | Self::NextProducerId(_) => None,
-        }
-    }
+    PartitionsChanged {
+        topic: TopicId,
+        partitions: Vec<(i32, Partition)>,
+    },
+    BrokerRemoved(NodeId),
 }

@@ -1,13 +1,15 @@
-//! A topic and its partitions, as the image holds them.
+//! A topic, as the image holds it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use klamm_protocol::{LeaderEpoch, NodeId, TopicId};
+use klamm_protocol::TopicId;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
-use crate::TopicName;
+use crate::{Partition, TopicName};
+
+/// A change to one partition copies this many, however wide its topic is.
+const PAGE: usize = 64;
 
 /// The settings that somebody chose for a topic or a broker, by key.
 pub type Overrides = BTreeMap<String, String>;
@@ -16,46 +18,64 @@ pub(crate) fn size_bytes(overrides: &Overrides) -> usize {
     overrides.iter().map(|(key, value)| key.len() + value.len()).sum()
 }
 
-/// The usual number of replicas needs no allocation.
-pub type Replicas = SmallVec<[NodeId; 4]>;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
     pub overrides: Overrides,
-    pub(crate) partitions: Arc<[Partition]>,
+    /// All but the last are full.
+    pages: Vec<Arc<[Partition]>>,
 }
 
 impl Topic {
+    pub(crate) fn new(id: TopicId, name: TopicName, overrides: Overrides) -> Self {
+        Self { id, name, overrides, pages: Vec::new() }
+    }
+
     pub fn partition(&self, index: i32) -> Option<&Partition> {
-        self.partitions.get(usize::try_from(index).ok()?)
+        let index = usize::try_from(index).ok()?;
+        self.pages.get(index / PAGE)?.get(index % PAGE)
     }
 
     pub fn partition_count(&self) -> i32 {
-        i32::try_from(self.partitions.len()).expect("the controller limits a topic's partitions")
+        i32::try_from(self.width()).expect("the controller limits a topic's partitions")
     }
 
     /// Each partition with its index.
     pub fn partitions(&self) -> impl Iterator<Item = (i32, &Partition)> {
-        (0..).zip(self.partitions.iter())
+        (0..).zip(self.pages.iter().flat_map(|page| page.iter()))
+    }
+
+    /// Those that differ from an earlier state of the topic, at the cost of what differs.
+    pub fn partitions_changed_since<'a>(
+        &'a self,
+        earlier: Option<&'a Self>,
+    ) -> impl Iterator<Item = (i32, &'a Partition)> {
+        let is_shared = move |number: usize, page| {
+            earlier.and_then(|it| it.pages.get(number)).is_some_and(|old| Arc::ptr_eq(old, page))
+        };
+        let pages = self.pages.iter().enumerate().filter(move |&(n, page)| !is_shared(n, page));
+        pages
+            .flat_map(|(number, page)| ((number * PAGE) as i32..).zip(page.iter()))
+            .filter(move |&(index, now)| earlier.and_then(|it| it.partition(index)) != Some(now))
     }
 
     pub fn replication_factor(&self) -> usize {
-        self.partitions.first().map_or(0, |partition| partition.replicas.len())
+        self.partition(0).map_or(0, |partition| partition.target().len())
     }
-}
 
-/// Its leader epoch is [`Image::leader_epoch`](crate::Image::leader_epoch).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    /// The preferred leader comes first.
-    pub replicas: Replicas,
-    pub in_sync: Replicas,
-    pub leader: Option<NodeId>,
-    /// The epoch in which the leader was chosen.
-    pub(crate) elected_epoch: LeaderEpoch,
-    /// The leader's incarnation at that time. Each later one adds an epoch, so that a restart
-    /// raises the epoch of every partition that the broker leads without touching any.
-    pub(crate) elected_incarnation: u32,
+    pub(crate) fn width(&self) -> usize {
+        self.pages.last().map_or(0, |last| (self.pages.len() - 1) * PAGE + last.len())
+    }
+
+    pub(crate) fn extend(&mut self, partitions: &[Partition]) {
+        let open = self.pages.pop_if(|last| last.len() < PAGE);
+        let tail = [open.as_deref().unwrap_or_default(), partitions].concat();
+        self.pages.extend(tail.chunks(PAGE).map(Arc::from));
+    }
+
+    pub(crate) fn replace(&mut self, index: i32, partition: Partition) {
+        let index = index as usize;
+        Arc::make_mut(&mut self.pages[index / PAGE])[index % PAGE] = partition;
+    }
 }

@@ -9,6 +9,7 @@ mod guard;
 mod ids;
 mod message;
 mod own_message;
+pub mod peer;
 mod releases;
 mod removed;
 mod splice;

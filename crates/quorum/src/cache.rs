@@ -14,9 +14,8 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use crate::format;
-use crate::log_file::Owner;
 use crate::state_machine::{Applied, StateMachine};
-use crate::stored::Progress;
+use crate::stored::{Member, Progress};
 
 const NAME: &str = "cache";
 /// Every other key is one byte, and holds the topics whose ids start with it. A key for each topic
@@ -29,7 +28,7 @@ const DELAY: Duration = Duration::from_secs(2);
 #[derive(Serialize, Deserialize)]
 struct Summary {
     format: u32,
-    owner: Owner,
+    owner: Member,
     progress: Progress,
     cluster: Vec<Record>,
     fingerprints: Fingerprints,
@@ -49,7 +48,7 @@ fn fingerprint(frame: &[u8]) -> u64 {
 
 pub(crate) struct Cache {
     path: PathBuf,
-    owner: Owner,
+    owner: Member,
     /// Open only while there are changes, since an open sled holds memory.
     database: Option<sled::Db>,
     /// What sled holds. With `None` it must be emptied first.
@@ -57,7 +56,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(folder: &Path, owner: Owner) -> Self {
+    pub(crate) fn new(folder: &Path, owner: Member) -> Self {
         Self { path: folder.join(NAME), owner, database: None, stored: None }
     }
 
@@ -193,30 +192,30 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use klamm_metadata::{Command, Layout, Namespace, NewTopic, TopicName, decide};
+    use klamm_metadata::{Command, DirectoryId, Layout, Namespace, NewTopic, TopicName, decide};
     use klamm_protocol::{NodeId, TopicId};
     use openraft::impls::leader_id_adv::LeaderId;
 
     use super::*;
+
+    const ME: Member =
+        Member { node: NodeId::ZERO, directory: DirectoryId::new(uuid::Uuid::max()) };
 
     fn run(applied: &mut Applied, command: Command) {
         let index = applied.image.version() + 1;
         let records = decide(&applied.image, command).unwrap().records;
         Arc::make_mut(&mut applied.image).apply(index, &records);
         applied.progress.last =
-            Some(openraft::LogId::new(LeaderId { term: 1, node_id: 0 }, index).into());
+            Some(openraft::LogId::new(LeaderId { term: 1, node_id: ME }, index).into());
     }
 
     /// From outside, a cache that is never believed looks just like one that works.
     #[test]
     fn what_was_stored_bit_by_bit_is_loaded_whole() {
         let dir = tempfile::tempdir().unwrap();
-        let mut cache = Cache::new(dir.path(), Owner { node: NodeId::ZERO, directory: [1; 16] });
+        let mut cache = Cache::new(dir.path(), ME);
         let mut applied = Applied::default();
-        run(
-            &mut applied,
-            Command::RegisterBroker { id: NodeId::ZERO, rack: None, endpoints: Vec::new() },
-        );
+        run(&mut applied, Command::RegisterBroker(Default::default()));
         for round in 0..3 {
             for n in 0..300 {
                 let name =

@@ -18,6 +18,14 @@ pub enum StartError {
     OtherNode { path: PathBuf, owner: NodeId },
     #[error("{} belongs to cluster {owner}: set klamm.cluster.id={owner}, or choose another log.dirs", path.display())]
     OtherCluster { path: PathBuf, owner: String },
+    #[error(
+        "this node belongs to cluster {own}, and most of controller.quorum.voters to cluster {theirs}: name the right voters, or empty log.dirs to join these"
+    )]
+    Foreign { own: String, theirs: String },
+    #[error(
+        "the cluster already has node {0}, which is running on another disk: give this one another node.id"
+    )]
+    IdInUse(NodeId),
     #[error("the metadata quorum did not start: {0}")]
     Raft(String),
 }
@@ -36,7 +44,7 @@ impl StartError {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub enum SubmitError {
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -44,4 +52,6 @@ pub enum SubmitError {
     Storage(String),
     #[error("The broker is shutting down.")]
     Stopped,
+    #[error("The controller did not answer. The change may still take effect.")]
+    Unavailable,
 }

@@ -1,22 +1,35 @@
 //! The metadata quorum. openraft orders the controller's records; this crate keeps its log, vote
 //! and snapshot in synced files, and a disposable copy of the applied image in sled.
 //!
-//! openraft's types stay inside: what is stored is our own encoding of them.
+//! openraft's types stay inside: what is stored and sent is our own encoding of them.
 
 mod cache;
 mod error;
 mod format;
+mod formation;
+mod links;
 mod log_file;
 mod log_store;
+mod log_writer;
 mod network;
+mod node;
+mod office;
+mod presence;
 mod proposer;
 mod quorum;
+mod recovery;
+mod server;
 mod snapshot;
 mod state_machine;
+mod status;
 mod stored;
+mod voters;
+mod wire;
 
 pub use error::{StartError, SubmitError};
 pub use quorum::{Options, Quorum};
+pub use status::{MemberStatus, Status};
+pub use voters::{VoterChange, VoterError};
 
 /// Runs file work off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -8,12 +8,13 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use klamm_protocol::NodeId;
+use klamm_metadata::DirectoryId;
+use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::StartError;
 use crate::format::{self, Folder, PREAMBLE_BYTES};
-use crate::stored::{Entry, EntryId, Vote};
+use crate::stored::{Entry, EntryId, Member, Vote};
 
 pub(crate) const NAME: &str = "log";
 const MAGIC: &[u8; 8] = b"KLAMMRFT";
@@ -35,16 +36,9 @@ pub(crate) enum Change {
     Purge(EntryId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Owner {
-    pub(crate) node: NodeId,
-    /// Random, to tell this directory's cache from any other's.
-    pub(crate) directory: [u8; 16],
-}
-
 pub(crate) struct LogFile {
     folder: Folder,
-    owner: Owner,
+    owner: Member,
     file: File,
     /// Where the next change goes. Zeros follow it up to `allocated`.
     end: usize,
@@ -54,7 +48,7 @@ pub(crate) struct LogFile {
 impl LogFile {
     pub(crate) fn create(folder: &Folder, node: NodeId) -> io::Result<Self> {
         folder.create()?;
-        let owner = Owner { node, directory: uuid::Uuid::new_v4().into_bytes() };
+        let owner = Member { node, directory: DirectoryId::new(TopicId::random().uuid()) };
         let log = Self::write_whole(folder, owner, &[])?;
         folder.sync_names()?;
         Ok(log)
@@ -94,7 +88,7 @@ impl LogFile {
         Ok((log, changes))
     }
 
-    pub(crate) fn owner(&self) -> Owner {
+    pub(crate) fn owner(&self) -> Member {
         self.owner
     }
 
@@ -118,10 +112,18 @@ impl LogFile {
         Ok(())
     }
 
-    /// Returns once the changes are synced.
-    pub(crate) fn append(&mut self, changes: &[Change]) -> io::Result<()> {
-        let frames: Vec<u8> = changes.iter().flat_map(format::frame).collect();
-        self.write_at(&frames, self.end)?;
+    /// Like [`Self::reserve`], for what has to be written in any case.
+    pub(crate) fn make_room(&mut self, bytes: usize) -> io::Result<()> {
+        if self.end + bytes <= self.allocated { Ok(()) } else { self.reserve(bytes, 0) }
+    }
+
+    pub(crate) fn frames(changes: &[Change]) -> Vec<u8> {
+        changes.iter().flat_map(format::frame).collect()
+    }
+
+    /// Returns once the frames are synced.
+    pub(crate) fn append(&mut self, frames: &[u8]) -> io::Result<()> {
+        self.write_at(frames, self.end)?;
         self.end += frames.len();
         self.allocated = self.allocated.max(self.end);
         self.sync()
@@ -141,8 +143,8 @@ impl LogFile {
         }
     }
 
-    fn write_whole(folder: &Folder, owner: Owner, changes: &[Change]) -> io::Result<Self> {
-        let frames: Vec<u8> = changes.iter().flat_map(format::frame).collect();
+    fn write_whole(folder: &Folder, owner: Member, changes: &[Change]) -> io::Result<Self> {
+        let frames = Self::frames(changes);
         let end = CHANGES_AT + frames.len();
         let mut bytes = [format::preamble(MAGIC), format::frame(&owner)].concat();
         bytes.resize(MARK_AT, 0);

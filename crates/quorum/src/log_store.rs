@@ -5,14 +5,18 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use klamm_metadata::Record;
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::blocking;
 use crate::log_file::{Change, LogFile};
-use crate::stored::{Entry, EntryId, Types, Vote};
+use crate::log_writer::{Done, LogWriter, SharedFile, Write};
+use crate::stored::{Entry, EntryId, Member, Payload, Progress, Types, Vote};
 
 #[derive(Default)]
 struct Contents {
@@ -44,15 +48,42 @@ impl Contents {
 #[derive(Clone)]
 pub(crate) struct LogStore {
     contents: Arc<Mutex<Contents>>,
-    /// Locked only on blocking threads.
-    file: Arc<Mutex<LogFile>>,
+    pub(crate) shared: Arc<SharedFile>,
+    queue: mpsc::UnboundedSender<Write>,
 }
 
 impl LogStore {
-    pub(crate) fn new(file: LogFile, changes: Vec<Change>) -> Self {
+    /// Nothing reaches the file until the writer runs.
+    pub(crate) fn new(file: LogFile, changes: Vec<Change>) -> (Self, LogWriter) {
         let mut contents = Contents::default();
         changes.into_iter().for_each(|change| contents.apply(change));
-        Self { contents: Arc::new(Mutex::new(contents)), file: Arc::new(Mutex::new(file)) }
+        let (grown_bytes, is_stopping) = (file.used_bytes().into(), false.into());
+        let shared = Arc::new(SharedFile { file: Mutex::new(file), grown_bytes, is_stopping });
+        let (queue, writes) = mpsc::unbounded_channel();
+        let writer = LogWriter { shared: Arc::clone(&shared), queue: writes };
+        (Self { contents: Arc::new(Mutex::new(contents)), shared, queue }, writer)
+    }
+
+    /// The name that an entry gives the cluster, if one still does.
+    pub(crate) fn cluster_id(&self) -> Option<String> {
+        self.contents.lock().entries.values().find_map(|entry| match &entry.payload {
+            Payload::Records(records) => match records.0.first()? {
+                Record::ClusterId(id) => Some(id.to_string()),
+                _ => None,
+            },
+            _ => None,
+        })
+    }
+
+    /// The quorum's member, if it has just one.
+    pub(crate) fn only_member(&self, applied: &Progress) -> Option<Member> {
+        let contents = self.contents.lock();
+        let logged = contents.entries.values().rev().find_map(|entry| match &entry.payload {
+            Payload::Members(members) => Some(members),
+            _ => None,
+        });
+        let peers = &logged.unwrap_or(&applied.members).peers;
+        peers.keys().next().copied().filter(|_| peers.len() == 1)
     }
 
     pub(crate) fn vote(&self) -> Option<Vote> {
@@ -79,15 +110,26 @@ impl LogStore {
         &self,
         work: impl FnOnce(&mut LogFile) -> T + Send + 'static,
     ) -> T {
-        let file = self.file.clone();
-        blocking(move || work(&mut file.lock())).await
+        let shared = Arc::clone(&self.shared);
+        blocking(move || work(&mut shared.file.lock())).await
     }
 
-    async fn write(&self, changes: Vec<Change>) -> io::Result<()> {
-        let changes = self.with_file(|file| file.append(&changes).map(|()| changes)).await?;
+    /// The changes show at once, and `done` hears when they and all before them are synced.
+    pub(crate) fn write(&self, changes: Vec<Change>, done: Option<Done>) {
         let mut contents = self.contents.lock();
-        changes.into_iter().for_each(|change| contents.apply(change));
-        Ok(())
+        changes.iter().cloned().for_each(|change| contents.apply(change));
+        // The writer outlasts Raft.
+        let _ = self.queue.send(Write::Append(changes, done));
+    }
+
+    pub(crate) async fn flush(&self) -> io::Result<()> {
+        let (done, outcome) = oneshot::channel();
+        self.write(Vec::new(), Some(Box::new(|result| drop(done.send(result)))));
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    pub(crate) fn stop_waiting_for_space(&self) {
+        self.shared.is_stopping.store(true, Relaxed);
     }
 }
 
@@ -120,25 +162,27 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.write(vec![Change::Vote((*vote).into())]).await
+        self.write(vec![Change::Vote((*vote).into())], None);
+        self.flush().await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        self.write(entries.into_iter().map(|entry| Change::Append(entry.into())).collect()).await?;
-        callback.io_completed(Ok(()));
+        let changes = entries.into_iter().map(|entry| Change::Append(entry.into())).collect();
+        self.write(changes, Some(Box::new(|result| callback.io_completed(result))));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.write(vec![Change::Truncate(last.map_or(0, |id| id.index + 1))]).await
+        self.write(vec![Change::Truncate(last.map_or(0, |id| id.index + 1))], None);
+        Ok(())
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        self.write(vec![Change::Purge(last.into())]).await?;
-        let changes = self.contents.lock().changes();
-        self.with_file(move |file| file.compact(&changes)).await
+        self.write(vec![Change::Purge(last.into())], None);
+        let _ = self.queue.send(Write::Compact(self.contents.lock().changes()));
+        Ok(())
     }
 }

@@ -1,56 +1,191 @@
-//! The transport of a quorum whose only voter is this node: no peer can be reached.
+//! Carries openraft's requests: both the side that asks and the side that answers.
 
-use openraft::BasicNode;
+use std::sync::Arc;
+use std::time::Duration;
+
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use tokio::time::timeout;
 
+use crate::links::{Links, Route};
+use crate::node::Node;
 use crate::snapshot::Snapshot;
-use crate::stored::Types;
+use crate::stored::{Member, Peer, Types};
+use crate::wire::{RaftCall, Reply, Request};
 
-pub(crate) struct NoPeers;
+/// An append is answered after a sync, which a busy disk takes its time over.
+const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&std::io::Error::other("this node has no peers"))
+pub(crate) struct Network(pub(crate) Arc<Links>);
+
+pub(crate) struct Link {
+    links: Arc<Links>,
+    member: Member,
+    route: Route,
 }
 
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
+fn unreachable() -> Unreachable<Types> {
+    Unreachable::new(&std::io::Error::other("the member did not answer"))
+}
 
-    async fn new_client(&mut self, _: u64, _: &BasicNode) -> Self {
-        Self
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, member: Member, peer: &Peer) -> Link {
+        let route = self.0.address(member, peer).map_or(Route::Back(member), Route::Address);
+        Link { links: Arc::clone(&self.0), member, route }
     }
 }
 
-impl RaftNetworkV2<Types> for NoPeers {
+impl Link {
+    async fn call(&self, call: RaftCall, patience: Duration) -> Option<Reply> {
+        let reply = self.links.call(&self.route, Request::Raft(self.member, call));
+        timeout(patience, reply).await.ok()?.ok()
+    }
+
+    async fn ask_vote(
+        &self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+        option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
+        let call =
+            RaftCall::Vote { vote, last, is_trial, is_transfer: request.leadership_transfer };
+        match self.call(call, option.hard_ttl()).await {
+            Some(Reply::Voted { vote, is_granted, last }) => {
+                Ok(VoteResponse::new(VoteOf::<Types>::from(vote), last.map(Into::into), is_granted))
+            }
+            _ => Err(unreachable().into()),
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Link {
     type SnapshotData = Snapshot;
 
     async fn append_entries(
         &mut self,
-        _: AppendEntriesRequest<Types>,
+        request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        let call = RaftCall::Append {
+            vote: request.vote.into(),
+            after: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        Ok(match self.call(call, APPEND_TIMEOUT).await {
+            Some(Reply::Appended) => AppendEntriesResponse::Success,
+            Some(Reply::AppendedUpTo(last)) => {
+                AppendEntriesResponse::PartialSuccess(last.map(Into::into))
+            }
+            Some(Reply::Conflict) => AppendEntriesResponse::Conflict,
+            Some(Reply::Seen(vote)) => AppendEntriesResponse::HigherVote(vote.into()),
+            _ => return Err(unreachable().into()),
+        })
     }
 
     async fn vote(
         &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
+        request: VoteRequest<Types>,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        self.ask_vote(request, false, option).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, true, option).await
     }
 
     async fn full_snapshot(
         &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, Snapshot>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Snapshot>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
+        let call = RaftCall::Snapshot { vote: vote.into(), file: snapshot.snapshot.into_bytes() };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            reply = self.call(call, SNAPSHOT_TIMEOUT) => match reply {
+                Some(Reply::Seen(vote)) => Ok(SnapshotResponse::new(vote.into())),
+                _ => Err(unreachable().into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        option: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let call = RaftCall::TakeOver {
+            vote: (*request.from_leader()).into(),
+            successor: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        match self.call(call, option.hard_ttl()).await {
+            Some(Reply::Appended) => Ok(Ok(())),
+            _ => Err(unreachable().into()),
+        }
+    }
+}
+
+impl Node {
+    /// `None` if Raft has stopped, or will not do it.
+    pub(crate) async fn answer_raft(&self, call: RaftCall) -> Option<Reply> {
+        Some(match call {
+            RaftCall::Append { vote, after, entries, committed } => {
+                let request = AppendEntriesRequest {
+                    vote: vote.into(),
+                    prev_log_id: after.map(Into::into),
+                    entries: entries.iter().map(Into::into).collect(),
+                    leader_commit: committed.map(Into::into),
+                };
+                match self.raft.append_entries(request).await.ok()? {
+                    AppendEntriesResponse::Success => Reply::Appended,
+                    AppendEntriesResponse::PartialSuccess(last) => {
+                        Reply::AppendedUpTo(last.map(Into::into))
+                    }
+                    AppendEntriesResponse::Conflict => Reply::Conflict,
+                    AppendEntriesResponse::HigherVote(vote) => Reply::Seen(vote.into()),
+                }
+            }
+            RaftCall::Vote { vote, last, is_trial, is_transfer } => {
+                let (vote, last_log_id) = (vote.into(), last.map(Into::into));
+                let request = VoteRequest { vote, last_log_id, leadership_transfer: is_transfer };
+                let response = match is_trial {
+                    true => self.raft.pre_vote(request).await.ok()?,
+                    false => self.raft.vote(request).await.ok()?,
+                };
+                let (vote, last) = (response.vote.into(), response.last_log_id.map(Into::into));
+                Reply::Voted { vote, is_granted: response.vote_granted, last }
+            }
+            RaftCall::Snapshot { vote, file } => {
+                let snapshot = Snapshot::parse(file, &self.machine.folder).ok()?;
+                let whole =
+                    SnapshotOf::<Types, _> { meta: snapshot.progress.snapshot_meta(), snapshot };
+                Reply::Seen(
+                    self.raft.install_full_snapshot(vote.into(), whole).await.ok()?.vote.into(),
+                )
+            }
+            RaftCall::TakeOver { vote, successor, last } => {
+                let request =
+                    TransferLeaderRequest::new(vote.into(), successor, last.map(Into::into));
+                self.raft.handle_transfer_leader(request).await.ok()?.ok()?;
+                Reply::Appended
+            }
+        })
     }
 }

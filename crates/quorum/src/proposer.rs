@@ -2,131 +2,144 @@
 //! earlier ones, and commands that wait together share a log entry and its sync.
 
 use std::io;
+use std::sync::Arc;
 
 use klamm_metadata::{Command, Image, Outcome, decide};
-use openraft::Raft;
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::log_file::SLACK_BYTES;
-use crate::log_store::LogStore;
-use crate::snapshot::Snapshot;
-use crate::state_machine::StateMachine;
+use crate::node::Node;
 use crate::stored::{Records, Types};
-use crate::{SubmitError, blocking, format};
+use crate::{SubmitError, format};
 
 pub(crate) const QUEUE_LENGTH: usize = 256;
 /// Keeps a log entry to a size that is quick to write.
 const MAX_ENTRY_COMMANDS: usize = 1000;
 /// More than an entry's id and framing take.
-const ENTRY_OVERHEAD_BYTES: usize = 64;
-/// The log may grow to this or to the size of the snapshot, so snapshots cost no more than it does.
-const MIN_LOG_BYTES: usize = 256 << 10;
+const ENTRY_OVERHEAD_BYTES: usize = 96;
 
 pub(crate) type Results = Vec<Result<Outcome, SubmitError>>;
 
-pub(crate) enum Request {
-    Submit(Vec<Command>, oneshot::Sender<Results>),
-    Stop,
+/// Its reply is `None` if this node does not lead, and nothing was done.
+pub(crate) struct Job(Vec<Command>, oneshot::Sender<Option<Results>>);
+
+type Term = CommittedLeaderIdOf<Types>;
+
+enum Failure {
+    /// Raft did not take the entry.
+    NotWritten,
+    /// The entry may yet be committed.
+    Undecided,
+    NoRoom(io::Error),
 }
 
-pub(crate) struct Proposer {
-    pub(crate) raft: Raft<Types, StateMachine>,
-    pub(crate) log: LogStore,
-    pub(crate) machine: StateMachine,
-    pub(crate) snapshot_bytes: usize,
-    /// The log's growth since the last attempt at a snapshot.
-    pub(crate) log_bytes: usize,
-}
+impl Node {
+    pub(crate) async fn propose(&self, commands: Vec<Command>) -> Option<Results> {
+        let count = commands.len();
+        let (reply, results) = oneshot::channel();
+        // If the proposer has stopped, `reply` is dropped.
+        drop(self.jobs.send(Job(commands, reply)).await);
+        results.await.unwrap_or_else(|_| Some(vec![Err(SubmitError::Stopped); count]))
+    }
 
-impl Proposer {
-    pub(crate) async fn run(mut self, mut queue: mpsc::Receiver<Request>) {
-        let mut requests = Vec::new();
-        while queue.recv_many(&mut requests, QUEUE_LENGTH).await > 0 {
+    pub(crate) async fn run_proposer(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
+        let mut jobs = Vec::new();
+        // The term in which the image is known to hold the whole log.
+        let mut settled = None;
+        while queue.recv_many(&mut jobs, QUEUE_LENGTH).await > 0 {
+            let term = self.raft.as_leader().ok().map(|leader| leader.to_committed_leader_id());
+            if let Some(term) = term.filter(|_| settled != term) {
+                // Once a new entry is applied, so is every one before it.
+                settled = self.write(Records::default(), term).await.ok().map(|()| term);
+            }
             let (mut commands, mut waiters) = (Vec::new(), Vec::new());
-            for request in requests.drain(..) {
-                match request {
-                    Request::Submit(more, reply) => {
-                        waiters.push((more.len(), reply));
-                        commands.extend(more);
-                    }
-                    Request::Stop => queue.close(),
-                }
+            // What nobody waits for any more may be long out of date.
+            for Job(more, reply) in jobs.drain(..).filter(|job| !job.1.is_closed()) {
+                waiters.push((more.len(), reply));
+                commands.extend(more);
             }
             let mut results = Vec::new();
             for commands in commands.chunks(MAX_ENTRY_COMMANDS) {
-                results.extend(self.carry_out(commands).await);
+                let Some(term) = settled.filter(|_| settled == term) else { break };
+                match self.carry_out(commands, term).await {
+                    Ok(some) => results.extend(some),
+                    Err(Failure::Undecided) => {
+                        results.extend(commands.iter().map(|_| Err(SubmitError::Unavailable)));
+                        settled = None;
+                    }
+                    Err(_) => break,
+                }
             }
             let mut results = results.into_iter();
             for (count, reply) in waiters {
+                let was_begun = results.len() > 0;
+                let own = results.by_ref().chain(std::iter::repeat(Err(SubmitError::Unavailable)));
                 // The submitter may have gone away.
-                let _ = reply.send(results.by_ref().take(count).collect());
+                let _ = reply.send(was_begun.then(|| own.take(count).collect()));
             }
-            self.snapshot_if_due().await;
-        }
-        if let Err(error) = self.raft.shutdown().await {
-            tracing::warn!(%error, "the metadata quorum did not stop cleanly");
         }
     }
 
-    async fn carry_out(&mut self, commands: &[Command]) -> Results {
-        if let Ok(results) = self.commit(commands.to_vec(), SLACK_BYTES).await {
-            return results;
+    async fn carry_out(&self, commands: &[Command], term: Term) -> Result<Results, Failure> {
+        match self.commit(commands.to_vec(), SLACK_BYTES, term).await {
+            Err(Failure::NoRoom(_)) => {}
+            outcome => return outcome,
         }
         // The disk is full. Each command now gets the part of the slack that it deserves.
         let mut results = Vec::new();
         for command in commands {
-            match self.commit(vec![command.clone()], slack_to_keep(command)).await {
+            match self.commit(vec![command.clone()], slack_to_keep(command), term).await {
                 Ok(result) => results.extend(result),
-                Err(error) => results.push(Err(SubmitError::Storage(error.to_string()))),
+                Err(Failure::NoRoom(error)) => {
+                    results.push(Err(SubmitError::Storage(error.to_string())))
+                }
+                Err(_) => return Err(Failure::Undecided),
             }
         }
-        results
+        // Another voter may have space.
+        self.hand_over().await;
+        Ok(results)
     }
 
-    /// Fails, having changed nothing, if the log has no room.
-    async fn commit(&mut self, commands: Vec<Command>, keep_bytes: usize) -> io::Result<Results> {
+    async fn commit(
+        &self,
+        commands: Vec<Command>,
+        keep_bytes: usize,
+        term: Term,
+    ) -> Result<Results, Failure> {
         let image = self.machine.image();
         let decide_and_reserve = move |file: &mut crate::log_file::LogFile| {
             let (records, results) = decide_all(Image::clone(&image), commands);
-            let bytes = format::frame(&records).len() + ENTRY_OVERHEAD_BYTES;
             if !records.0.is_empty() {
-                file.reserve(bytes, keep_bytes)?;
+                file.reserve(format::frame(&records).len() + ENTRY_OVERHEAD_BYTES, keep_bytes)?;
             }
-            io::Result::Ok((records, results, bytes))
+            Ok((records, results))
         };
-        let (records, results, bytes) = self.log.with_file(decide_and_reserve).await?;
-        if records.0.is_empty() {
-            return Ok(results);
+        let (records, results) =
+            self.log.with_file(decide_and_reserve).await.map_err(Failure::NoRoom)?;
+        if !records.0.is_empty() {
+            self.write(records, term).await?;
         }
-        self.log_bytes += bytes;
-        Ok(match self.raft.client_write(records).await {
-            Ok(_) => results,
-            Err(error) => {
-                tracing::error!(%error, "the metadata log takes no more changes until a restart");
-                vec![Err(SubmitError::Storage(error.to_string())); results.len()]
-            }
-        })
+        Ok(results)
     }
 
-    async fn snapshot_if_due(&mut self) {
-        if self.log_bytes < self.snapshot_bytes.max(MIN_LOG_BYTES) {
-            return;
-        }
-        self.log_bytes = 0;
-        let (applied, folder) = (self.machine.applied(), self.machine.folder.clone());
-        let write = move || {
-            let snapshot = Snapshot::of(&applied);
-            snapshot.write(&folder).map(|()| snapshot.size_bytes())
-        };
-        match blocking(write).await {
-            Ok(size) => {
-                self.snapshot_bytes = size;
-                // Raft now purges the log. If it has stopped, the next command reports that.
-                let _ = self.raft.trigger().snapshot().await;
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot write a metadata snapshot; will try later")
-            }
+    /// Records that were decided in one term are never written in another, whose image may differ.
+    async fn write(&self, records: Records, term: Term) -> Result<(), Failure> {
+        let (responder, applied) = ProgressResponder::complete_only();
+        let sent = self.raft.write(records).with_leader(term).responder(responder).await;
+        sent.or(Err(Failure::NotWritten))?;
+        tokio::select! {
+            biased;
+            result = applied => match result {
+                Ok(Ok(_)) => Ok(()),
+                Ok(Err(ClientWriteError::ForwardToLeader(refusal)))
+                    if refusal.reason == ForwardReason::LeaseExpired => Err(Failure::NotWritten),
+                _ => Err(Failure::Undecided),
+            },
+            () = self.leader_changes_from(Some(self.me)) => Err(Failure::Undecided),
         }
     }
 }
@@ -147,13 +160,19 @@ pub(crate) fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, 
 /// group, then to shorten retention.
 fn slack_to_keep(command: &Command) -> usize {
     match command {
-        Command::NameCluster(_) | Command::RegisterBroker { .. } => SLACK_BYTES / 128,
+        Command::NameCluster(_) | Command::RegisterBroker(_) | Command::SetBrokerState { .. } => {
+            SLACK_BYTES / 128
+        }
+        Command::ChangeInSync(_) | Command::Resign { .. } => SLACK_BYTES / 4,
         Command::DeleteTopic(_) => SLACK_BYTES / 8,
         Command::CreateTopic(new) if new.name.is_internal() => SLACK_BYTES / 2,
         Command::AlterConfigs { .. } => SLACK_BYTES / 4 * 3,
         Command::CreateTopic(_)
         | Command::AddPartitions { .. }
         | Command::AllocateProducerIds
+        | Command::UnregisterBroker(_)
+        | Command::Elect { .. }
+        | Command::Reassign { .. }
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

@@ -1,27 +1,41 @@
 //! Starting, using and stopping this node's part in the quorum.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use klamm_metadata::{Command, Image, Outcome};
-use klamm_protocol::{NodeId, TopicId};
-use openraft::{BasicNode, Config, Raft, ServerState, SnapshotPolicy};
+use futures_util::future::BoxFuture;
+use klamm_metadata::settings::QuorumSettings;
+use klamm_metadata::{Command, DirectoryId, Endpoint, Image, Outcome};
+use klamm_protocol::NodeId;
+use openraft::{Config, Raft, SnapshotPolicy};
+use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 
-use crate::cache::Cache;
 use crate::format::Folder;
-use crate::log_file::{self, LogFile};
-use crate::log_store::LogStore;
-use crate::network::NoPeers;
-use crate::proposer::{Proposer, QUEUE_LENGTH, Request, decide_all};
-use crate::snapshot::{self, Snapshot};
-use crate::state_machine::{Applied, StateMachine};
-use crate::stored::{Progress, Records, Types};
-use crate::{StartError, SubmitError, blocking};
+use crate::links::{Failure, Links};
+use crate::network::Network;
+use crate::node::Node;
+use crate::presence::Standing;
+use crate::proposer::{QUEUE_LENGTH, decide_all};
+use crate::recovery::{Recovered, recover};
+use crate::stored::Peer;
+use crate::wire::{LeaderCall, Reply};
+use crate::{StartError, Status, SubmitError, VoterChange, VoterError, blocking};
 
-#[derive(Clone, Debug)]
+/// How long a request waits for the leader, while this node is in touch with the quorum.
+const PATIENCE: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A leader that has just handed over may still be answering.
+const HANDOVER_GRACE: Duration = Duration::from_millis(300);
+/// An id that stays in use for this many sessions is not about to be freed.
+const ID_SESSIONS: u32 = 5;
+/// For entries, heartbeats and a snapshot.
+const OFFERED_CONNECTIONS: usize = 3;
+
+#[derive(Debug)]
 pub struct Options {
     /// Made if it is missing. The caller keeps other processes out of it.
     pub dir: PathBuf,
@@ -30,38 +44,39 @@ pub struct Options {
     pub cluster_id: Option<String>,
     /// Without it nothing is synced or cached, and a power cut may ruin the directory.
     pub sync: bool,
+    pub settings: QuorumSettings,
+    /// The controller listener, and where others reach it.
+    pub listener: Option<(TcpListener, Endpoint)>,
 }
 
 pub struct Quorum {
-    machine: StateMachine,
-    requests: mpsc::Sender<Request>,
-    task: Mutex<Option<JoinHandle<()>>>,
-    is_new: bool,
+    node: Arc<Node>,
+    tasks: Mutex<Option<Tasks>>,
+}
+
+struct Tasks {
+    others: JoinSet<()>,
+    writer: JoinHandle<()>,
+    cache: Option<(oneshot::Sender<()>, JoinHandle<Option<()>>)>,
 }
 
 impl Quorum {
-    /// Returns once this node leads, and the image holds everything that was ever committed.
+    /// Returns once this node is a member, and its image holds all that was committed before.
     pub async fn start(options: Options) -> Result<Self, StartError> {
-        let Options { dir, node, cluster_id, sync } = options;
-        let folder = Folder { path: dir.clone(), durable: sync };
-        let Recovered { log, machine, cache, log_bytes, snapshot_bytes } =
-            blocking(move || recover(folder, node)).await?;
-        let raft = lead(node, &log, &machine).await?;
-        let proposer = Proposer { raft, log, machine: machine.clone(), log_bytes, snapshot_bytes };
-
-        let (requests, queue) = mpsc::channel(QUEUE_LENGTH);
-        let (stop_cache, cache_stopped) = oneshot::channel();
-        let caching = sync.then(|| tokio::spawn(cache.follow(machine.clone(), cache_stopped)));
-        let task = tokio::spawn(async move {
-            proposer.run(queue).await;
-            drop(stop_cache);
-            if let Some(caching) = caching {
-                let _ = caching.await;
+        let (dir, wanted) = (options.dir.clone(), options.cluster_id.clone());
+        let quorum = Self::open(options).await?;
+        let check = || match (quorum.node.stored_cluster_id(), &wanted) {
+            (owner, Some(wanted)) if !owner.is_empty() && owner != *wanted => {
+                Err(StartError::OtherCluster { path: dir.clone(), owner })
             }
-        });
-        let is_new = machine.image().cluster_id().is_empty();
-        let quorum = Self { machine, requests, task: Mutex::new(Some(task)), is_new };
-        match quorum.name_cluster(dir, cluster_id).await {
+            _ => Ok(()),
+        };
+        let joined = async {
+            check()?;
+            quorum.join().await?;
+            check()
+        };
+        match joined.await {
             Ok(()) => Ok(quorum),
             Err(error) => {
                 quorum.shutdown().await;
@@ -70,36 +85,158 @@ impl Quorum {
         }
     }
 
-    async fn name_cluster(&self, path: PathBuf, wanted: Option<String>) -> Result<(), StartError> {
-        if self.is_new {
-            // Kafka spells a cluster id as it does a topic id.
-            let id = wanted.unwrap_or_else(|| TopicId::random().to_string());
-            return self.submit(Command::NameCluster(id)).await.map(drop).map_err(StartError::raft);
+    async fn open(options: Options) -> Result<Self, StartError> {
+        let Options { dir, node, cluster_id, sync, settings, listener } = options;
+        let folder = Folder { path: dir, durable: sync };
+        let Recovered { me, log, writer, machine, cache, snapshot_bytes } =
+            blocking(move || recover(folder, node)).await?;
+        let writer = tokio::spawn(writer.run());
+        let (socket, mut endpoint) = listener.unzip();
+        let own_contact = settings.contacts.iter().find(|contact| contact.id == Some(node));
+        if let Some((endpoint, own)) = endpoint.as_mut().zip(own_contact) {
+            (endpoint.host, endpoint.port) = (own.address.host.clone(), own.address.port);
         }
-        let owner = self.image().cluster_id().to_owned();
-        if wanted.is_some_and(|wanted| wanted != owner) {
-            return Err(StartError::OtherCluster { path, owner });
+        let can_vote = settings.is_controller && endpoint.is_some();
+        let peer = Peer { endpoint, can_vote, aspires: own_contact.is_some() };
+        let links = Arc::new(Links::new(settings.contacts.clone(), String::new()));
+        let config =
+            raft_config(&settings, log.only_member(&machine.applied().progress) == Some(me))?;
+        let network = Network(Arc::clone(&links));
+        let raft = Raft::new(me, config, network, log.clone(), machine.clone()).await;
+        let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (office, visited, changing_members, presence, whereabouts, misses) = Default::default();
+        let node = Arc::new(Node {
+            me,
+            peer: peer.into(),
+            settings,
+            wanted_cluster_id: cluster_id.clone(),
+            raft: raft.map_err(StartError::raft)?,
+            log,
+            machine,
+            links,
+            jobs,
+            office,
+            visited,
+            changing_members,
+            presence,
+            whereabouts,
+            misses,
+        });
+        let stored = Some(node.stored_cluster_id()).filter(|id| !id.is_empty());
+        *node.links.cluster.lock() = stored.or(cluster_id).unwrap_or_default();
+
+        let mut others = JoinSet::new();
+        others.spawn(Arc::clone(&node).run_proposer(queue));
+        others.spawn(Arc::clone(&node).hold_office());
+        others.spawn(Arc::clone(&node).take_snapshots(snapshot_bytes));
+        match socket {
+            Some(socket) => _ = others.spawn(Arc::clone(&node).listen(socket)),
+            None if node.links.contacts.is_empty() => {}
+            None => (0..OFFERED_CONNECTIONS).for_each(|_| {
+                others.spawn(Arc::clone(&node).offer_connections());
+            }),
         }
-        Ok(())
+        let (stop_cache, cache_stopped) = oneshot::channel();
+        let follow = || tokio::spawn(cache.follow(node.machine.clone(), cache_stopped));
+        let cache = sync.then(follow).map(|task| (stop_cache, task));
+        Ok(Self { node, tasks: Mutex::new(Some(Tasks { others, writer, cache })) })
     }
 
-    /// Whether this start founded the cluster.
-    pub fn is_new(&self) -> bool {
-        self.is_new
+    async fn join(&self) -> Result<(), StartError> {
+        let node = &self.node;
+        let me = node.me;
+        let can_win_alone = node.raft.with_raft_state(move |state| {
+            !state.server_state.is_leader()
+                && state.membership_state.effective().voter_ids().eq([me])
+        });
+        let can_win_alone = can_win_alone.await.map_err(StartError::raft)?;
+        node.find_cluster().await?;
+        if can_win_alone {
+            node.raft.trigger().elect(false).await.map_err(StartError::raft)?;
+        }
+        if let Some(tasks) = &mut *self.tasks.lock().await {
+            tasks.others.spawn(Arc::clone(node).send_heartbeats());
+        }
+        let (mut standings, began) = (node.presence.standing.subscribe(), Instant::now());
+        let session = node.settings.session_timeout;
+        loop {
+            let welcomed = async {
+                let version = loop {
+                    if let Standing::Member(version) = *standings.borrow_and_update() {
+                        break version;
+                    }
+                    let _ = standings.changed().await;
+                };
+                self.reach(version).await;
+            };
+            if timeout(session, welcomed).await.is_ok() {
+                return Ok(());
+            }
+            if !node.is_running() {
+                return Err(StartError::raft("its log cannot be written"));
+            }
+            if *standings.borrow() == Standing::IdInUse && began.elapsed() > ID_SESSIONS * session {
+                return Err(StartError::IdInUse(node.me.node));
+            }
+            tracing::info!("waiting to be let into the quorum, which needs most of its voters up");
+            node.find_cluster().await?;
+        }
+    }
+
+    pub fn directory(&self) -> DirectoryId {
+        self.node.me.directory
     }
 
     /// Takes no lock.
     pub fn image(&self) -> Arc<Image> {
-        self.machine.image()
+        self.node.machine.image()
     }
 
     /// [`Image::topics_changed_since`] tells what lies between two images, however many were skipped.
     pub fn watch(&self) -> watch::Receiver<Arc<Image>> {
-        self.machine.watch()
+        self.node.machine.watch()
     }
 
-    /// Returns once the change is committed and in the image. If the caller stops waiting, the
-    /// command is still carried out whole or not at all.
+    /// From now on, this node's heartbeats keep that broker's session alive.
+    pub fn vouch_for_broker(&self, epoch: i64) {
+        *self.node.presence.broker_epoch.lock() = Some(epoch);
+    }
+
+    /// Whether the controller has answered of late.
+    pub fn is_in_touch(&self) -> bool {
+        self.node.presence.has_lease()
+    }
+
+    /// It follows [`Self::is_in_touch`] within a heartbeat.
+    pub fn watch_touch(&self) -> watch::Receiver<bool> {
+        self.node.presence.in_touch.subscribe()
+    }
+
+    /// False once the log has failed.
+    pub fn is_running(&self) -> bool {
+        self.node.is_running()
+    }
+
+    /// What this node knows by itself.
+    pub fn status(&self) -> Status {
+        self.node.status()
+    }
+
+    /// What the leader knows.
+    pub async fn describe(&self) -> Option<Status> {
+        let Reply::Status(status) = self.ask(LeaderCall::Describe).await? else { return None };
+        Some(status)
+    }
+
+    pub async fn change_voters(&self, change: VoterChange) -> Result<(), VoterError> {
+        match self.ask(LeaderCall::ChangeVoters(change)).await {
+            Some(Reply::VotersChanged(result)) => result,
+            _ => Err(VoterError::Unavailable),
+        }
+    }
+
+    /// Returns once the change is committed and in this node's image. If the caller stops waiting,
+    /// the command is still carried out whole or not at all.
     pub async fn submit(&self, command: Command) -> Result<Outcome, SubmitError> {
         self.submit_all(vec![command]).await.pop().expect("each command has a result")
     }
@@ -107,10 +244,17 @@ impl Quorum {
     /// Carries out commands in order, with one sync for many. Each succeeds or fails on its own.
     pub async fn submit_all(&self, commands: Vec<Command>) -> Vec<Result<Outcome, SubmitError>> {
         let count = commands.len();
-        let (reply, results) = oneshot::channel();
-        // If the proposer has stopped, `reply` is dropped.
-        drop(self.requests.send(Request::Submit(commands, reply)).await);
-        results.await.unwrap_or_else(|_| vec![Err(SubmitError::Stopped); count])
+        if count == 0 || self.node.jobs.is_closed() {
+            return vec![Err(SubmitError::Stopped); count];
+        }
+        match self.ask(LeaderCall::Submit(commands)).await {
+            Some(Reply::Results(results, version)) if results.len() == count => {
+                // The commands have taken effect, even if this node is slow to see it.
+                let _ = timeout(PATIENCE, self.reach(version)).await;
+                results
+            }
+            _ => vec![Err(SubmitError::Unavailable); count],
+        }
     }
 
     /// What [`Self::submit_all`] would return now. It changes nothing.
@@ -119,100 +263,78 @@ impl Quorum {
         blocking(move || decide_all(image, commands).1).await
     }
 
-    /// Finishes what was submitted. After this, another quorum may start in the same directory.
-    pub async fn shutdown(&self) {
-        let mut task = self.task.lock().await;
-        if let Some(task) = task.take() {
-            drop(self.requests.send(Request::Stop).await);
-            if let Err(error) = task.await {
-                tracing::error!(%error, "the metadata quorum failed");
+    /// Boxed, or every request that may come to ask would carry the room for it.
+    fn ask(&self, call: LeaderCall) -> BoxFuture<'_, Option<Reply>> {
+        Box::pin(self.keep_asking(call))
+    }
+
+    /// Repeats the call only while it is sure to have done nothing.
+    async fn keep_asking(&self, call: LeaderCall) -> Option<Reply> {
+        let node = &self.node;
+        let attempts = async {
+            loop {
+                let leader = node.leader();
+                let is_deposed = async {
+                    node.leader_changes_from(leader).await;
+                    sleep(HANDOVER_GRACE).await;
+                };
+                tokio::select! {
+                    biased;
+                    reply = node.ask_leader(call.clone()) => match reply {
+                        Err(Failure::NotSent) if node.is_running() => sleep(RETRY_PAUSE).await,
+                        reply => return reply.ok(),
+                    },
+                    () = is_deposed, if leader.is_some() => return None,
+                }
             }
+        };
+        let mut touch = self.watch_touch();
+        tokio::select! {
+            biased;
+            reply = timeout(PATIENCE, attempts) => reply.ok()?,
+            _ = touch.wait_for(|is_in_touch| !is_in_touch) => None,
+        }
+    }
+
+    async fn reach(&self, version: u64) {
+        let _ = self.watch().wait_for(|image| image.version() >= version).await;
+    }
+
+    /// Passes the lead on, if it is here. After this, another quorum may start in the same directory.
+    pub async fn shutdown(&self) {
+        let mut tasks = self.tasks.lock().await;
+        let Some(Tasks { mut others, writer, cache }) = tasks.take() else { return };
+        self.node.hand_over().await;
+        others.shutdown().await;
+        self.node.log.stop_waiting_for_space();
+        if let Err(error) = self.node.raft.shutdown().await {
+            tracing::warn!(%error, "the metadata quorum did not stop cleanly");
+        }
+        let _ = self.node.log.flush().await;
+        writer.abort();
+        self.node.machine.stop_snapshots().await;
+        if let Some((stop, task)) = cache {
+            drop(stop);
+            let _ = task.await;
         }
     }
 }
 
-struct Recovered {
-    log: LogStore,
-    machine: StateMachine,
-    cache: Cache,
-    log_bytes: usize,
-    snapshot_bytes: usize,
-}
-
-fn recover(folder: Folder, node: NodeId) -> Result<Recovered, StartError> {
-    let missing = |name| StartError::Missing { path: folder.path.join(name) };
-    let snapshot = Snapshot::read(&folder)?;
-    let (file, changes) = match folder.read(log_file::NAME)? {
-        Some(bytes) => LogFile::recover(&folder, &bytes)?,
-        None if snapshot.is_some() => return Err(missing(log_file::NAME)),
-        None => (LogFile::create(&folder, node).map_err(StartError::io(&folder.path))?, Vec::new()),
-    };
-    let (owner, log_bytes) = (file.owner(), file.used_bytes());
-    if owner.node != node {
-        return Err(StartError::OtherNode { path: folder.path, owner: owner.node });
-    }
-    let log = LogStore::new(file, changes);
-    let fits_log = |progress: &Progress| progress.last.is_some_and(|last| log.reaches(last));
-    match &snapshot {
-        None if log.purged().is_some() => return Err(missing(snapshot::NAME)),
-        Some(snapshot) if !fits_log(&snapshot.progress) => {
-            let what = "the log does not go on from this snapshot";
-            return Err(StartError::damaged(&folder.path.join(snapshot::NAME), 0, what));
-        }
-        _ => {}
-    }
-
-    let mut cache = Cache::new(&folder.path, owner);
-    let snapshot_index = snapshot.as_ref().and_then(|snapshot| snapshot.progress.index());
-    let cached = cache.load(|progress| fits_log(progress) && progress.index() >= snapshot_index);
-    let applied = match (cached, &snapshot) {
-        (Some(applied), _) => applied,
-        (None, Some(snapshot)) => snapshot.decode(&folder)?,
-        (None, None) => Applied::default(),
-    };
-    let snapshot_bytes = snapshot.map_or(0, |snapshot| snapshot.size_bytes());
-    Ok(Recovered {
-        log,
-        machine: StateMachine::new(folder, applied),
-        cache,
-        log_bytes,
-        snapshot_bytes,
-    })
-}
-
-/// Starts Raft and makes this node its leader, without waiting for any timer.
-async fn lead(
-    node: NodeId,
-    log: &LogStore,
-    machine: &StateMachine,
-) -> Result<Raft<Types, StateMachine>, StartError> {
-    let id = node.get().cast_unsigned().into();
+fn raft_config(settings: &QuorumSettings, is_alone: bool) -> Result<Arc<Config>, StartError> {
+    let election_ms = settings.election_timeout.as_millis() as u64;
     let config = Config {
-        // A lone voter has nobody to time out, and an idle node must not wake.
-        enable_tick: false,
-        enable_leader_restore: Some(true),
+        heartbeat_interval: election_ms / 5,
+        election_timeout_min: election_ms / 2,
+        election_timeout_max: election_ms,
+        enable_pre_vote: Some(true),
+        // A leader sends entries before it has synced them. If it then lost them and went on in the
+        // same term, two entries would have one id.
+        enable_leader_restore: Some(is_alone && settings.listener.is_none()),
+        backoff: "10ms 20ms ...200ms".into(),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,
         purge_batch_size: 1,
         ..Config::default()
     };
-    let config = Arc::new(config.validate().map_err(StartError::raft)?);
-    let (is_empty, was_leader) =
-        (log.last().is_none(), log.vote().is_some_and(|vote| vote.elected(id)));
-    let raft = Raft::new(id, config, NoPeers, log.clone(), machine.clone())
-        .await
-        .map_err(StartError::raft)?;
-    if is_empty {
-        raft.initialize(BTreeMap::from([(id, BasicNode::default())]))
-            .await
-            .map_err(StartError::raft)?;
-    } else if !was_leader {
-        raft.trigger().elect(false).await.map_err(StartError::raft)?;
-    }
-    raft.wait(None).state(ServerState::Leader, "start").await.map_err(StartError::raft)?;
-    if !is_empty {
-        // Once a new entry is applied, so is every one before it.
-        raft.client_write(Records::default()).await.map_err(StartError::raft)?;
-    }
-    Ok(raft)
+    Ok(Arc::new(config.validate().map_err(StartError::raft)?))
 }

@@ -1,44 +1,59 @@
 //! The file that holds the whole image, so that the log before it can go.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_metadata::{Image, Record};
 
 use crate::StartError;
 use crate::format::{self, Folder, PREAMBLE_BYTES};
+use crate::node::Node;
 use crate::state_machine::Applied;
 use crate::stored::Progress;
 
 pub(crate) const NAME: &str = "snapshot";
+/// The log may grow to this or to the size of the snapshot, so snapshots cost no more than it does.
+const MIN_LOG_BYTES: usize = 256 << 10;
 const MAGIC: &[u8; 8] = b"KLAMMIMG";
 
 /// The bytes of a snapshot file, with their checksums verified.
 pub(crate) struct Snapshot {
     pub(crate) progress: Progress,
+    /// It came from the leader, so this node's log need not have reached it.
+    pub(crate) is_received: bool,
     bytes: Vec<u8>,
     records_at: usize,
 }
 
 impl Snapshot {
-    pub(crate) fn of(applied: &Applied) -> Self {
-        let mut bytes = [format::preamble(MAGIC), format::frame(&applied.progress)].concat();
+    pub(crate) fn of(applied: &Applied, is_received: bool) -> Self {
+        let mut bytes =
+            [format::preamble(MAGIC), format::frame(&(&applied.progress, is_received))].concat();
         let records_at = bytes.len();
         bytes.extend(format::frame(&applied.image.records().collect::<Vec<_>>()));
-        Self { progress: applied.progress.clone(), bytes, records_at }
+        Self { progress: applied.progress.clone(), is_received, bytes, records_at }
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Option<Self>, StartError> {
-        let Some(bytes) = folder.read(NAME)? else { return Ok(None) };
+        folder.read(NAME)?.map(|bytes| Self::parse(bytes, folder)).transpose()
+    }
+
+    pub(crate) fn parse(bytes: Vec<u8>, folder: &Folder) -> Result<Self, StartError> {
         let path = folder.path.join(NAME);
         format::check_preamble(&path, &bytes, MAGIC)?;
         let damaged = |position| {
             StartError::damaged(&path, position, "the part that starts there fails its checksum")
         };
-        let (progress, size) =
+        let ((progress, is_received), size) =
             format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| damaged(PREAMBLE_BYTES))?;
         let records_at = PREAMBLE_BYTES + size;
         format::unframe(&bytes[records_at..]).ok_or_else(|| damaged(records_at))?;
-        Ok(Some(Self { progress, bytes, records_at }))
+        Ok(Self { progress, is_received, bytes, records_at })
+    }
+
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.bytes
     }
 
     pub(crate) fn write(&self, folder: &Folder) -> io::Result<()> {
@@ -59,5 +74,33 @@ impl Snapshot {
         let mut image = Image::default();
         image.apply(self.progress.index().unwrap_or_default(), &records);
         Ok(Applied { progress: self.progress.clone(), image: image.into() })
+    }
+}
+
+impl Node {
+    pub(crate) async fn take_snapshots(self: Arc<Self>, mut snapshot_bytes: usize) {
+        let (mut images, grown_bytes) = (self.machine.watch(), &self.log.shared.grown_bytes);
+        while images.changed().await.is_ok() {
+            let applied = self.machine.applied();
+            if grown_bytes.load(Relaxed) < snapshot_bytes.max(MIN_LOG_BYTES) {
+                continue;
+            }
+            grown_bytes.store(0, Relaxed);
+            // An entry can be committed and applied before this node has synced it.
+            let stored = match self.log.flush().await {
+                Ok(()) => self.machine.store_snapshot(applied, false).await,
+                Err(error) => Err(error),
+            };
+            match stored {
+                Ok(size) => {
+                    snapshot_bytes = size;
+                    // Raft now purges the log. If it has stopped, the next command reports that.
+                    let _ = self.raft.trigger().snapshot().await;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot write a metadata snapshot; will try later")
+                }
+            }
+        }
     }
 }

@@ -8,6 +8,7 @@ use futures_util::{Stream, TryStreamExt};
 use klamm_metadata::Image;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::blocking;
@@ -43,12 +44,44 @@ pub(crate) struct StateMachine {
     pub(crate) folder: Folder,
     applied: Arc<ArcSwap<Applied>>,
     changes: watch::Sender<Arc<Image>>,
+    /// How far the snapshot file reaches. Held while it is written.
+    snapshot_index: Arc<Mutex<Option<u64>>>,
 }
 
 impl StateMachine {
-    pub(crate) fn new(folder: Folder, applied: Applied) -> Self {
+    pub(crate) fn new(folder: Folder, applied: Applied, snapshot_index: Option<u64>) -> Self {
         let changes = watch::Sender::new(applied.image.clone());
-        Self { folder, applied: Arc::new(ArcSwap::from_pointee(applied)), changes }
+        Self {
+            folder,
+            applied: Arc::new(ArcSwap::from_pointee(applied)),
+            changes,
+            snapshot_index: Arc::new(Mutex::new(snapshot_index)),
+        }
+    }
+
+    /// Returns its size. It never takes the place of a later one.
+    pub(crate) async fn store_snapshot(
+        &self,
+        applied: Arc<Applied>,
+        is_received: bool,
+    ) -> io::Result<usize> {
+        let machine = self.clone();
+        let store = move || {
+            let snapshot = Snapshot::of(&applied, is_received);
+            let mut index = machine.snapshot_index.lock();
+            if *index < applied.progress.index() {
+                snapshot.write(&machine.folder)?;
+                *index = applied.progress.index();
+            }
+            Ok(snapshot.size_bytes())
+        };
+        blocking(store).await
+    }
+
+    /// Waits for one that is being written.
+    pub(crate) async fn stop_snapshots(&self) {
+        let index = Arc::clone(&self.snapshot_index);
+        blocking(move || *index.lock() = Some(u64::MAX)).await;
     }
 
     pub(crate) fn applied(&self) -> Arc<Applied> {
@@ -107,11 +140,9 @@ impl RaftStateMachine<Types> for StateMachine {
         snapshot: Snapshot,
     ) -> io::Result<()> {
         let folder = self.folder.clone();
-        let install = move || {
-            let applied = snapshot.decode(&folder).map_err(io::Error::other)?;
-            snapshot.write(&folder).map(|()| applied)
-        };
-        self.publish(blocking(install).await?);
+        let applied = blocking(move || snapshot.decode(&folder)).await.map_err(io::Error::other)?;
+        self.store_snapshot(Arc::new(applied.clone()), true).await?;
+        self.publish(applied);
         Ok(())
     }
 
@@ -129,7 +160,7 @@ impl RaftStateMachine<Types> for StateMachine {
 impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Snapshot;
 
-    /// An error here would stop Raft. So the proposer, which can shrug off a full disk, writes the
+    /// An error here would stop Raft. So a task of ours, which can shrug off a full disk, writes the
     /// file first, and only then asks for a snapshot.
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Snapshot>> {
         self.get_current_snapshot()

@@ -4,13 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use klamm_metadata::Record;
+use klamm_metadata::{DirectoryId, Endpoint, Record};
+use klamm_protocol::NodeId;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
-use openraft::{BasicNode, EntryPayload, Membership};
+use openraft::{EntryPayload, Membership};
 use serde::{Deserialize, Serialize};
 
-openraft::declare_raft_types!(pub(crate) Types: D = Records, R = ());
+openraft::declare_raft_types!(pub(crate) Types: D = Records, R = (), NodeId = Member, Node = Peer);
+
+/// What Raft knows as a node. The disk is part of it, since the disk holds its promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub(crate) node: NodeId,
+    pub(crate) directory: DirectoryId,
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.node.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Peer {
+    /// Its controller listener.
+    pub(crate) endpoint: Option<Endpoint>,
+    pub(crate) can_vote: bool,
+    /// Its settings name it as a voter, and it has not been one yet.
+    pub(crate) aspires: bool,
+}
 
 /// What one log entry does to the image.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,7 +49,7 @@ impl fmt::Display for Records {
 pub(crate) struct EntryId {
     pub(crate) index: u64,
     term: u64,
-    leader: u64,
+    leader: Member,
 }
 
 impl From<LogIdOf<Types>> for EntryId {
@@ -44,14 +67,8 @@ impl From<EntryId> for LogIdOf<Types> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Vote {
     term: u64,
-    leader: u64,
+    leader: Member,
     committed: bool,
-}
-
-impl Vote {
-    pub(crate) fn elected(self, node: u64) -> bool {
-        self.committed && self.leader == node
-    }
 }
 
 impl From<VoteOf<Types>> for Vote {
@@ -76,24 +93,23 @@ impl From<Vote> for VoteOf<Types> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Members {
     /// Two sets while the voters change.
-    voters: Vec<BTreeSet<u64>>,
-    addresses: BTreeMap<u64, String>,
+    voters: Vec<BTreeSet<Member>>,
+    pub(crate) peers: BTreeMap<Member, Peer>,
 }
 
-impl From<&Membership<u64, BasicNode>> for Members {
-    fn from(membership: &Membership<u64, BasicNode>) -> Self {
-        let addresses = membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect();
-        Self { voters: membership.get_joint_config().clone(), addresses }
+impl From<&Membership<Member, Peer>> for Members {
+    fn from(membership: &Membership<Member, Peer>) -> Self {
+        let peers = membership.nodes().map(|(member, peer)| (*member, peer.clone())).collect();
+        Self { voters: membership.get_joint_config().clone(), peers }
     }
 }
 
-impl From<&Members> for Membership<u64, BasicNode> {
+impl From<&Members> for Membership<Member, Peer> {
     fn from(members: &Members) -> Self {
         if members.voters.is_empty() {
             return Self::default();
         }
-        let nodes = members.addresses.iter().map(|(id, address)| (*id, BasicNode::new(address)));
-        Self::new(members.voters.clone(), nodes.collect::<BTreeMap<_, _>>())
+        Self::new(members.voters.clone(), members.peers.clone())
             .expect("it was a valid membership when it was stored")
     }
 }

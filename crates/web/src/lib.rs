@@ -1,5 +1,6 @@
 //! The HTTP listener: `/metrics`, `/healthz` and `/readyz`.
 
+mod cluster;
 mod exposition;
 mod metrics;
 mod server;
@@ -90,6 +91,8 @@ async fn readiness(State(node): State<Arc<Node>>) -> Verdict {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
     } else if node.engine.get().is_none() {
         (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+    } else if node.engine.get().is_some_and(|engine| !engine.quorum().is_in_touch()) {
+        (StatusCode::SERVICE_UNAVAILABLE, "out of touch with the quorum\n")
     } else {
         health(State(node)).await
     }

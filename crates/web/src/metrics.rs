@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use klamm_engine::{Bounds, Engine, Lag, LagCache, Meters, TopicStats};
+use klamm_engine::{Bounds, Engine, Lag, Meters, TopicStats};
 use klamm_metadata::TopicName;
 use klamm_protocol::api_name;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -25,7 +25,7 @@ pub(crate) struct Metrics {
     recorder: Meters,
     handle: PrometheusHandle,
     /// Scrapes take turns, so that many at once cost no more than one.
-    turn: Mutex<LagCache>,
+    turn: Mutex<()>,
 }
 
 impl Metrics {
@@ -52,12 +52,12 @@ impl Metrics {
 }
 
 pub(crate) async fn page(State(node): State<Arc<Node>>) -> impl IntoResponse {
-    let mut lag_cache = node.metrics.turn.lock().await;
+    let _turn = node.metrics.turn.lock().await;
     let handle = node.metrics.handle.clone();
     let text = match node.engine.get() {
         None => handle.render(),
         Some(engine) => {
-            let (lags, rendering) = (engine.group_lags(&mut lag_cache).await, Arc::clone(engine));
+            let (lags, rendering) = (engine.group_lags().await, Arc::clone(engine));
             engine.pool().run(move || render(Page(handle.render()), &rendering, &lags)).await
         }
     };
@@ -124,14 +124,15 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     by_group(
         "klamm_group_lag_records",
         "Offsets from the group's commit to the high watermark.",
-        |lag| lag.records as f64,
+        |lag| lag.distance.records as f64,
     );
     by_group(
         "klamm_group_lag_seconds",
         "Age of the first record past the group's commit, by its timestamp.",
-        |lag| lag.age.as_secs_f64(),
+        |lag| lag.distance.age.as_secs_f64(),
     );
     render_clients(&mut page, engine);
+    crate::cluster::render(&mut page, engine);
     page.0
 }
 

@@ -12,7 +12,7 @@ use klamm_protocol::messages::add_partitions_to_txn_response::{
 use klamm_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::Api;
-use super::items::{each_concurrently, identity, merged};
+use super::items::{each_concurrently, each_partition, identity, merged};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(AddPartitionsToTxn, AddPartitionsToTxnRequest, 0..=5, handle);
@@ -40,10 +40,7 @@ async fn answer(cx: &Context, asked: AddPartitionsToTxnTransaction) -> AddPartit
             .into_iter()
             .map(|topic: AddPartitionsToTxnTopic| (topic.name, topic.partitions)),
     );
-    let partitions: Vec<_> = topics
-        .iter()
-        .flat_map(|(name, all)| all.iter().map(|&index| (name.as_str(), index)))
-        .collect();
+    let partitions = each_partition(&topics);
     let caller = identity(*asked.producer_id, asked.producer_epoch);
     let mut codes = codes(cx, &asked.transactional_id, caller, &partitions, asked.verify_only)
         .await

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use klamm_engine::{AdminError, SubmitError};
 use klamm_metadata::settings::Source;
 use klamm_metadata::{Command, ConfigChange, ConfigResource, GroupName, Image, Refusal, TopicName};
-use klamm_protocol::{ErrorCode, StrBytes};
+use klamm_protocol::{ErrorCode, NodeId, StrBytes};
 
 use super::items::unambiguous;
 use crate::context::Context;
@@ -85,7 +85,16 @@ pub(super) async fn alter(
                 if kind == TOPIC && name.is_empty() {
                     return Err(AdminError::Malformed("Name a topic."));
                 }
-                let resource = resolve(cx, &image, kind, &name)?;
+                // Only a broker itself can describe its settings, but any can change them.
+                let other = name
+                    .parse()
+                    .ok()
+                    .and_then(NodeId::new)
+                    .filter(|&id| image.broker(id).is_some());
+                let resource = match other {
+                    Some(_) if kind == BROKER => ConfigResource::Broker(other),
+                    _ => resolve(cx, &image, kind, &name)?,
+                };
                 Ok(Command::AlterConfigs { resource, changes, replace })
             });
             ((kind, name), command)

@@ -2,7 +2,9 @@
 
 use klamm_engine::AdminError;
 use klamm_metadata::settings::{Layers, Scope};
-use klamm_metadata::{Command, Layout, NewTopic, Outcome, Refusal, Topic, TopicName};
+use klamm_metadata::{
+    Command, Layout, METADATA_TOPIC, NewTopic, Outcome, Refusal, Topic, TopicName,
+};
 use klamm_protocol::TopicId;
 use klamm_protocol::messages::create_topics_request::CreatableTopic;
 use klamm_protocol::messages::create_topics_response::{
@@ -19,8 +21,6 @@ pub(super) const API: Api = api!(CreateTopics, CreateTopicsRequest, 0..=7, handl
 /// As a number of partitions or replicas, it leaves the choice to the broker.
 const UNSET: i16 = -1;
 const FIRST_THAT_REPORTS_SETTINGS: i16 = 5;
-/// Kafka keeps this name for its metadata log, and tools count on no topic having it.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let topics = unambiguous(request.topics, |topic| topic.name.clone());

@@ -1,5 +1,7 @@
 //! DeleteRecords (key 21) advances a partition's log start.
 
+use std::time::Duration;
+
 use klamm_engine::{Cutoff, PartitionError};
 use klamm_protocol::Offset;
 use klamm_protocol::messages::delete_records_response::{
@@ -21,7 +23,11 @@ async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsRes
             .map(move |asked| Ok((partition(asked.partition_index)?, cutoff(asked.offset)?)))
     });
     let asks = asks.collect();
-    let mut results = cx.engine().delete_records(asks).await.into_iter();
+    let mut results = cx
+        .engine()
+        .delete_records(asks, Duration::from_millis(request.timeout_ms.max(0) as u64))
+        .await
+        .into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {

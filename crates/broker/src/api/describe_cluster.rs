@@ -27,13 +27,18 @@ async fn handle(cx: &Context, request: DescribeClusterRequest) -> DescribeCluste
     }
 
     let image = cx.engine().image();
-    let brokers = cx.reachable_brokers(&image).map(|(broker, endpoint)| {
-        DescribeClusterBroker::default()
-            .with_broker_id(broker.id.get().into())
-            .with_host(endpoint.host.clone().into())
-            .with_port(endpoint.port.into())
-            .with_rack(broker.rack.clone().map(StrBytes::from))
-    });
+    let listed =
+        image.brokers().filter(|broker| request.include_fenced_brokers || !broker.is_fenced());
+    let brokers = listed.filter_map(|it| Some((it, it.endpoint(&cx.peer.listener)?))).map(
+        |(broker, endpoint)| {
+            DescribeClusterBroker::default()
+                .with_broker_id(broker.id.get().into())
+                .with_host(endpoint.host.clone().into())
+                .with_is_fenced(broker.is_fenced())
+                .with_port(endpoint.port.into())
+                .with_rack(broker.rack.clone().map(StrBytes::from))
+        },
+    );
     let asked = request.include_cluster_authorized_operations;
     response
         .with_cluster_id(image.cluster_id().to_owned().into())

@@ -7,12 +7,10 @@ use klamm_metadata::{Image, Topic, TopicName};
 use klamm_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use klamm_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-};
+use klamm_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use klamm_protocol::{ErrorCode, NodeId};
 
-use super::items::wire_text;
+use super::items::{broker_ids, offline_replicas, wire_text};
 use super::{Api, operations};
 use crate::context::Context;
 
@@ -83,17 +81,17 @@ fn describe(
     topic: &Topic,
     indexes: Range<i32>,
 ) -> DescribeTopicPartitionsResponseTopic {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.get())).collect();
     let partitions = indexes.filter_map(|index| {
         let partition = topic.partition(index)?;
         let described = DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(NodeId::or_minus_one(partition.leader).into())
             .with_leader_epoch(image.leader_epoch(partition).get())
-            .with_replica_nodes(ids(&partition.replicas))
-            .with_isr_nodes(ids(&partition.in_sync))
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()));
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.in_sync))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+            .with_offline_replicas(offline_replicas(image, partition))
+            .with_last_known_elr(Some(broker_ids(&partition.last_known)));
         Some(described)
     });
     DescribeTopicPartitionsResponseTopic::default()

@@ -1,29 +1,31 @@
 //! Fetch (key 1) reads batches, and waits for them if there are none. From v13 it names topics by id.
 //!
-//! There are no transactions yet, so both isolation levels read up to the high watermark.
+//! A fetch is a follower's only if it names a broker and its epoch, on the listener between brokers.
 
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use klamm_engine::fetch::{
-    Abilities, Conversion, Fetch, Fetched, HeldMemory, News, PartitionKey, Records, SessionAsk,
-    SessionError, Want,
+    Abilities, Conversion, Fetch, Fetched, Follower, HeldMemory, News, PartitionKey, Records,
+    SessionAsk, SessionError, Want,
 };
-use klamm_engine::{Isolation, Slice, TopicKey};
+use klamm_engine::{Isolation, PartitionError, Slice, TopicKey};
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::messages::fetch_request::FetchPartition;
 use klamm_protocol::messages::fetch_response::{
-    AbortedTransaction, FetchableTopicResponse, PartitionData,
+    AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
 };
 use klamm_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 use klamm_protocol::{
-    ErrorCode, Hole, LeaderEpoch, Offset, StrBytes, TopicId, encode_response_with_holes,
+    ErrorCode, Hole, LeaderEpoch, NodeId, Offset, RequestHead, StrBytes, TopicId,
+    encode_response_with_holes,
 };
 
 use super::items::{isolation, topic_key};
+use super::leader_hints::Hints;
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
-use crate::context::Context;
+use crate::context::{Context, Peer};
 
 pub(super) const API: Api =
     Api::new(ApiKey::Fetch as i16, 0..=18, |cx, frame| Box::pin(handle(cx, frame)));
@@ -31,13 +33,21 @@ pub(super) const API: Api =
 const FIRST_WITH_SOFT_LIMITS: i16 = 3;
 const FIRST_WITH_BATCHES: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 10;
+const FIRST_WITH_HINTS: i16 = 12;
 const FIRST_WITH_IDS: i16 = 13;
+const FIRST_WITH_BROKER_EPOCH: i16 = 15;
+const FIRST_WITH_ENDPOINTS: i16 = 16;
+
+/// Replication goes on over a listener that poses as an older release.
+pub(super) fn may_be_followers(head: RequestHead, peer: &Peer) -> bool {
+    (head.key, head.version) == (API.key, FIRST_WITH_BROKER_EPOCH) && peer.is_between_brokers()
+}
 
 async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let request = cx.decode::<FetchRequest>(frame)?;
     let read_committed = isolation(request.isolation_level) == Isolation::Committed;
     // Nothing of the frame is kept while the request waits.
-    let fetch = convert(request, cx.version);
+    let fetch = convert(&cx, request);
     cx.client_id = StrBytes::new();
 
     let (mut slices, mut memory) = (Vec::new(), HeldMemory::default());
@@ -66,7 +76,12 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     }))
 }
 
-fn convert(request: FetchRequest, version: i16) -> Fetch {
+fn convert(cx: &Context, request: FetchRequest) -> Fetch {
+    let (version, broker_epoch) = (cx.version, request.replica_state.replica_epoch);
+    let follower = NodeId::new(*request.replica_state.replica_id)
+        .filter(|_| broker_epoch >= 0 && cx.peer.is_between_brokers())
+        .map(|node| Follower { node, broker_epoch });
+    let reads_nearby = cx.engine().settings().replication.reads_nearby && follower.is_none();
     let by_id = version >= FIRST_WITH_IDS;
     let wants = request.topics.iter().flat_map(|asked| {
         let topic = topic_key(by_id, &asked.topic, asked.topic_id);
@@ -93,6 +108,9 @@ fn convert(request: FetchRequest, version: i16) -> Fetch {
         max_bytes: amount(request.max_bytes),
         abilities: Abilities {
             isolation: isolation(request.isolation_level),
+            follower,
+            rack: (reads_nearby && !request.rack_id.is_empty())
+                .then(|| request.rack_id.as_str().into()),
             reads_zstd: version >= FIRST_WITH_ZSTD,
             conversion: OldFormat::for_version(version, FIRST_WITH_BATCHES).map(|format| {
                 Conversion { format, has_hard_limits: version < FIRST_WITH_SOFT_LIMITS }
@@ -107,6 +125,7 @@ fn want(asked: &FetchPartition) -> Want {
         max_bytes: amount(asked.partition_max_bytes),
         leader_epoch: LeaderEpoch::new(asked.current_leader_epoch),
         last_fetched_epoch: LeaderEpoch::new(asked.last_fetched_epoch),
+        start: Offset::new(asked.log_start_offset).unwrap_or_default(),
     }
 }
 
@@ -121,11 +140,11 @@ fn respond(
     slices: &mut Vec<Slice>,
 ) -> FetchResponse {
     let mut response = FetchResponse::default().with_session_id(fetched.session_id);
-    let mut last_topic = None;
+    let (mut last_topic, mut hints) = (None, Hints::new(cx));
     for (PartitionKey { topic, index }, result) in fetched.partitions {
         if last_topic.as_ref() != Some(&topic) {
             let opening = FetchableTopicResponse::default();
-            response.responses.push(match last_topic.insert(topic) {
+            response.responses.push(match last_topic.insert(topic.clone()) {
                 TopicKey::Name(name) => opening.with_topic(StrBytes::from(name.to_string()).into()),
                 TopicKey::Id(id) => {
                     opening.with_topic_id(id.map(TopicId::uuid).unwrap_or_default())
@@ -145,9 +164,27 @@ fn respond(
                 let aborted = read_committed.then(|| aborted.collect());
                 with_news(data, news, slices).with_aborted_transactions(aborted)
             }
-            Err(error) => data.with_error_code(cx.partition_code(&error)).with_high_watermark(-1),
+            Err(PartitionError::Nearer(node, bounds)) => data
+                .with_preferred_read_replica(node.get().into())
+                .with_high_watermark(bounds.committed.get())
+                .with_last_stable_offset(bounds.stable.get())
+                .with_log_start_offset(bounds.start.get()),
+            Err(error) => {
+                let mut data =
+                    data.with_error_code(cx.partition_code(&error)).with_high_watermark(-1);
+                if cx.version >= FIRST_WITH_HINTS
+                    && let Some(leader) = hints.leader(&error, &topic, index)
+                {
+                    (data.current_leader.leader_id, data.current_leader.leader_epoch) = leader;
+                }
+                data
+            }
         };
         response.responses.last_mut().expect("opened above").partitions.push(data);
+    }
+    for (id, host, port, rack) in hints.endpoints().filter(|_| cx.version >= FIRST_WITH_ENDPOINTS) {
+        let endpoint = NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port);
+        response.node_endpoints.push(endpoint.with_rack(rack));
     }
     response
 }

@@ -11,8 +11,10 @@ use futures_util::future::join_all;
 use klamm_coordinator::Partitions;
 use klamm_coordinator::transactions::Identity;
 use klamm_engine::{AdminError, Isolation, TopicKey};
+use klamm_metadata::{Image, Partition};
 use klamm_protocol::batch::Verdict;
-use klamm_protocol::{ProducerId, StrBytes, TopicId};
+use klamm_protocol::messages::{BrokerId, TopicName};
+use klamm_protocol::{NodeId, ProducerId, StrBytes, TopicId};
 use uuid::Uuid;
 
 /// Enough for many groups to share a sync.
@@ -58,6 +60,22 @@ pub(super) fn merged<K: Clone + Eq + Hash>(
         merged[place].1.extend(indexes.into_iter().filter(|&index| seen.insert((place, index))));
     }
     merged
+}
+
+/// What [`merged`] returns, as one list.
+pub(super) fn each_partition(topics: &[(TopicName, Vec<i32>)]) -> Vec<(&str, i32)> {
+    topics.iter().flat_map(|(name, all)| all.iter().map(|&index| (name.as_str(), index))).collect()
+}
+
+pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.get())).collect()
+}
+
+/// The replicas whose brokers are down.
+pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<BrokerId> {
+    let is_down = |id: &&NodeId| image.broker(**id).is_none_or(|broker| broker.is_fenced());
+    let doubtful = partition.replicas.iter().filter(|id| !partition.in_sync.contains(id));
+    doubtful.filter(is_down).map(|node| BrokerId(node.get())).collect()
 }
 
 /// The first item with each key.

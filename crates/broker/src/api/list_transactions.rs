@@ -49,11 +49,11 @@ async fn handle(cx: &Context, request: ListTransactionsRequest) -> ListTransacti
     let mut found = result.unwrap_or_default();
     if let Some(pattern) = pattern {
         // Long ids and a large pattern take a while, for which no coordinator or worker waits.
-        let matching = tokio::task::spawn_blocking(move || {
+        let matching = cx.engine().pool().run(move || {
             found.retain(|state| pattern.matches(&state.transactional_id));
             found
         });
-        found = matching.await.expect("matching does not panic");
+        found = matching.await;
     }
     response
         .with_error_code(code)

@@ -8,13 +8,22 @@ use klamm_protocol::messages::metadata_request::MetadataRequestTopic;
 use klamm_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use klamm_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use klamm_protocol::messages::{MetadataRequest, MetadataResponse};
 use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId};
 
+use super::items::{broker_ids, offline_replicas};
 use super::{Api, operations};
+use crate::connection::Hangup;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(Metadata, MetadataRequest, 0..=13, handle);
+pub(super) const API: Api = Api::new(IN_TOUCH.key, 0..=13, |cx, frame| {
+    // No error code would make every client try another broker.
+    match cx.engine().quorum().is_in_touch() {
+        true => (IN_TOUCH.serve)(cx, frame),
+        false => Box::pin(async { Err(Hangup::OutOfTouch) }),
+    }
+});
+const IN_TOUCH: Api = api!(Metadata, MetadataRequest, 0..=13, handle);
 
 const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 /// One request creates at most this many topics. Clients ask again for the rest.
@@ -129,15 +138,15 @@ fn failed(cx: &Context, error: ErrorCode) -> MetadataResponseTopic {
 }
 
 fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.get())).collect();
     let partitions = topic.partitions().map(|(index, partition)| {
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_error_code(partition.leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
             .with_leader_id(NodeId::or_minus_one(partition.leader).into())
             .with_leader_epoch(image.leader_epoch(partition).get())
-            .with_replica_nodes(ids(&partition.replicas))
-            .with_isr_nodes(ids(&partition.in_sync))
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_offline_replicas(offline_replicas(image, partition))
+            .with_isr_nodes(broker_ids(&partition.in_sync))
     });
     MetadataResponseTopic::default()
         .with_name(Some(StrBytes::from(topic.name.as_str().to_owned()).into()))

@@ -8,7 +8,7 @@ use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{Release, RequestHead};
 
 use crate::connection::{Hangup, Outgoing};
-use crate::context::Context;
+use crate::context::{Context, Peer};
 
 /// An [`Api`] whose handler is an `async fn(&Context, Request) -> Response`. The handler may be
 /// dropped at any await, when its client goes away.
@@ -31,6 +31,7 @@ macro_rules! api {
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod configs;
 mod consumer_group_describe;
@@ -45,8 +46,10 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
@@ -55,21 +58,27 @@ mod incremental_alter_configs;
 mod init_producer_id;
 mod items;
 mod join_group;
+mod leader_hints;
 mod leave_group;
 mod list_clients;
 mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_offsets_0;
+mod list_partition_reassignments;
 mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod partition_commands;
+mod peer;
 mod produce;
+mod raft_voters;
 mod sync_group;
 mod txn_offset_commit;
+mod unregister_broker;
 mod update_features;
 mod write_txn_markers;
 
@@ -104,18 +113,26 @@ pub(crate) static APIS: &[Api] = &[
     describe_log_dirs::API,
     create_partitions::API,
     delete_groups::API,
+    elect_leaders::API,
     incremental_alter_configs::API,
+    alter_partition_reassignments::API,
+    list_partition_reassignments::API,
     offset_delete::API,
+    describe_quorum::API,
     update_features::API,
     describe_cluster::API,
     describe_producers::API,
+    unregister_broker::API,
     describe_transactions::API,
     list_transactions::API,
     consumer_group_heartbeat::API,
     consumer_group_describe::API,
     list_config_resources::API,
     describe_topic_partitions::API,
+    raft_voters::ADD,
+    raft_voters::REMOVE,
     list_clients::API,
+    peer::API,
 ];
 
 type Serve = fn(Context, Bytes) -> BoxFuture<'static, Result<Reply, Hangup>>;
@@ -155,10 +172,11 @@ impl Api {
 }
 
 /// As in Kafka, a request that is not served ends its connection: no reply could be understood.
-pub(crate) fn find(head: RequestHead, release: Option<Release>) -> Result<&'static Api, Hangup> {
-    let RequestHead { key, version, .. } = head;
+pub(crate) fn find(head: RequestHead, peer: &Peer) -> Result<&'static Api, Hangup> {
+    let (RequestHead { key, version, .. }, release) = (head, peer.release);
     match (APIS.iter().find(|api| api.key == key), release) {
         (Some(api), _) if key == ApiKey::ApiVersions as i16 => Ok(api),
+        (Some(api), Some(_)) if fetch::may_be_followers(head, peer) => Ok(api),
         (Some(api), _) if api.versions_in(release).contains(&version) => Ok(api),
         (Some(api), Some(release)) if api.versions.contains(&version) => {
             Err(Hangup::NotInRelease { key, version, release })

@@ -6,7 +6,7 @@ use klamm_protocol::messages::offset_delete_response::{
 use klamm_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::Api;
-use super::items::merged;
+use super::items::{each_partition, merged};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(OffsetDelete, OffsetDeleteRequest, 0..=0, handle);
@@ -15,10 +15,7 @@ async fn handle(cx: &Context, request: OffsetDeleteRequest) -> OffsetDeleteRespo
     let topics = merged(request.topics.into_iter().map(|topic| {
         (topic.name, topic.partitions.iter().map(|asked| asked.partition_index).collect())
     }));
-    let partitions: Vec<_> = topics
-        .iter()
-        .flat_map(|(name, all)| all.iter().map(|&index| (name.as_str(), index)))
-        .collect();
+    let partitions = each_partition(&topics);
     let mut results =
         match cx.engine().delete_offsets(cx.namespace(), &request.group_id, &partitions).await {
             Ok(results) => results.into_iter(),

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, Transactor, Written};
-use klamm_protocol::batch::{BatchError, BatchHeader};
+use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, TopicKey, Transactor, Written};
+use klamm_protocol::batch::{BatchError, BatchHeader, ProducerStamp};
 use klamm_protocol::messages::produce_request::PartitionProduceData;
 use klamm_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use klamm_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use klamm_protocol::{Compression, ErrorCode, Offset, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use super::items::topic_key;
+use super::leader_hints::Hints;
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
@@ -25,6 +26,7 @@ pub(super) const API: Api = Api {
 
 const FIRST_WITH_ONLY_BATCHES: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
 const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 const FIRST_WITH_IDS: i16 = 13;
 /// Kafka does not count its own disk against a request's timeout, so clients send tiny ones.
@@ -35,12 +37,15 @@ type Results = Vec<Result<Written, PartitionError>>;
 async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let mut request = cx.decode::<ProduceRequest>(frame)?;
     let (mut response, mut batches) = (ProduceResponse::default(), Vec::new());
+    let mut stamps = Vec::new();
     for asked in std::mem::take(&mut request.topic_data) {
         let key = topic_key(cx.version >= FIRST_WITH_IDS, &asked.name, asked.topic_id);
         let topic = cx.engine().topic(cx.namespace(), &key);
         let answers = asked.partition_data.into_iter().map(|data| {
             let answer = PartitionProduceResponse::default().with_index(data.index);
-            batches.push(batch(&topic, data, cx.version));
+            let header = data.records.as_ref().and_then(|records| BatchHeader::parse(records).ok());
+            stamps.push(header.and_then(|header| header.producer()));
+            batches.push(batch(&topic, data, header, request.acks, cx.version));
             answer.with_base_offset(-1)
         });
         // A reply that waits for a sync must not keep the whole request in memory.
@@ -63,7 +68,16 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         (request.transactional_id.take(), cx.version >= FIRST_THAT_ADDS_PARTITIONS);
     let transactor =
         id.as_ref().map(|id| Transactor { namespace: cx.namespace(), id, is_implicit });
+    refuse_overtakers(&cx, &response, &stamps, &mut batches);
     let mut results = cx.engine().produce(batches, formats, transactor).await;
+    if results.iter().any(Result::is_err) {
+        let mut refusals = cx.peer.refusals.lock();
+        for (((topic, index), stamp), result) in named(&cx, &response).zip(stamps).zip(&results) {
+            stamp
+                .zip(result.as_ref().err())
+                .inspect(|(stamp, error)| refusals.note(&topic, index, *stamp, error));
+        }
+    }
     match request.acks {
         0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
             Ok(Reply::Nothing),
@@ -87,15 +101,44 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
 fn batch(
     topic: &Result<LocalTopic<'_>, PartitionError>,
     data: PartitionProduceData,
+    header: Option<BatchHeader>,
+    acks: i16,
     version: i16,
 ) -> Result<(Partition, Bytes), PartitionError> {
     let partition = topic.as_ref().map_err(Clone::clone)?.partition(data.index)?;
-    let records = data.records.unwrap_or_default();
-    let is_zstd = |header: BatchHeader| header.compression == Compression::Zstd;
-    if version < FIRST_WITH_ZSTD && BatchHeader::parse(&records).is_ok_and(is_zstd) {
+    if version < FIRST_WITH_ZSTD && header.is_some_and(|it| it.compression == Compression::Zstd) {
         return Err(PartitionError::NeedsZstd);
     }
-    Ok((partition, records))
+    let partition = if acks == -1 { partition.with_enough_in_sync()? } else { partition };
+    Ok((partition, data.records.unwrap_or_default()))
+}
+
+/// The partitions of a request, in order.
+fn named(cx: &Context, response: &ProduceResponse) -> impl Iterator<Item = (TopicKey, i32)> {
+    response.responses.iter().flat_map(|topic| {
+        let key = topic_key(cx.version >= FIRST_WITH_IDS, &topic.name, topic.topic_id);
+        topic.partition_responses.iter().map(move |answer| (key.clone(), answer.index))
+    })
+}
+
+fn refuse_overtakers<T>(
+    cx: &Context,
+    response: &ProduceResponse,
+    stamps: &[Option<ProducerStamp>],
+    batches: &mut [Result<T, PartitionError>],
+) {
+    let mut refusals = cx.peer.refusals.lock();
+    refusals.forget_old();
+    if refusals.is_empty() {
+        return;
+    }
+    for (((topic, index), stamp), batch) in named(cx, response).zip(stamps).zip(batches) {
+        if batch.is_ok()
+            && let Some(Err(error)) = stamp.map(|it| refusals.check(&topic, index, it))
+        {
+            *batch = Err(error);
+        }
+    }
 }
 
 async fn await_commits(results: &mut Results, deadline: Instant) {
@@ -119,6 +162,22 @@ fn finish(
     mut response: ProduceResponse,
     results: Results,
 ) -> Result<Outgoing, Hangup> {
+    let (mut hints, mut leaders) = (Hints::new(cx), Vec::new());
+    if cx.version >= FIRST_WITH_HINTS && results.iter().any(Result::is_err) {
+        let hint = |((topic, index), result): (_, &Result<_, _>)| {
+            hints.leader(result.as_ref().err()?, &topic, index)
+        };
+        leaders.extend(named(cx, &response).zip(&results).map(hint));
+    }
+    for (answer, leader) in
+        answers(&mut response).zip(leaders).filter_map(|(it, leader)| Some((it, leader?)))
+    {
+        (answer.current_leader.leader_id, answer.current_leader.leader_epoch) = leader;
+    }
+    for (id, host, port, rack) in hints.endpoints() {
+        let endpoint = NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port);
+        response.node_endpoints.push(endpoint.with_rack(rack));
+    }
     for (answer, result) in answers(&mut response).zip(results) {
         match result {
             Ok(written) => {

@@ -11,7 +11,7 @@ use klamm_protocol::messages::write_txn_markers_response::{
 use klamm_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::Api;
-use super::items::{merged, verdict};
+use super::items::{each_partition, merged, verdict};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(WriteTxnMarkers, WriteTxnMarkersRequest, 1..=2, handle);
@@ -27,10 +27,7 @@ async fn handle(cx: &Context, request: WriteTxnMarkersRequest) -> WriteTxnMarker
 async fn write(cx: &Context, asked: WritableTxnMarker) -> WritableTxnMarkerResult {
     let topics =
         merged(asked.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
-    let partitions: Vec<_> = topics
-        .iter()
-        .flat_map(|(name, all)| all.iter().map(|&index| (name.as_str(), index)))
-        .collect();
+    let partitions = each_partition(&topics);
     let results = match ProducerId::new(*asked.producer_id).filter(|_| asked.producer_epoch >= 0) {
         Some(producer) => {
             let marker = Marker {

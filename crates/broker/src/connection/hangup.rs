@@ -15,6 +15,8 @@ pub(crate) enum Hangup {
     Io(#[from] io::Error),
     #[error("the broker is shutting down")]
     Stopping,
+    #[error("this broker is out of touch with the quorum, so the client should ask another")]
+    OutOfTouch,
     #[error("it was silent for connections.max.idle.ms")]
     Idle,
     #[error("there are {0} connections, all that max.connections and the open-file limit allow")]
@@ -49,7 +51,7 @@ impl Hangup {
     /// A metric's label, unless this is one of the ordinary ends of a connection.
     pub(crate) fn reason(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Closed | Self::Io(_) | Self::Stopping => return None,
+            Self::Closed | Self::Io(_) | Self::Stopping | Self::OutOfTouch => return None,
             Self::Idle => "idle",
             Self::TooManyConnections(_) => "too_many_connections",
             Self::Frame(_) | Self::Decode(_) => "malformed",

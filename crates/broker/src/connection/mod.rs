@@ -6,6 +6,7 @@
 mod hangup;
 mod inbox;
 mod outbox;
+mod refusals;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::inbox::Inbox;
 pub(crate) use self::inbox::RequestMemory;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::Outgoing;
+pub(crate) use self::refusals::Refusals;
 use crate::api::{self, Pending, Reply};
 use crate::context::{Context, Peer};
 
@@ -84,7 +86,7 @@ impl Connection<'_> {
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
         let (head, size) = (RequestHead::peek(&frame)?, frame.len());
-        let api = api::find(head, self.peer.release)?;
+        let api = api::find(head, self.peer)?;
         let serve = (api.serve)(Context::new(self.peer, head), frame);
         let reply = if api.overlaps {
             serve.await?

@@ -136,7 +136,14 @@ async fn stalled_syncs_reads_and_writes_hold_up_only_those_who_need_them() {
     let disk =
         GatedDisk(OsDisk::new(folder.path(), OsDiskOptions::default()).unwrap(), Arc::clone(&gate));
     let meters = Arc::new(metrics::NoopRecorder);
-    let options = Options { settings, endpoints, meters, sync: true, disk: Some(Arc::new(disk)) };
+    let options = Options {
+        settings,
+        endpoints,
+        controller: None,
+        meters,
+        sync: true,
+        disk: Some(Arc::new(disk)),
+    };
     let engine = Engine::start(options).await.unwrap();
     let broker = listeners.serve(Arc::clone(&engine));
     let bystander = connect(&address).await;

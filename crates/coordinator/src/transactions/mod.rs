@@ -27,7 +27,7 @@ pub type TransactionStep = Step<TransactionRecord>;
 /// Partitions by the name of their topic.
 pub type Participants = BTreeMap<Text, BTreeSet<i32>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Identity {
     pub producer: ProducerId,
     pub epoch: i16,
@@ -87,7 +87,7 @@ pub struct TransactionRecord {
     pub value: Option<Transaction>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum TransactionError {
     #[error("The transactional id is empty.")]
     InvalidId,
@@ -116,6 +116,13 @@ pub enum TransactionError {
     /// Raised by the shell.
     #[error("This broker is not the transaction's coordinator.")]
     NotCoordinator,
+}
+
+impl TransactionError {
+    /// Whether the same request may succeed in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Ending | Self::Unavailable | Self::NotCoordinator)
+    }
 }
 
 impl Transaction {

@@ -10,7 +10,7 @@ use klamm_metadata::{
     Command, Image, Layout, Namespace, NewTopic, NodeSettings, TopicName, decide,
 };
 use klamm_protocol::batch::{Marker, Verdict};
-use klamm_protocol::{NodeId, ProducerId, TopicId};
+use klamm_protocol::{ProducerId, TopicId};
 use uuid::Uuid;
 
 pub(crate) const GROUP: &str = "billing";
@@ -122,11 +122,7 @@ impl World {
             now,
             tickets: 0,
         };
-        world.administer(Command::RegisterBroker {
-            id: NodeId::ZERO,
-            rack: None,
-            endpoints: vec![],
-        });
+        world.administer(Command::RegisterBroker(Default::default()));
         world
     }
 

@@ -8,12 +8,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use klamm_metadata::Image;
-use klamm_protocol::TopicId;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use self::upkeep::{Kind, Upkeep};
+use crate::cluster::Roles;
 use crate::{Engine, now_ms};
 
 /// With less traffic than calls for one sooner, checkpoints are this far apart.
@@ -25,15 +23,16 @@ const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct Background {
     pub(crate) upkeep: Upkeep,
     threads: Mutex<Vec<JoinHandle<()>>>,
-    follower: Mutex<Option<tokio::task::JoinHandle<()>>>,
+    tasks: Mutex<Vec<tokio::task::JoinHandle<()>>>,
 }
 
 impl Engine {
     /// False once background work has died, after which the node should be restarted.
     pub fn is_healthy(&self) -> bool {
-        let Background { threads, follower, .. } = &self.background;
+        let Background { threads, tasks, .. } = &self.background;
         !threads.lock().iter().any(JoinHandle::is_finished)
-            && follower.lock().as_ref().is_some_and(|task| !task.is_finished())
+            && !tasks.lock().iter().any(tokio::task::JoinHandle::is_finished)
+            && (self.quorum.is_running() || self.quorum.is_in_touch())
     }
 
     /// Whether producers are being refused for lack of space. This may wait for the disk.
@@ -41,16 +40,21 @@ impl Engine {
         self.store.is_disk_full(now_ms())
     }
 
-    pub(crate) fn start_background(self: &Arc<Self>) -> io::Result<()> {
-        let mut images = self.quorum.watch();
-        let image = Arc::clone(&images.borrow_and_update());
+    pub(crate) async fn start_background(self: &Arc<Self>) -> io::Result<()> {
+        let image = self.image();
         for topic in self.store.topics() {
             if image.topic_by_id(topic).is_none() {
                 tracing::warn!(%topic, "keeping the logs of a topic that the metadata does not know");
             }
         }
-        let follower = tokio::spawn(Arc::clone(self).follow(images, image));
-        *self.background.follower.lock() = Some(follower);
+        let roles = Roles::take(Arc::clone(self)).await;
+        let mut tasks = vec![tokio::spawn(roles.follow())];
+        if self.settings.is_broker {
+            tasks.push(tokio::spawn(Arc::clone(self).keep_registered()));
+            tasks.push(tokio::spawn(Arc::clone(self).review_followers()));
+            tasks.push(tokio::spawn(Arc::clone(self).send_proposals()));
+        }
+        *self.background.tasks.lock() = tasks;
         self.background.upkeep.review(self.store.topics());
 
         let jobs: [(_, fn(&Self)); _] = [
@@ -68,8 +72,8 @@ impl Engine {
     }
 
     pub(crate) async fn stop_background(&self) {
-        let follower = self.background.follower.lock().take();
-        if let Some(task) = follower {
+        let tasks = std::mem::take(&mut *self.background.tasks.lock());
+        for task in tasks {
             task.abort();
             let _ = task.await;
         }
@@ -78,6 +82,7 @@ impl Engine {
         let threads = std::mem::take(&mut *self.background.threads.lock());
         // A thread that panicked has already said so.
         self.pool.run(|| threads.into_iter().for_each(|thread| drop(thread.join()))).await;
+        self.pool.drained().await;
     }
 
     fn run_rounds(&self) {
@@ -119,45 +124,5 @@ impl Engine {
             metrics::describe_histogram!(name, help);
             metrics::histogram!(name)
         })
-    }
-
-    async fn follow(
-        self: Arc<Self>,
-        mut images: watch::Receiver<Arc<Image>>,
-        mut last: Arc<Image>,
-    ) {
-        while images.changed().await.is_ok() {
-            let image = Arc::clone(&images.borrow_and_update());
-            let mut deleted = Vec::new();
-            for change in image.topics_changed_since(&last) {
-                match change {
-                    (Some(topic), None) => deleted.push(topic.id),
-                    (Some(_), Some(topic)) => self.background.upkeep.review([topic.id]),
-                    (None, _) => {}
-                }
-            }
-            // A topic may have been made, written and deleted between two of the images seen here.
-            if image.version() > last.version() + 1 {
-                deleted.extend(self.store.topics().into_iter().filter(|&id| image.was_deleted(id)));
-            }
-            if !Arc::ptr_eq(image.broker_overrides(), last.broker_overrides()) {
-                self.store.set_producer_expiry(self.live_settings().producer_id_expiration_ms);
-                self.background.upkeep.review(self.store.topics());
-                self.background.upkeep.reconsider_pauses();
-            }
-            if !deleted.is_empty() {
-                self.review_groups();
-                let engine = Arc::clone(&self);
-                self.pool
-                    .run(move || deleted.into_iter().for_each(|id| engine.drop_topic(id)))
-                    .await;
-            }
-            last = image;
-        }
-    }
-
-    fn drop_topic(&self, id: TopicId) {
-        self.store.delete_topic(id, now_ms());
-        self.topics.remove(id).iter().for_each(|replica| replica.wake());
     }
 }

@@ -59,7 +59,7 @@ impl Upkeep {
     }
 
     /// Has every log of these topics looked at in the next pass.
-    pub(super) fn review(&self, topics: impl IntoIterator<Item = TopicId> + Clone) {
+    pub(crate) fn review(&self, topics: impl IntoIterator<Item = TopicId> + Clone) {
         self.inboxes.iter().for_each(|inbox| inbox.lock().topics.extend(topics.clone()));
     }
 
@@ -69,7 +69,7 @@ impl Upkeep {
         self.alarm.notify_all();
     }
 
-    pub(super) fn reconsider_pauses(&self) {
+    pub(crate) fn reconsider_pauses(&self) {
         let _sleep = self.sleep.lock();
         self.alarm.notify_all();
     }
@@ -123,7 +123,7 @@ impl Engine {
 
     /// Returns when the log should be looked at again.
     fn keep_up(&self, id: PartitionId, kind: Kind) -> Option<i64> {
-        let partition = self.partition(id).ok()?;
+        let partition = self.topic_in(&self.image(), id.topic)?.local(id.index).ok()?;
         let (replica, settings) = (&partition.replica, &*partition.settings);
         replica.awaits_upkeep.store(false, SeqCst);
         // The change of settings that moved a log to the other thread has told that thread too.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use klamm_coordinator::{Encoded, MalformedRecord};
+use klamm_metadata::settings::Durability;
 use klamm_protocol::batch::{Batch, BatchBuilder, BatchError, Marker, Record};
-use klamm_protocol::{Offset, PartitionId, ProducerId};
+use klamm_protocol::{Offset, ProducerId};
 
 use super::{Machine, Shard};
 use crate::append::Own;
@@ -24,6 +25,16 @@ pub(crate) enum LoadError {
     Record(Offset, MalformedRecord),
 }
 
+impl LoadError {
+    pub(super) fn is_passing(&self) -> bool {
+        use PartitionError::{FellOutOfSync, FencedEpoch, NotLeader, TooFewInSync, UnknownEpoch};
+        matches!(
+            self,
+            Self::Partition(NotLeader | FencedEpoch | UnknownEpoch | TooFewInSync | FellOutOfSync)
+        )
+    }
+}
+
 /// A record as the log takes it.
 pub(crate) enum Entry {
     /// With the producer and the epoch of its transaction, if it is in one.
@@ -34,10 +45,17 @@ pub(crate) enum Entry {
 impl Engine {
     pub(super) async fn read_log<M: Machine>(
         &self,
-        id: PartitionId,
+        shard: &Shard<M>,
     ) -> Result<M::Loader, LoadError> {
-        let partition = self.partition(id)?;
-        let bounds = partition.caught_up().await?;
+        let partition = self.partition(shard.id)?.at_epoch(Some(shard.epoch))?;
+        // Whatever the log holds is going to be committed, and may have been by an earlier leader.
+        let entered = partition.clone();
+        let end = self
+            .pool
+            .run(move || entered.enter_as_leader().and_then(|_gate| entered.bounds()))
+            .await?
+            .end;
+        let bounds = partition.committed(end).await?;
         let (mut loader, mut next) = (M::Loader::default(), bounds.start);
         while next < bounds.committed {
             let bytes = self.read_own(&partition, next, READ_BYTES).await?;
@@ -55,11 +73,14 @@ impl Engine {
         shard: &Shard<M>,
         steps: &[Vec<M::Record>],
     ) -> Result<(), PartitionError> {
-        let partition = self.partition(shard.id)?;
+        let partition =
+            self.partition(shard.id)?.at_epoch(Some(shard.epoch))?.with_enough_in_sync()?;
         if let Some(written) = self.append_own(partition.clone(), batches::<M>(steps)).await? {
             written.committed().await?;
         }
-        if steps.iter().flatten().any(|record| M::needs_sync(record, self, &shard.namespace)) {
+        let needs_sync = |record| M::needs_sync(record, self, &shard.namespace);
+        if partition.settings.durability == Durability::Os && steps.iter().flatten().any(needs_sync)
+        {
             self.make_durable(partition).await?;
         }
         Ok(())

@@ -9,19 +9,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use klamm_coordinator::transactions::TransactionError;
+use klamm_coordinator::transactions::{TransactionError, Transactions};
 use klamm_coordinator::{GroupError, Step, partition_for};
 use klamm_metadata::settings::InternalTopic;
 use klamm_metadata::{
     Command, Image, Layout, Namespace, NewTopic, NodeSettings, Refusal, Topic, TopicName,
 };
 use klamm_protocol::batch::Batch;
-use klamm_protocol::{NodeId, PartitionId, TopicId};
+use klamm_protocol::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
 pub(crate) use self::log::{Entry, LoadError, replay_records};
 pub(crate) use self::shard::{Shard, Turn};
+use crate::groups::Groups;
 use crate::{Engine, SubmitError};
 
 /// A state machine over one partition of an internal topic.
@@ -111,10 +112,32 @@ impl<M: Machine> Shards<M> {
         }
     }
 
-    pub(crate) fn get(&self, namespace: &Namespace, id: PartitionId) -> Arc<Shard<M>> {
-        let known = self.known.read().get(&id).cloned();
-        let new = || Arc::new(Shard::new(namespace.clone(), id));
-        known.unwrap_or_else(|| Arc::clone(self.known.write().entry(id).or_insert_with(new)))
+    /// The shard of that epoch, or of a later one.
+    pub(crate) fn get(
+        &self,
+        namespace: &Namespace,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Arc<Shard<M>> {
+        if let Some(known) = self.known.read().get(&id).filter(|known| known.epoch >= epoch) {
+            return Arc::clone(known);
+        }
+        let (mut all, new) =
+            (self.known.write(), || Arc::new(Shard::new(namespace.clone(), id, epoch)));
+        let shard = all.entry(id).or_insert_with(new);
+        if shard.epoch < epoch {
+            std::mem::replace(shard, new()).retire();
+        }
+        Arc::clone(shard)
+    }
+
+    /// Retires those whose epoch has ended.
+    fn review(&self, image: &Image) {
+        let has_ended = |shard: &Shard<M>| {
+            image.partition(shard.id).is_some_and(|(_, it)| image.leader_epoch(it) > shard.epoch)
+        };
+        let ended: Vec<_> = self.known.write().extract_if(|_, shard| has_ended(shard)).collect();
+        ended.iter().for_each(|(_, shard)| shard.retire());
     }
 
     pub(crate) fn known(&self) -> Vec<Arc<Shard<M>>> {
@@ -127,22 +150,32 @@ impl<M: Machine> Shards<M> {
         if let Some(mut tasks) = tasks {
             tasks.shutdown().await;
         }
-        self.known().iter().for_each(|shard| shard.unload());
+        self.known().iter().for_each(|shard| shard.retire());
     }
 }
 
 impl Engine {
+    /// Lets the coordinators follow their partitions. A group's partition is loaded by its members'
+    /// requests, but one that is taken over may have only dead members, who have to be timed out.
+    pub(crate) fn review_coordinators(self: &Arc<Self>) {
+        let image = self.image();
+        self.groups.review(&image);
+        self.transactions.review(&image);
+        self.all_led_shards::<Transactions>().iter().for_each(|shard| shard.keep_loading(self));
+        if image.brokers().len() > 1 {
+            self.all_led_shards::<Groups>().iter().for_each(|shard| shard.keep_loading(self));
+        }
+    }
+
     /// The loaded partition that holds a group or a transactional id.
     pub(crate) async fn shard_of<M: Machine>(
         self: &Arc<Self>,
         namespace: &Namespace,
         key: &str,
     ) -> Result<Arc<Shard<M>>, Absent> {
-        let (id, leader) = self.place::<M>(namespace, key).await?;
-        if leader != self.settings.node_id {
-            return Err(Absent::Elsewhere);
-        }
-        let shard = M::shards(self).get(namespace, id);
+        let (id, _) = self.place::<M>(namespace, key).await?;
+        let epoch = self.partition(id).or(Err(Absent::Elsewhere))?.leader_epoch;
+        let shard = M::shards(self).get(namespace, id, epoch);
         shard.load(self).await?;
         Ok(shard)
     }
@@ -151,8 +184,9 @@ impl Engine {
         let image = self.image();
         let Some(topic) = image.topic(namespace, M::TOPIC) else { return Vec::new() };
         let led = topic.partitions().filter(|(_, it)| it.leader == Some(self.settings.node_id));
-        let shard = |index| M::shards(self).get(namespace, PartitionId { topic: topic.id, index });
-        led.map(|(index, _)| shard(index)).collect()
+        let id = |index| PartitionId { topic: topic.id, index };
+        led.map(|(index, it)| M::shards(self).get(namespace, id(index), image.leader_epoch(it)))
+            .collect()
     }
 
     pub(crate) fn all_led_shards<M: Machine>(&self) -> Vec<Arc<Shard<M>>> {
@@ -183,6 +217,9 @@ impl Engine {
         namespace: &Namespace,
         key: &str,
     ) -> Result<(PartitionId, NodeId), Absent> {
+        if !self.quorum.is_in_touch() {
+            return Err(Absent::Elsewhere);
+        }
         let topic = self.internal_topic::<M>(namespace).await.ok_or(Absent::Unavailable)?;
         let index = partition_for(key, topic.partition_count());
         let leader = topic.partition(index).and_then(|placement| placement.leader);
@@ -201,6 +238,9 @@ impl Engine {
             ("compression.type", "producer".to_owned()),
             ("segment.bytes", settings.segment_bytes.to_string()),
         ];
+        let min_in_sync =
+            settings.min_in_sync.map(|count| ("min.insync.replicas", count.to_string()));
+        let overrides = overrides.into_iter().chain(min_in_sync);
         let new = NewTopic {
             id: TopicId::random(),
             name: TopicName::new(namespace, M::TOPIC).expect("the name is valid"),
@@ -208,7 +248,7 @@ impl Engine {
                 partitions: if namespace.is_public_default() { settings.partitions } else { 1 },
                 replication_factor: settings.replication_factor.min(brokers),
             },
-            overrides: overrides.map(|(key, value)| (key.to_owned(), value)).into(),
+            overrides: overrides.map(|(key, value)| (key.to_owned(), value)).collect(),
         };
         match self.quorum.submit(Command::CreateTopic(new)).await {
             Ok(_) | Err(SubmitError::Refused(Refusal::TopicExists(_))) => {}

@@ -1,4 +1,4 @@
-//! One partition of an internal topic, and its state machine.
+//! One partition of an internal topic, and its state machine, for as long as one leader epoch lasts.
 //!
 //! Requests step the machine under a lock that is never held across the disk, so heartbeats go on
 //! while a sync stalls. A driver task writes whatever they have queued in one append, and ticks. It
@@ -6,27 +6,31 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::{Now, Reply, Step, Ticket};
 use klamm_metadata::{Image, Namespace};
-use klamm_protocol::PartitionId;
+use klamm_protocol::{LeaderEpoch, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock, oneshot, watch};
 
-use super::{Absent, Machine};
+use super::{Absent, LoadError, Machine};
 use crate::{Engine, now_ms};
 
 /// A log that could not be read or written is left alone for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const SLOWEST_RETRY: Duration = Duration::from_secs(60);
+const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 /// Requests are turned away while this many records wait for a stalled disk.
 const MAX_UNWRITTEN: u64 = 500_000;
 
 pub(crate) struct Shard<M: Machine> {
     pub(crate) namespace: Namespace,
     pub(crate) id: PartitionId,
+    pub(crate) epoch: LeaderEpoch,
+    is_retired: AtomicBool,
+    /// Set while a task tries to load it.
+    is_wanted: AtomicBool,
     /// Held while loading. It has the time of the last failure.
     loading: tokio::sync::Mutex<Option<Instant>>,
     loaded: Mutex<Option<Loaded<M>>>,
@@ -185,9 +189,40 @@ impl<M: Machine> Loaded<M> {
 }
 
 impl<M: Machine> Shard<M> {
-    pub(super) fn new(namespace: Namespace, id: PartitionId) -> Self {
-        let (loading, loaded, wakeup, follow_ups, followed_up) = Default::default();
-        Self { namespace, id, loading, loaded, wakeup, follow_ups, followed_up }
+    pub(super) fn new(namespace: Namespace, id: PartitionId, epoch: LeaderEpoch) -> Self {
+        let (is_retired, is_wanted, loading, loaded, wakeup, follow_ups, followed_up) =
+            Default::default();
+        Self {
+            namespace,
+            id,
+            epoch,
+            is_retired,
+            is_wanted,
+            loading,
+            loaded,
+            wakeup,
+            follow_ups,
+            followed_up,
+        }
+    }
+
+    /// Unloads it for good.
+    pub(super) fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+        self.unload();
+        self.wakeup.notify_one();
+        self.followed_up.notify_waiters();
+    }
+
+    fn absence(&self) -> Absent {
+        if self.is_retired.load(Relaxed) { Absent::Elsewhere } else { Absent::Unavailable }
+    }
+
+    /// Trouble with the cluster passes, and has its own lines in the log.
+    fn complain(&self, action: &str, error: &LoadError) {
+        if !error.is_passing() {
+            tracing::error!(partition = %self.id, "cannot {action} {}: {error}", M::TOPIC);
+        }
     }
 
     pub(crate) fn is_loaded(&self) -> bool {
@@ -196,10 +231,13 @@ impl<M: Machine> Shard<M> {
 
     /// Loads it in the background, however many tries that takes.
     pub(crate) fn keep_loading(self: &Arc<Self>, engine: &Arc<Engine>) {
+        if self.is_loaded() || self.is_wanted.swap(true, Relaxed) {
+            return;
+        }
         let (shard, own) = (Arc::clone(self), Arc::clone(engine));
         M::shards(engine).spawn(async move {
             let mut pause = RETRY_AFTER;
-            while shard.load(&own).await.is_err() {
+            while !shard.is_retired.load(Relaxed) && shard.load(&own).await.is_err() {
                 tokio::time::sleep(pause).await;
                 pause = SLOWEST_RETRY.min(2 * pause);
             }
@@ -212,7 +250,8 @@ impl<M: Machine> Shard<M> {
         engine: &Engine,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let running = Arc::clone(&self.follow_ups).try_read_owned().expect("nobody is loading");
+        // A request may begin to load a shard as it is retired.
+        let Ok(running) = Arc::clone(&self.follow_ups).try_read_owned() else { return };
         let followed_up = Arc::clone(&self.followed_up);
         M::shards(engine).spawn(async move {
             task.await;
@@ -234,10 +273,10 @@ impl<M: Machine> Shard<M> {
             return Err(Absent::Unavailable);
         }
         drop(self.follow_ups.write().await);
-        let loader = engine.read_log::<M>(self.id).await.map_err(|error| {
-            tracing::error!(partition = %self.id, "cannot load {}: {error}", M::TOPIC);
-            *failed_at = Some(Instant::now());
-            Absent::Unavailable
+        let loader = engine.read_log(self).await.map_err(|error| {
+            self.complain("load", &error);
+            *failed_at = (!error.is_passing()).then(Instant::now);
+            self.absence()
         })?;
         let mut step = new_step::<M>(engine);
         let mut loaded = Loaded {
@@ -251,7 +290,10 @@ impl<M: Machine> Shard<M> {
             share: MemoryShare { total: Arc::clone(&M::shards(engine).memory_bytes), bytes: 0 },
         };
         loaded.absorb(step);
-        *self.loaded.lock() = Some(loaded);
+        self.is_wanted.store(false, Relaxed);
+        let mut place = self.loaded.lock();
+        *place = Some(loaded).filter(|_| !self.is_retired.load(Relaxed));
+        drop(place);
         self.step(engine, |_| ()).map(drop)
     }
 
@@ -277,7 +319,7 @@ impl<M: Machine> Shard<M> {
         work: impl FnOnce(Turn<M>) -> T,
     ) -> Result<Held<T>, Absent> {
         let mut guard = self.loaded.lock();
-        let loaded = guard.as_mut().ok_or(Absent::Unavailable)?;
+        let loaded = guard.as_mut().ok_or_else(|| self.absence())?;
         let held = loaded.step(engine, work);
         let (must_write, deadline) = (!loaded.unwritten.is_empty(), loaded.machine.next_deadline());
         match loaded.driver {
@@ -303,9 +345,10 @@ impl<M: Machine> Shard<M> {
                 }
                 Job::Write { steps, queued } => {
                     if let Err(error) = engine.write_log(&self, &steps).await {
-                        tracing::error!(partition = %self.id, "cannot write {}: {error}", M::TOPIC);
+                        let error = LoadError::from(error);
+                        self.complain("write", &error);
                         // Memory is now ahead of the log, which alone is the truth.
-                        *self.loading.lock().await = Some(Instant::now());
+                        *self.loading.lock().await = (!error.is_passing()).then(Instant::now);
                         self.unload();
                         if M::STAYS_LOADED {
                             self.keep_loading(&engine);

@@ -1,10 +1,12 @@
 //! Reads that wait for data, over any number of partitions.
 
 mod converting;
+mod following;
 mod reader;
 mod reading;
 mod sessions;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,11 +17,17 @@ use tokio::time::Instant;
 
 pub(crate) use self::converting::ConversionMemory;
 pub use self::converting::{Conversion, HeldMemory};
+pub use self::following::Follower;
 use self::reader::Reader;
 use self::reading::Budget;
 pub(crate) use self::sessions::Sessions;
 pub use self::sessions::{SessionAsk, SessionError};
 use crate::{Engine, EpochEnd, PartitionError, TopicKey};
+
+/// After a change of the metadata, followers have more partitions to name, each as soon as it has
+/// seen the change. So for this long their fetches are held only briefly.
+const UNSETTLED_FOR: Duration = Duration::from_millis(500);
+const UNSETTLED_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PartitionKey {
@@ -36,6 +44,8 @@ pub struct Want {
     pub leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the record before `offset`, if the client wants to know of a truncation.
     pub last_fetched_epoch: Option<LeaderEpoch>,
+    /// Where a follower's log starts.
+    pub start: Offset,
 }
 
 pub struct Fetch {
@@ -51,12 +61,15 @@ pub struct Fetch {
 }
 
 /// What a client can read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Abilities {
     pub isolation: Isolation,
     pub reads_zstd: bool,
     /// For one that cannot read batches.
     pub conversion: Option<Conversion>,
+    pub follower: Option<Follower>,
+    /// That of a consumer that can read from a follower.
+    pub rack: Option<Arc<str>>,
 }
 
 pub struct Fetched {
@@ -75,6 +88,8 @@ pub struct News {
     pub aborted: Vec<Aborted>,
     /// Where the client's history parts from the log's.
     pub diverging: Option<EpochEnd>,
+    /// The client has to hear it now, with or without records.
+    is_urgent: bool,
 }
 
 /// Whole batches, or messages after a conversion.
@@ -91,7 +106,12 @@ impl Engine {
         fetch: Fetch,
     ) -> Result<Fetched, SessionError> {
         let deadline = Instant::now() + fetch.max_wait;
-        let (mut reader, lease) = self.sessions.take(namespace, fetch.session, fetch.by_id)?;
+        let (mut reader, lease) = self.sessions.take(
+            namespace,
+            fetch.session,
+            fetch.by_id,
+            fetch.abilities.follower.is_some(),
+        )?;
         reader.update(fetch.wants, &fetch.forgotten);
         let lease = lease
             .and_then(|lease| self.sessions.reserve(lease, &reader).transpose())
@@ -99,7 +119,7 @@ impl Engine {
 
         let waits = !fetch.max_wait.is_zero() && fetch.min_bytes > 0 && !reader.is_empty();
         if !waits {
-            for partition in reader.look(self, namespace, fetch.abilities).take_partitions() {
+            for partition in reader.look(self, namespace, &fetch.abilities).take_partitions() {
                 // A failure shows again below.
                 let _ = partition.caught_up().await;
             }
@@ -109,8 +129,8 @@ impl Engine {
             max_bytes: fetch.max_bytes.min(self.settings.max_fetch_bytes).min(Budget::MAX_BYTES),
         };
         let (results, memory) =
-            self.poll(&mut reader, namespace, budget, deadline, fetch.abilities).await;
-        let partitions = reader.report(results, fetch.abilities.isolation);
+            self.poll(&mut reader, namespace, budget, deadline, &fetch.abilities).await;
+        let partitions = reader.report(results, &fetch.abilities);
         let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
         Ok(Fetched { session_id, partitions, memory })
     }
@@ -120,16 +140,24 @@ impl Engine {
         reader: &mut Reader,
         namespace: &Namespace,
         mut budget: Budget,
-        deadline: Instant,
-        abilities: Abilities,
+        mut deadline: Instant,
+        abilities: &Abilities,
     ) -> (Vec<Result<News, PartitionError>>, HeldMemory) {
+        let mut reshuffled = abilities.follower.map(|_| self.membership.reshuffled.subscribe());
+        let throttle_rate = abilities.follower.map_or(0, |_| self.live_settings().leader_throttle);
         loop {
+            if reshuffled
+                .as_mut()
+                .is_some_and(|it| it.borrow_and_update().elapsed() < UNSETTLED_FOR)
+            {
+                deadline = deadline.min(Instant::now() + UNSETTLED_WAIT);
+            }
             let reader = reader.look(self, namespace, abilities);
             // Checked here too, since a stream of small appends would never let the timer fire.
             if reader.has_error() || Instant::now() >= deadline {
                 budget.min_bytes = 0;
             }
-            let reads = reader.reads(abilities.isolation);
+            let reads = reader.reads(abilities, throttle_rate);
             let as_stored = |results| (results, HeldMemory::default());
             let read = if reads.is_empty() {
                 budget.read(reads).map(as_stored)
@@ -142,7 +170,10 @@ impl Engine {
             if let Some(read) = read {
                 return read;
             }
-            let _ = tokio::time::timeout_at(deadline, reader.changed()).await;
+            tokio::select! {
+                _ = tokio::time::timeout_at(deadline, reader.changed()) => {}
+                Some(_) = async { Some(reshuffled.as_mut()?.changed().await) } => {}
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use klamm_metadata::Namespace;
 use klamm_protocol::{Compression, Offset};
-use klamm_storage::{Bounds, Isolation};
+use klamm_storage::Bounds;
 
 use super::reading::Read;
 use super::{Abilities, News, PartitionKey, Records, Want};
@@ -76,7 +76,7 @@ impl Reader {
         &mut self,
         engine: &Engine,
         namespace: &Namespace,
-        abilities: Abilities,
+        abilities: &Abilities,
     ) -> &mut Self {
         for number in self.watcher.take_changed() {
             if let Some(entry) = self.enqueue(number) {
@@ -91,18 +91,28 @@ impl Reader {
             };
             let key = &entry.key.topic;
             last_topic.take_if(|(last_key, _)| last_key != key);
-            let (_, topic) =
-                last_topic.get_or_insert_with(|| (key.clone(), engine.topic(namespace, key)));
+            let find = || match (key, abilities.follower) {
+                // A follower copies every namespace.
+                (TopicKey::Id(Some(id)), Some(_)) => {
+                    engine.topic_in(&engine.image(), *id).ok_or(PartitionError::UnknownTopicId)
+                }
+                _ => engine.topic(namespace, key),
+            };
+            let (_, topic) = last_topic.get_or_insert_with(|| (key.clone(), find()));
             let partition =
-                topic.as_ref().map_err(Clone::clone).and_then(|t| t.partition(entry.key.index));
+                topic.as_ref().map_err(Clone::clone).and_then(|topic| match abilities.rack {
+                    Some(_) => topic.in_sync(entry.key.index),
+                    None => topic.partition(entry.key.index),
+                });
             // Watching comes before reading the bounds, so that no append falls between the two.
             if let Ok(partition) = &partition
                 && !std::mem::replace(&mut entry.watched, true)
             {
                 partition.replica.watchers.add(&self.watcher, number);
             }
-            entry.seen =
-                Some(partition.and_then(|partition| entry.want.check(partition, abilities)));
+            entry.seen = Some(
+                partition.and_then(|partition| entry.want.check(engine, partition, abilities)),
+            );
         }
         self
     }
@@ -123,21 +133,21 @@ impl Reader {
     }
 
     /// The partitions that only the disk can answer for.
-    pub(super) fn reads(&self, isolation: Isolation) -> Vec<Read> {
-        self.queued().filter_map(|entry| entry.read(isolation)).collect()
+    pub(super) fn reads(&self, abilities: &Abilities, throttle_rate: u64) -> Vec<Read> {
+        self.queued().filter_map(|entry| entry.read(abilities, throttle_rate)).collect()
     }
 
     /// Turns the queue into a reply. `results` answer [`Self::reads`].
     pub(super) fn report(
         &mut self,
         results: Vec<Result<News, PartitionError>>,
-        isolation: Isolation,
+        abilities: &Abilities,
     ) -> Vec<(PartitionKey, Result<News, PartitionError>)> {
         let mut results = results.into_iter();
         let (mut reply, mut served) = (Vec::new(), Vec::new());
         for number in std::mem::take(&mut self.queue) {
             let Some(entry) = self.entries.get_mut(&number) else { continue };
-            let read = entry.read(isolation).and_then(|_| results.next());
+            let read = entry.read(abilities, 0).and_then(|_| results.next());
             let Some(seen) = entry.seen.take() else { continue };
             let result = read.unwrap_or_else(|| seen.map(|(_, bounds)| News::of(bounds)));
 
@@ -146,7 +156,7 @@ impl Reader {
                 .ok()
                 .map(|news| [news.bounds.start, news.bounds.stable, news.bounds.committed]);
             let has_records = result.as_ref().is_ok_and(|news| !news.records.is_empty());
-            let has_fault = result.as_ref().map_or(true, |news| news.diverging.is_some());
+            let has_fault = result.as_ref().map_or(true, |news| news.is_urgent);
             let is_behind =
                 result.as_ref().is_ok_and(|news| entry.want.offset < Some(news.bounds.end));
             // Those that got records go to the back, or a busy partition would starve the others.
@@ -177,18 +187,26 @@ impl Reader {
 }
 
 impl Entry {
-    fn read(&self, isolation: Isolation) -> Option<Read> {
+    fn read(&self, abilities: &Abilities, throttle_rate: u64) -> Option<Read> {
         let (partition, bounds) = self.seen.as_ref()?.as_ref().ok()?;
-        let Want { offset, max_bytes, last_fetched_epoch, .. } = self.want;
+        let Want { offset, max_bytes, last_fetched_epoch, start, .. } = self.want;
+        let Abilities { isolation, follower, .. } = *abilities;
         let offset = offset.filter(|&offset| {
-            offset < bounds.readable(isolation) || last_fetched_epoch.is_some()
+            offset < bounds.readable(isolation)
+                || last_fetched_epoch.is_some()
+                || follower.is_some()
         })?;
+        let (partition, told) = (partition.clone(), self.told.map(|[.., committed]| committed));
         Some(Read {
-            partition: partition.clone(),
+            partition,
             offset,
             max_bytes,
             last_fetched_epoch,
             isolation,
+            follower,
+            start,
+            told,
+            throttle_rate,
         })
     }
 }
@@ -196,8 +214,9 @@ impl Entry {
 impl Want {
     fn check(
         &self,
+        engine: &Engine,
         partition: Partition,
-        abilities: Abilities,
+        abilities: &Abilities,
     ) -> Result<(Partition, Bounds), PartitionError> {
         if abilities.conversion.is_some() && !partition.settings.converts_to_old_formats {
             return Err(PartitionError::NoConversion);
@@ -208,6 +227,24 @@ impl Want {
         let partition = partition.at_epoch(self.leader_epoch)?;
         let bounds = partition.bounds()?;
         let offset = self.offset.ok_or(PartitionError::OutOfRange)?;
+        if abilities.follower.is_some() {
+            return Ok((partition, bounds));
+        }
+        if let Some(rack) = &abilities.rack {
+            let image = engine.image();
+            let is_near =
+                |node| image.broker(node).is_some_and(|it| it.rack.as_deref() == Some(rack));
+            match partition
+                .as_leader(|leadership| leadership.holders(offset).find(|&it| is_near(it)))
+            {
+                Ok(Some(node)) if !is_near(engine.settings.node_id) => {
+                    return Err(PartitionError::Nearer(node, bounds));
+                }
+                Ok(_) => {}
+                // Only the leader can say that an offset is out of range.
+                Err(error) => bounds.check(offset).or(Err(error))?,
+            }
+        }
         // A client that is past the end and names its epoch is told where to go back to.
         if self.last_fetched_epoch.is_none() || offset < bounds.start {
             bounds.check(offset)?;
@@ -232,6 +269,7 @@ impl News {
             records: Records::InMemory(Bytes::new()),
             aborted: Vec::new(),
             diverging: None,
+            is_urgent: false,
         }
     }
 }

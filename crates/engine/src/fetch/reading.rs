@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::Isolation;
 
-use super::{News, Records};
+use super::{Follower, News, Records};
 use crate::{Partition, PartitionError};
 
 /// A piece up to this size is read at once, which spares its reply a second trip to the disk pool.
@@ -19,6 +19,12 @@ pub(super) struct Read {
     pub(super) max_bytes: usize,
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
     pub(super) isolation: Isolation,
+    pub(super) follower: Option<Follower>,
+    /// The rest is for a follower: where its log starts, the high watermark that it knows, and
+    /// the bytes a second for those that catch up.
+    pub(super) start: Offset,
+    pub(super) told: Option<Offset>,
+    pub(super) throttle_rate: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +53,7 @@ impl Budget {
                 available = available.saturating_add(news.records.len().max(could_fill));
                 news
             });
-            is_urgent |= result.as_ref().map_or(true, |news| news.diverging.is_some());
+            is_urgent |= result.as_ref().map_or(true, |news| news.is_urgent);
             results.push(result);
         }
         (available >= self.min_bytes || is_urgent).then_some(results)
@@ -59,7 +65,9 @@ impl Budget {
         let mut in_memory = 0;
         for (read, result) in reads.iter().zip(&mut results) {
             let Ok(news) = result else { continue };
-            read.partition.topic.bytes_out.fetch_add(news.records.len() as u64, Relaxed);
+            if read.follower.is_none() {
+                read.partition.topic.bytes_out.fetch_add(news.records.len() as u64, Relaxed);
+            }
             if let Records::OnDisk(slice) = &mut news.records
                 && slice.len() <= SMALL_BYTES.min(IN_MEMORY_BYTES - in_memory)
             {
@@ -77,11 +85,18 @@ impl Budget {
 
 impl Read {
     fn locate(&self, room: usize, at_least_one: bool) -> Result<(News, bool), PartitionError> {
+        if let Some(follower) = self.follower {
+            return self.locate_for(follower, room, at_least_one);
+        }
         if let Some(epoch) = self.last_fetched_epoch {
             let ours = self.partition.epoch_end(epoch)?.ok_or(PartitionError::OutOfRange)?;
             if ours.epoch < epoch || ours.end < self.offset {
                 return Ok((
-                    News { diverging: Some(ours), ..News::of(self.partition.bounds()?) },
+                    News {
+                        diverging: Some(ours),
+                        is_urgent: true,
+                        ..News::of(self.partition.bounds()?)
+                    },
                     false,
                 ));
             }

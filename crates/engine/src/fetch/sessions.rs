@@ -11,6 +11,9 @@ use super::reader::Reader;
 
 /// All sessions together follow at most this many partitions.
 const MAX_WEIGHT: usize = 500_000;
+/// What followers may have beyond that, so that consumers cannot crowd them out.
+const FOLLOWER_SLOTS: usize = 1_000;
+const FOLLOWER_WEIGHT: usize = 1_000_000;
 /// A session that has been silent this long is dropped. Its client just starts another.
 const MAX_IDLE: Duration = Duration::from_secs(300);
 
@@ -64,6 +67,7 @@ struct Session {
 pub(super) struct Lease {
     id: i32,
     is_new: bool,
+    is_follower: bool,
 }
 
 impl Sessions {
@@ -76,6 +80,7 @@ impl Sessions {
         namespace: &Namespace,
         ask: SessionAsk,
         by_id: bool,
+        is_follower: bool,
     ) -> Result<(Reader, Option<Lease>), SessionError> {
         let mut cache = self.cache.lock();
         let closing = match ask {
@@ -83,13 +88,15 @@ impl Sessions {
             SessionAsk::Continue { id, epoch } => {
                 let session = cache.sessions.get_mut(&id).filter(|s| s.namespace == *namespace);
                 let reader = session.ok_or(SessionError::NotFound)?.resume(epoch, by_id)?;
-                return Ok((reader, Some(Lease { id, is_new: false })));
+                return Ok((reader, Some(Lease { id, is_new: false, is_follower })));
             }
         };
         let is_own = cache.sessions.get(&closing).is_some_and(|s| s.namespace == *namespace);
         let closed = is_own.then(|| cache.remove(closing));
-        let starts = matches!(ask, SessionAsk::Start { .. }) && cache.sessions.len() < self.slots;
-        let lease = starts.then(|| Lease { id: cache.insert(namespace, by_id), is_new: true });
+        let slots = self.slots + if is_follower { FOLLOWER_SLOTS } else { 0 };
+        let starts = matches!(ask, SessionAsk::Start { .. }) && cache.sessions.len() < slots;
+        let lease =
+            starts.then(|| Lease { id: cache.insert(namespace, by_id), is_new: true, is_follower });
         drop((cache, closed));
         Ok((Reader::default(), lease))
     }
@@ -104,7 +111,9 @@ impl Sessions {
         let Some(session) = cache.sessions.get_mut(&lease.id) else { return Ok(None) };
         let before = std::mem::replace(&mut session.weight, reader.weight());
         cache.weight = cache.weight - before + reader.weight();
-        let is_oversized = cache.weight > MAX_WEIGHT;
+        let is_oversized = cache.weight
+            > MAX_WEIGHT + if lease.is_follower { FOLLOWER_WEIGHT } else { 0 }
+            && (lease.is_new || reader.weight() > before);
         if !is_oversized && !reader.is_empty() {
             return Ok(Some(lease));
         }

@@ -14,8 +14,8 @@ use klamm_metadata::{Image, Namespace, NodeSettings, OFFSETS_TOPIC};
 use klamm_protocol::batch::{Batch, Marker};
 use klamm_protocol::{NodeId, TopicId};
 
-pub(crate) use self::offsets::MarkerWatches;
 pub use self::offsets::OffsetToCommit;
+pub(crate) use self::offsets::commit;
 use crate::Engine;
 use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, Turn, replay_records};
 

@@ -1,21 +1,21 @@
 //! Committing, reading and deleting a group's offsets.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use klamm_coordinator::{
     Caller, Commit, Committed, Committer, GroupError, Listing, Offsets, StaleMarker,
 };
 use klamm_metadata::{GroupName, Image, Namespace, Topic};
 use klamm_protocol::batch::Marker;
-use klamm_protocol::{Offset, PartitionId, ProducerId};
+use klamm_protocol::{Offset, PartitionId};
 use klamm_storage::AppendError;
-use parking_lot::Mutex;
 
 use super::Groups;
 use crate::coordinators::Turn;
-use crate::{Engine, PartitionError, TopicKey};
+use crate::transactions::Stamp;
+use crate::{Engine, Partition, PartitionError, TopicKey};
 
+#[derive(Clone)]
 pub struct OffsetToCommit {
     pub topic: TopicKey,
     pub partition: i32,
@@ -44,31 +44,6 @@ impl OffsetToCommit {
 
 type Each = Vec<Result<(), GroupError>>;
 
-/// Tells a commit whose transaction has been confirmed whether its marker has overtaken it since.
-pub(crate) struct MarkerWatch {
-    producer: ProducerId,
-    has_come: AtomicBool,
-}
-
-#[derive(Default)]
-pub(crate) struct MarkerWatches(Mutex<Vec<Weak<MarkerWatch>>>);
-
-impl MarkerWatches {
-    pub(crate) fn watch(&self, producer: ProducerId) -> Arc<MarkerWatch> {
-        let watch = Arc::new(MarkerWatch { producer, has_come: false.into() });
-        let mut all = self.0.lock();
-        all.retain(|other| other.strong_count() > 0);
-        all.push(Arc::downgrade(&watch));
-        watch
-    }
-
-    fn note(&self, producer: ProducerId) {
-        for watch in self.0.lock().iter().filter_map(Weak::upgrade) {
-            watch.has_come.fetch_or(watch.producer == producer, SeqCst);
-        }
-    }
-}
-
 impl Engine {
     /// Returns a result for each offset.
     pub async fn commit_offsets(
@@ -85,45 +60,34 @@ impl Engine {
             .unwrap_or_else(|error| vec![Err(error); count])
     }
 
-    /// `None` if the transaction has ended meanwhile.
-    pub(crate) async fn commit_watched(
-        self: &Arc<Self>,
-        namespace: &Namespace,
-        group: &str,
-        committer: Committer<'_>,
-        offsets: Vec<OffsetToCommit>,
-        watch: &MarkerWatch,
-    ) -> Option<Each> {
-        let count = offsets.len();
-        let work = |turn: Turn<_>| {
-            (!watch.has_come.load(SeqCst))
-                .then(|| commit(turn, namespace, group, committer, offsets))
-        };
-        let results = self.with_group(namespace, group, work).await;
-        results.unwrap_or_else(|error| Some(vec![Err(error); count]))
-    }
-
-    /// Ends a transaction in a partition of `__consumer_offsets` that this node leads.
+    /// Ends a transaction in a partition of `__consumer_offsets`, unless it has had a marker `since`.
     pub(crate) async fn end_offsets(
         self: &Arc<Self>,
-        namespace: &Namespace,
-        id: PartitionId,
+        partition: &Partition,
         marker: Marker,
+        since: Stamp,
     ) -> Result<(), PartitionError> {
-        let shard = self.groups.get(namespace, id);
+        let (id, image) = (partition.id(), self.image());
+        let namespace =
+            image.topic_by_id(id.topic).ok_or(PartitionError::Unknown)?.name.namespace();
+        let shard = self.groups.get(namespace, id, partition.leader_epoch);
         let end = |turn: Turn<Groups>| {
-            turn.machine.coordinator.end_transaction(turn.step, marker)?;
-            self.marker_watches.note(marker.producer);
-            Ok(())
+            if shard.epoch != partition.leader_epoch
+                || !self.recent_markers.admit(id, marker.producer, since)
+            {
+                return Err(PartitionError::Overtaken);
+            }
+            let ended = turn.machine.coordinator.end_transaction(turn.step, marker);
+            ended.map_err(|StaleMarker { current }| {
+                let (producer, sent) = (marker.producer, marker.epoch);
+                AppendError::StaleProducerEpoch { producer, sent, current }.into()
+            })
         };
         let ended = async {
             shard.load(self).await?;
             shard.step(self, end)?.committed().await
         };
-        ended.await.or(Err(PartitionError::NotLeader))?.map_err(|StaleMarker { current }| {
-            let (producer, sent) = (marker.producer, marker.epoch);
-            AppendError::StaleProducerEpoch { producer, sent, current }.into()
-        })
+        ended.await.or(Err(PartitionError::NotLeader))?
     }
 
     /// A group that does not exist has no offsets, which is not an error. A `reader` that names
@@ -177,7 +141,7 @@ impl Engine {
 }
 
 /// Topics are looked up within the step, so no offset can slip in behind its topic's deletion.
-fn commit(
+pub(crate) fn commit(
     turn: Turn<Groups>,
     namespace: &Namespace,
     group: &str,

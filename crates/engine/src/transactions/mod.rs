@@ -1,6 +1,7 @@
 //! The transaction coordinator, over `__transaction_state`.
 
 mod markers;
+mod recent;
 mod requests;
 
 use std::collections::HashMap;
@@ -16,6 +17,8 @@ use klamm_metadata::{Feature, Image, Namespace, NodeSettings, TRANSACTIONS_TOPIC
 use klamm_protocol::batch::Batch;
 use klamm_protocol::{NodeId, ProducerId};
 
+pub(crate) use self::markers::{Marking, MarkingFault};
+pub(crate) use self::recent::{RecentMarkers, Stamp};
 pub use self::requests::Transactor;
 use crate::Engine;
 use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, replay_records};
@@ -23,6 +26,9 @@ use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, replay_recor
 /// How long a request waits for the last transaction's markers. Kafka has the client ask again,
 /// which costs it a back-off with every transaction.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How often a write asks its coordinator, if markers keep coming between the question and the write.
+pub(crate) const CONFIRMATIONS: usize = 3;
 
 impl Machine for Transactions {
     type Record = TransactionRecord;
@@ -110,15 +116,10 @@ impl Engine {
     /// all its markers are synced, or a power cut could leave it ended in one place and not in another.
     fn is_durable(&self, namespace: &Namespace, transaction: &Transaction) -> bool {
         let syncs = |name: &str| {
-            let partition = self.topic_named(namespace, name).and_then(|topic| topic.partition(0));
-            partition.is_ok_and(|partition| partition.settings.durability == Durability::Sync)
+            self.topic_named(namespace, name)
+                .is_ok_and(|it| it.settings.durability == Durability::Sync)
         };
         syncs(TRANSACTIONS_TOPIC) || transaction.participants.keys().any(|topic| syncs(topic))
-    }
-
-    /// Takes up the markers and timeouts that the last run left.
-    pub(crate) fn start_transactions(self: &Arc<Self>) {
-        self.all_led_shards::<Transactions>().iter().for_each(|shard| shard.keep_loading(self));
     }
 
     /// Answers once all that the coordinator has written so far is committed. `work` is called again

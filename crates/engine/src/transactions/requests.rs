@@ -1,16 +1,20 @@
 //! What producers and administrators can ask of the transaction coordinator.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use klamm_coordinator::transactions::{
-    Identity, Participants, Transaction, TransactionError, TransactionStep, Transactions,
+    Identity, Participants, Transaction, TransactionError, Transactions,
 };
 use klamm_coordinator::{Caller, Committer, GroupError, Text};
 use klamm_metadata::{Namespace, OFFSETS_TOPIC};
 use klamm_protocol::batch::Verdict;
 use klamm_storage::Admission;
 
-use crate::groups::Groups;
+use super::CONFIRMATIONS;
+use crate::cluster::peers::{Call, Reply};
+use crate::coordinators::{Absent, Turn};
+use crate::groups::{Groups, commit};
 use crate::{Engine, OffsetToCommit, Partition, PartitionError};
 
 /// Whose transaction a write is part of.
@@ -20,18 +24,6 @@ pub struct Transactor<'a> {
     pub id: &'a str,
     /// It follows KIP-890: a write adds its partition, and each transaction has an epoch of its own.
     pub is_implicit: bool,
-}
-
-impl Transactor<'_> {
-    fn add_if_implicit(
-        self,
-        all: &mut Transactions,
-        step: &mut TransactionStep,
-        caller: Identity,
-        participants: &Participants,
-    ) -> Result<(), TransactionError> {
-        if self.is_implicit { all.add(step, self.id, caller, participants) } else { Ok(()) }
-    }
 }
 
 impl Engine {
@@ -112,18 +104,30 @@ impl Engine {
         caller: Caller<'_>,
         offsets: Vec<OffsetToCommit>,
     ) -> Result<Vec<Result<(), GroupError>>, TransactionError> {
-        let Transactor { namespace, id, .. } = transactor;
-        let index = self.place::<Groups>(namespace, group).await?.0.index;
-        let confirm = |all: &mut Transactions, step: &mut _, _: &mut _| {
-            transactor.add_if_implicit(all, step, producer, &offsets_partition(index))?;
-            all.verify(id, producer, OFFSETS_TOPIC, index)?;
-            Ok(self.marker_watches.watch(producer.producer))
+        let namespace = transactor.namespace;
+        let refuse = |absent: Absent| Ok(vec![Err(absent.into()); offsets.len()]);
+        let shard = match self.shard_of::<Groups>(namespace, group).await {
+            Ok(shard) => shard,
+            Err(absent) => return refuse(absent),
         };
-        let watch = self.with_transaction(namespace, id, confirm).await?;
         let transaction = Some((producer.producer, producer.epoch));
         let committer = Committer { caller, transaction, knows_epochs: true };
-        let results = self.commit_watched(namespace, group, committer, offsets, &watch).await;
-        results.ok_or(TransactionError::NotAdded)
+        for _ in 0..CONFIRMATIONS {
+            let since = self.recent_markers.now();
+            let confirmed =
+                self.confirm(transactor, producer, offsets_partition(shard.id.index)).await;
+            confirmed.into_iter().collect::<Result<(), _>>()?;
+            let work = |turn: Turn<Groups>| {
+                let is_open = self.recent_markers.is_quiet(shard.id, producer.producer, since);
+                is_open.then(|| commit(turn, namespace, group, committer, offsets.clone()))
+            };
+            match async { shard.step_unless_backed_up(self, work)?.committed().await }.await {
+                Ok(Some(results)) => return Ok(results),
+                Ok(None) => {}
+                Err(absent) => return refuse(absent),
+            }
+        }
+        Err(TransactionError::NotAdded)
     }
 
     /// Asks whether a producer may open its transaction in these partitions.
@@ -133,29 +137,81 @@ impl Engine {
         caller: Identity,
         partitions: &[&Partition],
     ) -> Vec<Result<Admission, PartitionError>> {
-        let Transactor { namespace, id, is_implicit } = transactor;
-        let admit = |partition: &Partition| {
-            Ok(Admission::Verified { at: partition.bounds()?.end, starts_at_zero: is_implicit })
+        // The logs' ends are noted first, so that any marker that ends the transaction lies behind them.
+        let admit = |partition: &&Partition| {
+            Ok(Admission::Verified {
+                at: partition.bounds()?.end,
+                starts_at_zero: transactor.is_implicit,
+            })
         };
-        if !is_implicit && !self.live_settings().verifies_transactions {
-            return partitions.iter().map(|partition| admit(partition)).collect();
+        let admissions: Vec<Result<_, PartitionError>> = partitions.iter().map(admit).collect();
+        if !transactor.is_implicit && !self.live_settings().verifies_transactions {
+            return admissions;
         }
         let mut participants = Participants::new();
         for partition in partitions {
-            participants.entry(partition.topic_name.clone()).or_default().insert(partition.index());
+            participants
+                .entry(partition.topic_name.clone())
+                .or_default()
+                .insert(partition.id().index);
         }
-        // The logs' ends are noted while the coordinator has the transaction open, so that any
-        // marker of it lies behind them.
+        let asked: Vec<_> =
+            each_of(&participants).map(|(topic, index)| (Arc::clone(topic), index)).collect();
+        let results: HashMap<_, _> =
+            asked.into_iter().zip(self.confirm(transactor, caller, participants).await).collect();
+        let judge = |(partition, admission): (&&Partition, _)| {
+            results[&(partition.topic_name.clone(), partition.id().index)].clone()?;
+            admission
+        };
+        partitions.iter().zip(admissions).map(judge).collect()
+    }
+
+    /// Asks the transaction's coordinator whether it is open in each partition.
+    async fn confirm(
+        self: &Arc<Self>,
+        transactor: Transactor<'_>,
+        caller: Identity,
+        partitions: Participants,
+    ) -> Vec<Result<(), TransactionError>> {
+        let Transactor { namespace, id, is_implicit } = transactor;
+        let count = each_of(&partitions).count();
+        let leader = match self.place::<Transactions>(namespace, id).await {
+            Ok((_, leader)) if leader != self.settings.node_id => leader,
+            _ => return self.confirm_here(transactor, caller, &partitions).await,
+        };
+        let (namespace, id) = (namespace.clone(), id.to_owned());
+        match self
+            .call_peer(leader, Call::Confirm { namespace, id, is_implicit, caller, partitions })
+            .await
+        {
+            Some(Reply::Confirmed(results)) if results.len() == count => results,
+            _ => vec![Err(TransactionError::Unavailable); count],
+        }
+    }
+
+    pub(crate) async fn confirm_here(
+        self: &Arc<Self>,
+        Transactor { namespace, id, is_implicit }: Transactor<'_>,
+        caller: Identity,
+        partitions: &Participants,
+    ) -> Vec<Result<(), TransactionError>> {
+        let image = self.image();
+        let exists = |(topic, index): (&Text, _)| {
+            image.topic(namespace, topic).is_some_and(|it| it.partition(index).is_some())
+        };
         let confirm = |all: &mut Transactions, step: &mut _, _: &mut _| {
-            transactor.add_if_implicit(all, step, caller, &participants)?;
-            let each = |partition: &&Partition| {
-                all.verify(id, caller, &partition.topic_name, partition.index())?;
-                admit(partition)
-            };
-            Ok(partitions.iter().map(each).collect())
+            // A partition that the coordinator has not heard of would be taken for deleted, and get no marker.
+            if !each_of(partitions).all(exists) {
+                return Err(TransactionError::Unavailable);
+            } else if is_implicit {
+                all.add(step, id, caller, partitions)?;
+            }
+            Ok(each_of(partitions)
+                .map(|(topic, index)| all.verify(id, caller, topic, index))
+                .collect())
         };
         let results = self.with_transaction(namespace, id, confirm).await;
-        results.unwrap_or_else(|error| vec![Err(error.into()); partitions.len()])
+        results.unwrap_or_else(|error| vec![Err(error); each_of(partitions).count()])
     }
 
     pub async fn describe_transaction(
@@ -182,4 +238,8 @@ impl Engine {
 
 fn offsets_partition(index: i32) -> Participants {
     [(OFFSETS_TOPIC.into(), [index].into())].into()
+}
+
+fn each_of(participants: &Participants) -> impl Iterator<Item = (&Text, i32)> {
+    participants.iter().flat_map(|(topic, all)| all.iter().map(move |&index| (topic, index)))
 }

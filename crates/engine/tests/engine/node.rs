@@ -32,6 +32,7 @@ impl Node {
         let options = Options {
             settings: NodeSettings::load(&sources).unwrap().0,
             endpoints: Vec::new(),
+            controller: None,
             meters: Arc::new(metrics::NoopRecorder),
             sync: true,
             disk: Some(Arc::new(Moody::new(dir.path(), &mood))),

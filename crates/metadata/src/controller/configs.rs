@@ -1,8 +1,11 @@
 //! Changing the settings of topics and brokers at run time.
 
 use klamm_protocol::{NodeId, TopicId};
+use serde::{Deserialize, Serialize};
 
+use super::leaders::Edits;
 use super::{Decision, Refusal};
+use crate::image::ELECTION_KEYS;
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
 use crate::{GroupName, Image, Overrides, Record};
@@ -12,7 +15,7 @@ const MAX_OVERRIDE_MIB: usize = 128;
 const MAX_CONFIGURED_GROUPS: usize = 50_000;
 const MAX_GROUP_NAME_BYTES: usize = 1_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConfigResource {
     Topic(TopicId),
     /// One broker, or with no node the cluster's defaults.
@@ -20,7 +23,7 @@ pub enum ConfigResource {
     Group(GroupName),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConfigChange {
     Set(String),
     Delete,
@@ -59,12 +62,22 @@ pub(super) fn alter(
              up to {MAX_GROUP_NAME_BYTES} bytes."
         )));
     }
-    let changed = overrides != *before;
-    Ok(Decision::done(changed.then_some(match resource {
-        ConfigResource::Topic(topic) => Record::TopicOverrides { topic, overrides },
-        ConfigResource::Broker(node) => Record::BrokerOverrides { node, overrides },
-        ConfigResource::Group(group) => Record::GroupOverrides { group, overrides },
-    })))
+    if overrides == *before {
+        return Ok(Decision::done([]));
+    }
+    let affects_elections = ELECTION_KEYS.iter().any(|&key| overrides.get(key) != before.get(key));
+    let (record, only) = match resource {
+        ConfigResource::Topic(topic) => (Record::TopicOverrides { topic, overrides }, Some(topic)),
+        ConfigResource::Broker(node) => (Record::BrokerOverrides { node, overrides }, None),
+        ConfigResource::Group(group) => (Record::GroupOverrides { group, overrides }, None),
+    };
+    let after = image.after(&record);
+    let mut edits = Edits::new(&after);
+    if affects_elections {
+        let topics = after.topics().filter(|topic| only.is_none_or(|id| id == topic.id));
+        edits.each(topics.map(|topic| &**topic), |_| true, |_, _| {});
+    }
+    Ok(Decision::done([record].into_iter().chain(edits.into_records())))
 }
 
 /// Checks a new topic's settings, and returns them as they are stored.
@@ -109,7 +122,7 @@ fn apply_change(
         |reason: &str| Refusal::InvalidConfig(format!("Invalid value for {key}: {reason}."));
     let value = match add {
         None => given,
-        Some(_) if !setting.kind.is_list() => return Err(Refusal::NotAList(setting.name)),
+        Some(_) if !setting.kind.is_list() => return Err(Refusal::NotAList(key)),
         Some(_) if given.len() > Kind::MAX_VALUE_BYTES => return Err(invalid("it is too long")),
         Some(add) => {
             let present = overrides.get(&key).map(String::as_str).or(setting.default);

@@ -1,9 +1,11 @@
 //! Raising and lowering feature levels.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Decision, Refusal};
 use crate::{Feature, Image, Record};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FeatureChange {
     pub name: String,
     pub level: i16,

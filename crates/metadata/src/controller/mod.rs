@@ -1,31 +1,56 @@
 //! The controller: a pure function from an image and a command to records.
 
+mod brokers;
 mod configs;
 mod features;
+mod leaders;
+mod moves;
+mod placement;
 mod topics;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use klamm_protocol::{NodeId, ProducerId, TopicId};
+use klamm_protocol::{NodeId, PartitionId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
 
+pub use brokers::Registration;
 pub use configs::{ConfigChange, ConfigResource};
 pub use features::FeatureChange;
+pub use leaders::{Election, Proposal, misled_partitions};
+pub use moves::{Reassignment, widening};
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
 
-use crate::{Broker, Endpoint, Image, Record, Topic, TopicName};
+use crate::{BrokerState, Image, Record, Topic, TopicName};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Gives a new cluster its id. Does nothing to a cluster that has one.
     NameCluster(String),
-    /// Sent once by every start of a broker. Raises the epoch of each partition that it leads.
-    RegisterBroker {
+    /// Sent once by every start of a broker. It leaves every in-sync set, and whatever it
+    /// goes on leading gets a new epoch.
+    RegisterBroker(Registration),
+    SetBrokerState {
         id: NodeId,
-        rack: Option<String>,
-        endpoints: Vec<Endpoint>,
+        epoch: i64,
+        state: BrokerState,
+    },
+    UnregisterBroker(NodeId),
+    ChangeInSync(Vec<Proposal>),
+    /// A broker's logs of these partitions have failed.
+    Resign {
+        id: NodeId,
+        partitions: Vec<PartitionId>,
+    },
+    Elect {
+        election: Election,
+        partitions: Vec<PartitionId>,
+    },
+    Reassign {
+        moves: Vec<Reassignment>,
+        may_resize: bool,
     },
     CreateTopic(NewTopic),
     DeleteTopic(TopicId),
@@ -46,12 +71,16 @@ pub enum Command {
 }
 
 /// What a command achieved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
     Created(Arc<Topic>),
     /// Ids that nobody else has been given, or ever will be.
     ProducerIds(Range<ProducerId>),
+    /// With the broker's epoch.
+    Registered(i64),
+    /// A result for each partition that the command names.
+    Each(Vec<Result<(), Refusal>>),
 }
 
 #[derive(Debug)]
@@ -68,7 +97,7 @@ impl Decision {
 }
 
 /// Why a command was not carried out. The text is meant for the client.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     #[error("Topic '{}' already exists.", .0.as_str())]
     TopicExists(TopicName),
@@ -87,11 +116,27 @@ pub enum Refusal {
     #[error("{0}")]
     InvalidFeatureLevel(String),
     #[error("{0} is not a list, so nothing can be added to it or taken from it.")]
-    NotAList(&'static str),
+    NotAList(String),
     #[error("{0} cannot be changed while the broker runs: set it in the broker's settings file.")]
     StaticConfig(String),
     #[error("A {holder} can have at most {limit} partitions.")]
-    TooManyPartitions { holder: &'static str, limit: usize },
+    TooManyPartitions { holder: String, limit: usize },
+    #[error("The topic has no such partition.")]
+    UnknownPartition,
+    #[error("The broker has registered again since.")]
+    StaleBroker,
+    #[error("There is no broker {0}.")]
+    UnknownBroker(NodeId),
+    #[error("Broker {0} is running: stop it first.")]
+    BrokerRunning(NodeId),
+    #[error("The partition already has such a leader.")]
+    ElectionNotNeeded,
+    #[error("The preferred leader is down or not in sync.")]
+    PreferredLeaderAway,
+    #[error("None of the partition's replicas is up.")]
+    NoReplicaUp,
+    #[error("The partition is not being reassigned.")]
+    NotMoving,
 }
 
 pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
@@ -100,12 +145,13 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
             let is_new = image.cluster_id().is_empty();
             Ok(Decision::done(is_new.then(|| Record::ClusterId(id.into()))))
         }
-        Command::RegisterBroker { id, rack, endpoints } => {
-            let epoch = image.version().cast_signed() + 1;
-            let incarnation = image.broker(id).map_or(0, |before| before.incarnation + 1);
-            let broker = Broker { id, epoch, incarnation, rack, endpoints };
-            Ok(Decision::done([Record::Broker(Arc::new(broker))]))
-        }
+        Command::RegisterBroker(registration) => brokers::register(image, registration),
+        Command::SetBrokerState { id, epoch, state } => brokers::set_state(image, id, epoch, state),
+        Command::UnregisterBroker(id) => brokers::unregister(image, id),
+        Command::ChangeInSync(proposals) => Ok(leaders::change_in_sync(image, proposals)),
+        Command::Resign { id, partitions } => Ok(leaders::resign(image, id, partitions)),
+        Command::Elect { election, partitions } => Ok(leaders::elect(image, election, partitions)),
+        Command::Reassign { moves, may_resize } => Ok(moves::reassign(image, moves, may_resize)),
         Command::CreateTopic(topic) => topics::create(image, topic),
         Command::DeleteTopic(id) => {
             image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?;

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use klamm_protocol::{LeaderEpoch, NodeId, TopicId};
+use klamm_protocol::TopicId;
+use serde::{Deserialize, Serialize};
 
+use super::placement::{self, Placer, misassigned};
 use super::{Decision, Outcome, Refusal, configs};
 use crate::{Image, Overrides, Partition, Record, Replicas, Topic, TopicName};
 
 pub const MAX_TOPIC_PARTITIONS: usize = 100_000;
 pub const MAX_CLUSTER_PARTITIONS: usize = 500_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewTopic {
     /// Drawn by the caller, since the controller has no randomness.
     pub id: TopicId,
@@ -20,7 +22,7 @@ pub struct NewTopic {
 }
 
 /// The numbers are as a client sent them; the controller checks them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Layout {
     /// The controller places the replicas.
     Spread { partitions: i32, replication_factor: i16 },
@@ -56,7 +58,9 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
             assigned(image, &assignments, first.len())?
         }
     };
-    let topic = Arc::new(Topic { id, name, overrides, partitions: partitions.into() });
+    let mut topic = Topic::new(id, name, overrides);
+    topic.extend(&partitions);
+    let topic = Arc::new(topic);
     Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
 }
 
@@ -73,7 +77,7 @@ pub(super) fn add_partitions(
             "The topic has {present} partition(s) and can only grow, so it cannot have {total}."
         ))
     })?;
-    check_room(image, topic.partitions.len(), count)?;
+    check_room(image, topic.width(), count)?;
     let partitions = match assignments {
         None => spread(image, count, topic.replication_factor())?,
         Some(given) if given.len() == count => assigned(image, &given, topic.replication_factor())?,
@@ -95,56 +99,40 @@ fn check_room(image: &Image, present: usize, added: usize) -> Result<(), Refusal
         ("cluster", image.partition_count(), MAX_CLUSTER_PARTITIONS),
     ];
     match limits.into_iter().find(|(_, present, limit)| present + added > *limit) {
-        Some((holder, _, limit)) => Err(Refusal::TooManyPartitions { holder, limit }),
+        Some((holder, _, limit)) => {
+            Err(Refusal::TooManyPartitions { holder: holder.into(), limit })
+        }
         None => Ok(()),
     }
 }
 
-/// Deals replicas to the brokers in turn, going on from where the last topic stopped.
+/// Goes on from where the last topic stopped.
 fn spread(image: &Image, count: usize, copies: usize) -> Result<Vec<Partition>, Refusal> {
-    let brokers: Vec<NodeId> = image.brokers().map(|broker| broker.id).collect();
-    if copies > brokers.len() {
+    let (placer, brokers) = (Placer::new(image), image.brokers().len());
+    if copies > brokers {
         return Err(Refusal::InvalidReplicationFactor(format!(
-            "A replication factor of {copies} needs {copies} broker(s), and the cluster has {}.",
-            brokers.len()
+            "A replication factor of {copies} needs {copies} broker(s), and the cluster has {brokers}."
         )));
     }
-    let replicas = |first: usize| (first..first + copies).map(|n| brokers[n % brokers.len()]);
-    let firsts = (image.partition_count()..).take(count);
-    Ok(firsts.map(|first| new_partition(image, replicas(first).collect())).collect())
+    if placer.active_count() == 0 {
+        return Err(Refusal::InvalidReplicationFactor("No broker is up.".into()));
+    }
+    let turns = (image.partition_count()..).take(count);
+    turns.map(|turn| new_partition(image, placer.fill(Replicas::new(), turn, copies))).collect()
 }
 
 fn assigned(image: &Image, all: &[Vec<i32>], copies: usize) -> Result<Vec<Partition>, Refusal> {
-    let place = |brokers: &Vec<i32>| {
-        let mut replicas = Replicas::new();
-        for &raw in brokers {
-            let broker = NodeId::new(raw).filter(|&id| image.broker(id).is_some());
-            let broker = broker.ok_or_else(|| misassigned(&format!("there is no broker {raw}")))?;
-            if replicas.contains(&broker) {
-                return Err(misassigned(&format!("a partition names broker {raw} twice")));
-            }
-            replicas.push(broker);
-        }
-        match replicas.len() {
-            0 => Err(misassigned("a partition has no broker")),
-            given if given == copies => Ok(new_partition(image, replicas)),
-            _ => Err(misassigned(&format!("every partition needs {copies} broker(s)"))),
-        }
+    let place = |brokers: &Vec<i32>| match placement::checked(image, brokers)? {
+        replicas if replicas.len() == copies => new_partition(image, replicas),
+        _ => Err(misassigned(&format!("every partition needs {copies} broker(s)"))),
     };
     all.iter().map(place).collect()
 }
 
-fn misassigned(reason: &str) -> Refusal {
-    Refusal::InvalidAssignment(format!("The replica assignment is invalid: {reason}."))
-}
-
-fn new_partition(image: &Image, replicas: Replicas) -> Partition {
-    let leader = replicas.first().and_then(|&id| image.broker(id));
-    Partition {
-        in_sync: replicas.clone(),
-        replicas,
-        leader: leader.map(|broker| broker.id),
-        elected_epoch: LeaderEpoch::ZERO,
-        elected_incarnation: leader.map_or(0, |broker| broker.incarnation),
-    }
+fn new_partition(image: &Image, replicas: Replicas) -> Result<Partition, Refusal> {
+    let in_sync: Replicas = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
+    let leader =
+        *in_sync.first().ok_or_else(|| misassigned("all of a partition's brokers are down"))?;
+    let (leader, elected_incarnation) = (Some(leader), image.incarnation(Some(leader)));
+    Ok(Partition { replicas, in_sync, leader, elected_incarnation, ..Partition::default() })
 }

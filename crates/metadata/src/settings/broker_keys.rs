@@ -4,6 +4,7 @@ use super::{Kind, Setting};
 use crate::MAX_TOPIC_PARTITIONS;
 
 const UNLIMITED: &str = "2147483647";
+const UNTHROTTLED: &str = "9223372036854775807";
 const NO_EFFECT: &str = "Stored and reported, with no effect.";
 const PARTITIONS: Kind = Kind::Int { min: 1, max: MAX_TOPIC_PARTITIONS as i32 };
 const PROTOCOLS: &str =
@@ -17,15 +18,9 @@ pub(super) const ALL: &[Setting] = &[
     Setting::optional("broker.id", Kind::int(-1),
         "The older name of node.id."),
     Setting::optional("broker.rack", Kind::Text,
-        "The rack that clients are told this node is in."),
+        "This node's rack. A partition's replicas are spread over the racks."),
     Setting::optional("klamm.cluster.id", Kind::Text,
         "The id of a new cluster (random if unset). An existing cluster must already have it."),
-    Setting::new("process.roles", Kind::Choices(&["broker", "controller"]), "broker,controller",
-        "A node has both roles."),
-    Setting::new("controller.quorum.voters", Kind::List, "",
-        "Empty, or this node alone, as id@host:port."),
-    Setting::new("controller.quorum.bootstrap.servers", Kind::List, "",
-        "Empty, or this node alone, as host:port."),
     Setting::optional("inter.broker.protocol.version", Kind::Text,
         "Has no effect, and always reads as the Kafka release that Klamm answers as."),
     Setting::new("log.dirs", Kind::List, "data",
@@ -39,6 +34,42 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.io.portable", Kind::Bool, "false",
         "Uses the portable fallbacks in place of Linux's own system calls."),
 
+    // The cluster
+    Setting::new("process.roles", Kind::Choices(&["broker", "controller"]), "broker,controller",
+        "A broker holds partitions and serves clients. A controller can vote in the quorum."),
+    Setting::new("controller.quorum.voters", Kind::List, "",
+        "The voters, as id@host:port. They found the cluster, and other nodes join through them."),
+    Setting::new("controller.quorum.bootstrap.servers", Kind::List, "",
+        "Stands in for controller.quorum.voters, as host:port."),
+    Setting::new("controller.quorum.election.timeout.ms", Kind::int(100), "1000",
+        "The voters replace a leader that has been silent for up to twice this long."),
+    Setting::new("broker.heartbeat.interval.ms", Kind::int(1), "200",
+        "How often a node tells the controller that it is alive; at least four times in a session."),
+    Setting::new("broker.session.timeout.ms", Kind::int(100), "2000",
+        "How long the controller waits for a heartbeat before it gives a broker's partitions to others."),
+    Setting::new("auto.leader.rebalance.enable", Kind::Bool, "true",
+        "Gives each partition back to its preferred leader once that is in sync."),
+    Setting::new("leader.imbalance.check.interval.seconds", Kind::long(1), "10",
+        "How often that is done."),
+    Setting::new("controlled.shutdown.enable", Kind::Bool, "true",
+        "A broker that is told to stop first hands its partitions to others."),
+    Setting::optional("inter.broker.listener.name", Kind::Text,
+        "The listener on which brokers reach each other. If unset, PLAINTEXT or else the first."),
+    Setting::new("replica.lag.time.max.ms", Kind::long(100), "10000",
+        "How long a follower may lack a record before it leaves the in-sync set."),
+    Setting::new("replica.fetch.wait.max.ms", Kind::int(10), "500",
+        "How long a follower's fetch waits for records."),
+    Setting::new("replica.fetch.max.bytes", Kind::int(0), "1048576",
+        "The most that a follower fetches of one partition at a time, but always a whole batch."),
+    Setting::new("replica.fetch.response.max.bytes", Kind::int(0), "10485760",
+        "The same for all partitions of a fetch."),
+    Setting::optional("replica.selector.class", Kind::Text,
+        "With org.apache.kafka.common.replica.RackAwareReplicaSelector, a consumer reads from a replica in its client.rack."),
+    Setting::new("leader.replication.throttled.rate", Kind::long(1), UNTHROTTLED,
+        "The bytes a second that a broker sends for leader.replication.throttled.replicas.").dynamic(),
+    Setting::new("follower.replication.throttled.rate", Kind::long(1), UNTHROTTLED,
+        "The bytes a second that a broker fetches for follower.replication.throttled.replicas.").dynamic(),
+
     // Listeners and connections
     Setting::new("listeners", Kind::List, "PLAINTEXT://127.0.0.1:9092",
         "Where to listen, as NAME://host:port. An empty host is every interface; port 0 is a free port."),
@@ -47,7 +78,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("listener.security.protocol.map", Kind::List, PROTOCOLS,
         "The protocol of each listener, as NAME:PROTOCOL. Only PLAINTEXT can be served."),
     Setting::new("controller.listener.names", Kind::List, "",
-        "Listeners that are not for clients. A single node does not open them."),
+        "The listener on which the quorum reaches this node. It serves no clients."),
     Setting::optional("klamm.protocol.release", Kind::Text,
         "A Kafka release, such as 0.10.2 or 2.8, to whose API versions the broker keeps. With listener.name.NAME. before it, for one listener."),
     Setting::new("klamm.http.listener", Kind::Text, "127.0.0.1:9644",
@@ -159,6 +190,8 @@ pub(super) const ALL: &[Setting] = &[
         "The partitions that __transaction_state is created with."),
     Setting::new("transaction.state.log.replication.factor", Kind::Short { min: 1 }, "3",
         "The replicas of __transaction_state, as far as there are brokers."),
+    Setting::new("transaction.state.log.min.isr", Kind::int(1), "2",
+        "The min.insync.replicas that __transaction_state is created with."),
     Setting::new("transaction.state.log.segment.bytes", Kind::int(1 << 20), "104857600",
         "The segment.bytes that __transaction_state is created with."),
 

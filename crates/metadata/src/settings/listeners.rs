@@ -45,7 +45,6 @@ impl fmt::Display for Address {
     }
 }
 
-/// A listener that serves clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In capitals.
@@ -57,6 +56,13 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// Whether the address plainly leads here.
+    pub(super) fn is_at(&self, address: &Address) -> bool {
+        let is_local = ["localhost", "127.0.0.1", "::1"].contains(&&*address.host);
+        [&self.bind, &self.advertised].contains(&address)
+            || (is_local && address.port == self.bind.port)
+    }
+
     /// The address for clients. `machine_name` is asked only if no host was given that they could use.
     pub fn endpoint(&self, bound_port: u16, machine_name: impl FnOnce() -> String) -> Endpoint {
         let Address { host, port } = &self.advertised;
@@ -105,6 +111,22 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
     Ok(listeners)
 }
 
+/// Where the quorum reaches this node.
+pub(super) fn controller_listener(settings: &Checked) -> Result<Option<Listener>, SettingError> {
+    let (bound, advertised) = (parse_list(settings, LISTENERS)?, parse_list(settings, ADVERTISED)?);
+    let mut names = split_list(settings.text("controller.listener.names")).map(str::to_uppercase);
+    let Some((bind, name)) = names.find_map(|name| Some((find(&bound, &name)?.clone(), name)))
+    else {
+        return Ok(None);
+    };
+    // As in Kafka, this one listener may go without an entry in the map.
+    if protocol(settings, &name).is_some() {
+        check_protocol(settings, &name)?;
+    }
+    let advertised = find(&advertised, &name).unwrap_or(&bind).clone();
+    Ok(Some(Listener { name, bind, advertised, release: None }))
+}
+
 /// The listener and the setting in `listener.name.NAME.SETTING`, if a listener can have that one.
 pub(super) fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
     let name = key.strip_prefix("listener.name.")?.strip_suffix(RELEASE)?.strip_suffix('.')?;
@@ -151,11 +173,15 @@ fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, S
     Ok(list)
 }
 
-fn check_protocol(settings: &Checked, listener: &str) -> Result<(), SettingError> {
+fn protocol<'a>(settings: &'a Checked, listener: &str) -> Option<&'a str> {
     let mapped = split_list(settings.text(PROTOCOL_MAP))
         .filter_map(|item| item.split_once(':'))
         .find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
-    match mapped.map(|(_, protocol)| protocol.trim()) {
+    mapped.map(|(_, protocol)| protocol.trim())
+}
+
+fn check_protocol(settings: &Checked, listener: &str) -> Result<(), SettingError> {
+    match protocol(settings, listener) {
         Some(protocol) if protocol.eq_ignore_ascii_case("PLAINTEXT") => Ok(()),
         Some(protocol) => {
             let reason = format!("{listener} needs {protocol}, and Klamm serves only PLAINTEXT");

@@ -12,6 +12,9 @@ pub struct LiveSettings {
     pub cleaner_buffer_bytes: usize,
     pub producer_id_expiration_ms: i64,
     pub verifies_transactions: bool,
+    /// In bytes a second.
+    pub leader_throttle: u64,
+    pub follower_throttle: u64,
 }
 
 impl LiveSettings {
@@ -23,6 +26,8 @@ impl LiveSettings {
             cleaner_buffer_bytes: layers.broker_value("log.cleaner.dedupe.buffer.size"),
             producer_id_expiration_ms: layers.broker_value("producer.id.expiration.ms"),
             verifies_transactions: layers.broker_value("transaction.partition.verification.enable"),
+            leader_throttle: layers.broker_value("leader.replication.throttled.rate"),
+            follower_throttle: layers.broker_value("follower.replication.throttled.rate"),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! reference page.
 
 mod broker_keys;
+mod cluster;
 mod group_keys;
 mod kind;
 mod layers;
@@ -14,6 +15,7 @@ mod topic;
 mod topic_keys;
 mod unused;
 
+pub use cluster::{Contact, QuorumSettings, ReplicationSettings};
 pub use kind::Kind;
 pub(crate) use kind::split_list;
 pub use layers::{Described, Layers, Source, Synonym};
@@ -24,5 +26,5 @@ pub use node::{
 };
 pub use registry::{Scope, Setting};
 pub use sources::{SettingError, Sources};
-pub use topic::{CleanupPolicy, Durability, TimestampType, TopicSettings};
+pub use topic::{CleanupPolicy, Durability, Throttled, TimestampType, TopicSettings};
 pub(crate) use unused::is_unused_broker_key;

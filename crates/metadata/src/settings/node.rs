@@ -6,8 +6,12 @@ use std::time::Duration;
 use klamm_protocol::NodeId;
 
 use super::sources::Checked;
-use super::{Address, Listener, SettingError, Sources, listeners, split_list};
+use super::{
+    Address, Listener, QuorumSettings, ReplicationSettings, SettingError, Sources, cluster,
+    listeners, split_list,
+};
 use crate::Overrides;
+use crate::image::ELECTION_KEYS;
 
 const DEFAULT_QUEUED_REQUEST_BYTES: usize = 512 << 20;
 
@@ -21,6 +25,10 @@ pub struct NodeSettings {
     pub log_level: LogLevel,
     pub portable_io: bool,
 
+    /// Otherwise it is only a controller, and has no listener for clients.
+    pub is_broker: bool,
+    pub quorum: QuorumSettings,
+    pub replication: ReplicationSettings,
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
     /// `None` keeps a silent connection for ever.
@@ -84,6 +92,8 @@ pub struct InternalTopic {
     pub partitions: i32,
     pub replication_factor: i16,
     pub segment_bytes: u32,
+    /// `None` leaves it to the brokers' default.
+    pub min_in_sync: Option<u32>,
 }
 
 impl InternalTopic {
@@ -92,6 +102,7 @@ impl InternalTopic {
             partitions: settings.get(&format!("{prefix}.num.partitions")),
             replication_factor: settings.get(&format!("{prefix}.replication.factor")),
             segment_bytes: settings.get(&format!("{prefix}.segment.bytes")),
+            min_in_sync: None,
         }
     }
 }
@@ -122,7 +133,9 @@ impl NodeSettings {
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), SettingError> {
         let (settings, warnings) = sources.check()?;
         let node_id = node_id(&settings)?;
-        check_single_node(&settings, node_id)?;
+        let is_broker = cluster::has_role(&settings, "broker");
+        let listeners =
+            if is_broker { listeners::client_listeners(&settings)? } else { Vec::new() };
         let millis = |key| Duration::from_millis(settings.get(key));
         let positive = |key| u64::try_from(settings.get::<i64>(key)).ok().filter(|&n| n > 0);
         let buffer = |key| positive(key).and_then(|bytes| u32::try_from(bytes).ok());
@@ -148,7 +161,10 @@ impl NodeSettings {
                 _ => LogLevel::Info,
             },
             portable_io: settings.get("klamm.io.portable"),
-            listeners: listeners::client_listeners(&settings)?,
+            is_broker,
+            quorum: QuorumSettings::load(&settings, node_id)?,
+            replication: ReplicationSettings::load(&settings, &listeners)?,
+            listeners,
             http_listener: http_listener(&settings)?,
             connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
             max_request_bytes,
@@ -173,11 +189,20 @@ impl NodeSettings {
                 max_timeout_ms: settings.get("transaction.max.timeout.ms"),
                 id_expiration_ms: settings.get("transactional.id.expiration.ms"),
                 max_memory_bytes: settings.get("klamm.transactions.max.bytes"),
-                topic: InternalTopic::load(&settings, "transaction.state.log"),
+                topic: InternalTopic {
+                    min_in_sync: Some(settings.get("transaction.state.log.min.isr")),
+                    ..InternalTopic::load(&settings, "transaction.state.log")
+                },
             },
             given: settings.values.clone(),
         };
         Ok((node, warnings))
+    }
+
+    /// What the controller has to know of the settings.
+    pub fn election_defaults(&self) -> Overrides {
+        let given = ELECTION_KEYS.into_iter().filter_map(|key| self.given.get_key_value(key));
+        given.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 }
 
@@ -222,23 +247,6 @@ fn node_id(settings: &Checked) -> Result<NodeId, SettingError> {
             Err(settings.error("broker.id", format!("it must equal node.id, which is {id}")))
         }
         _ => Ok(id),
-    }
-}
-
-fn check_single_node(settings: &Checked, id: NodeId) -> Result<(), SettingError> {
-    let refuse = |key, advice: &str| {
-        Err(settings.error(key, format!("Klamm runs as a single node; {advice}")))
-    };
-    let count = |key| split_list(settings.text(key)).count();
-    let mut voters = split_list(settings.text("controller.quorum.voters"));
-    if count("process.roles") == 1 {
-        refuse("process.roles", "use broker,controller")
-    } else if voters.any(|voter| !voter.starts_with(&format!("{id}@"))) {
-        refuse("controller.quorum.voters", &format!("name only this one, as {id}@host:port"))
-    } else if count("controller.quorum.bootstrap.servers") > 1 {
-        refuse("controller.quorum.bootstrap.servers", "name only this one")
-    } else {
-        Ok(())
     }
 }
 

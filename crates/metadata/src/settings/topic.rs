@@ -1,14 +1,15 @@
 //! The settings in force for one topic on one node.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::str::FromStr;
 
-use klamm_protocol::Compression;
+use klamm_protocol::{Compression, NodeId};
 
 use super::{Layers, NodeSettings, Scope, Setting, split_list};
 use crate::{Image, Topic};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub cleanup: CleanupPolicy,
     /// `None` is no limit.
@@ -28,7 +29,8 @@ pub struct TopicSettings {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
-    pub min_in_sync_replicas: usize,
+    pub leader_throttled: Throttled,
+    pub follower_throttled: Throttled,
     pub durability: Durability,
 }
 
@@ -51,6 +53,27 @@ pub enum Durability {
     Sync,
     /// A record counts once it is in the page cache.
     Os,
+}
+
+/// The partitions whose replication is throttled on this node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttled {
+    All,
+    Only(BTreeSet<i32>),
+}
+
+impl Throttled {
+    fn parse(list: &str, node: NodeId) -> Self {
+        let own = |item: &str| {
+            let (partition, broker) = item.split_once(':')?;
+            partition.trim().parse().ok().filter(|_| broker.trim().parse() == Ok(node.get()))
+        };
+        if list == "*" { Self::All } else { Self::Only(split_list(list).filter_map(own).collect()) }
+    }
+
+    pub fn includes(&self, index: i32) -> bool {
+        !matches!(self, Self::Only(some) if !some.contains(&index))
+    }
 }
 
 struct Values<'a> {
@@ -107,7 +130,14 @@ impl TopicSettings {
             min_compaction_lag_ms: values.get("min.compaction.lag.ms"),
             max_compaction_lag_ms: values.get("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: values.get("min.cleanable.dirty.ratio"),
-            min_in_sync_replicas: values.get("min.insync.replicas"),
+            leader_throttled: Throttled::parse(
+                &text("leader.replication.throttled.replicas"),
+                node.node_id,
+            ),
+            follower_throttled: Throttled::parse(
+                &text("follower.replication.throttled.replicas"),
+                node.node_id,
+            ),
             durability: if syncs { Durability::Sync } else { Durability::Os },
         }
     }

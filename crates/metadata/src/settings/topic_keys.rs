@@ -24,6 +24,13 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("flush.messages", Kind::long(1), NEVER,
         "1 means the same as klamm.durability=sync. Other values have no effect.")
         .broker_key("log.flush.interval.messages"),
+    Setting::new("follower.replication.throttled.replicas", Kind::ReplicaList, "",
+        "The followers, as partition:broker or *, that catch up no faster than their broker's rate."),
+    Setting::new("leader.replication.throttled.replicas", Kind::ReplicaList, "",
+        "The leaders, as partition:broker or *, that let followers catch up no faster than their broker's rate."),
+    Setting::new("unclean.leader.election.enable", Kind::Bool, "false",
+        "Lets a replica that may lack acknowledged records lead when no other can.")
+        .broker_key("unclean.leader.election.enable"),
     Setting::new("index.interval.bytes", Kind::int(0), "4096",
         "The bytes of log between two index entries.")
         .broker_key("log.index.interval.bytes"),
@@ -59,7 +66,7 @@ pub(super) const ALL: &[Setting] = &[
         "How long a record is safe from compaction.")
         .broker_key("log.cleaner.min.compaction.lag.ms"),
     Setting::new("min.insync.replicas", Kind::int(1), "1",
-        "The fewest in-sync replicas with which acks=all is accepted.")
+        "With fewer replicas in sync, acks=all is refused and nothing is committed. It counts as no more than the replication factor.")
         .broker_key("min.insync.replicas"),
     Setting::new("retention.bytes", Kind::long(i64::MIN), "-1",
         "The size of a partition above which its oldest segments go; -1 for no limit.")
@@ -96,8 +103,6 @@ pub(super) const ALL: &[Setting] = &[
         .broker_key("log.segment.delete.delay.ms"),
     Setting::new("flush.ms", Kind::long(0), NEVER, NO_EFFECT)
         .broker_key("log.flush.interval.ms"),
-    Setting::new("follower.replication.throttled.replicas", Kind::ReplicaList, "", NO_EFFECT),
-    Setting::new("leader.replication.throttled.replicas", Kind::ReplicaList, "", NO_EFFECT),
     Setting::new("local.retention.bytes", Kind::long(-2), "-2", NO_EFFECT)
         .broker_key("log.local.retention.bytes"),
     Setting::new("local.retention.ms", Kind::long(-2), "-2", NO_EFFECT)
@@ -121,6 +126,4 @@ pub(super) const ALL: &[Setting] = &[
             Coarser { name: "log.roll.jitter.hours", unit_ms: HOUR_MS, kind: Kind::int(0), default: Some("0"),
                 help: NO_EFFECT },
         ]),
-    Setting::new("unclean.leader.election.enable", Kind::Bool, "false", NO_EFFECT)
-        .broker_key("unclean.leader.election.enable"),
 ];

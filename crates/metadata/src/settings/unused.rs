@@ -40,8 +40,7 @@ const HARMLESS: &[&str] = &[
     "log.initial.task.delay.ms", "log.message.format.version", "metadata.log.",
     "metadata.max.", "offsets.commit.", "offsets.topic.compression.codec",
     // Traffic between nodes
-    "alter.log.dirs.", "auto.leader.rebalance.enable", "broker.heartbeat.interval.ms",
-    "broker.session.timeout.ms", "controlled.shutdown.", "controller.quorum.", "controller.quota.",
+    "alter.log.dirs.", "controlled.shutdown.", "controller.quorum.", "controller.quota.",
     "controller.socket.timeout.ms", "early.start.listeners", "follower.fetch.",
     "initial.broker.registration.timeout.ms", "inter.broker.", "leader.imbalance.", "replica.",
     "replication.quota.", "request.timeout.ms", "security.inter.broker.protocol",

@@ -28,7 +28,12 @@ impl Cluster {
 
     fn register(&mut self, id: i32) {
         let id = NodeId::new(id).unwrap();
-        self.run(Command::RegisterBroker { id, rack: None, endpoints: Vec::new() }).unwrap();
+        self.register_as(Registration { id, ..Registration::default() });
+    }
+
+    fn register_as(&mut self, new: Registration) {
+        let (after, process) = (self.image.broker(new.id).map(|it| it.epoch), self.image.version());
+        self.run(Command::RegisterBroker(Registration { after, process, ..new })).unwrap();
     }
 
     fn create(&mut self, name: &str, layout: Layout) -> Result<Arc<Topic>, Refusal> {

@@ -45,7 +45,7 @@ fn impossible_layouts_are_refused_before_anything_is_allocated() {
     let mut refusal = |layout| cluster.create("t", layout).unwrap_err();
     assert!(matches!(
         refusal(spread(i32::MAX)),
-        Refusal::TooManyPartitions { holder: "topic", .. }
+        Refusal::TooManyPartitions { limit: MAX_TOPIC_PARTITIONS, .. }
     ));
     assert!(matches!(refusal(spread(0)), Refusal::InvalidPartitions(_)));
     let two_copies = Layout::Spread { partitions: 1, replication_factor: 2 };
@@ -62,7 +62,7 @@ fn deleting_a_topic_makes_room_in_a_full_cluster() {
         cluster.create(&format!("wide{n}"), spread(MAX_TOPIC_PARTITIONS as i32)).unwrap();
     }
     let refusal = cluster.create("more", spread(1)).unwrap_err();
-    assert!(matches!(refusal, Refusal::TooManyPartitions { holder: "cluster", .. }));
+    assert!(matches!(refusal, Refusal::TooManyPartitions { limit: MAX_CLUSTER_PARTITIONS, .. }));
     cluster.run(Command::DeleteTopic(cluster.topic("wide0").id)).unwrap();
     cluster.create("more", spread(1)).unwrap();
 }

@@ -3,13 +3,13 @@
 use super::{Batch, BatchBuilder, BatchError, CheckedBatch};
 use crate::ProducerId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Verdict {
     Abort,
     Commit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Marker {
     pub producer: ProducerId,
     pub epoch: i16,

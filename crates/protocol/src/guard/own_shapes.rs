@@ -3,6 +3,7 @@
 use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
 use super::shape::{ANY, ApiShape, field};
 use crate::clients::ListClientsRequest;
+use crate::peer::PeerRequest;
 use crate::{OldListOffsetsRequest, Request};
 
 const OLD_LIST_OFFSETS: ApiShape = ApiShape {
@@ -29,10 +30,18 @@ const LIST_CLIENTS: ApiShape = ApiShape {
     response: &[field(0, ANY, Bytes)],
 };
 
+const PEER: ApiShape = ApiShape {
+    key: PeerRequest::KEY,
+    flexible_from: ANY,
+    request: &[field(0, ANY, Bytes)],
+    response: &[field(0, ANY, Bytes)],
+};
+
 pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
     match (key, version) {
         (OldListOffsetsRequest::KEY, 0) => Some(&OLD_LIST_OFFSETS),
         (ListClientsRequest::KEY, _) => Some(&LIST_CLIENTS),
+        (PeerRequest::KEY, _) => Some(&PEER),
         _ => None,
     }
 }

@@ -54,7 +54,14 @@ fn the_guard_knows_every_version_of_every_message() {
     each!(WriteTxnMarkersRequest, DescribeProducersRequest, DescribeTransactionsRequest);
     each!(ListTransactionsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest);
     each!(DescribeLogDirsRequest, DescribeTopicPartitionsRequest, ListConfigResourcesRequest);
-    each!(UpdateFeaturesRequest);
+    each!(
+        UpdateFeaturesRequest,
+        ElectLeadersRequest,
+        DescribeQuorumRequest,
+        UnregisterBrokerRequest
+    );
+    each!(AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest);
+    each!(AddRaftVoterRequest, RemoveRaftVoterRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest, OldListOffsetsRequest);
 }
 

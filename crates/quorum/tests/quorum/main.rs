@@ -18,7 +18,14 @@ impl Disk {
     }
 
     fn options(&self) -> Options {
-        Options { dir: self.file(""), node: NodeId::new(1).unwrap(), cluster_id: None, sync: true }
+        Options {
+            dir: self.file(""),
+            node: NodeId::new(1).unwrap(),
+            cluster_id: None,
+            sync: true,
+            settings: Default::default(),
+            listener: None,
+        }
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -28,10 +35,10 @@ impl Disk {
     async fn start(&self) -> Quorum {
         let quorum = Quorum::start(self.options()).await.unwrap();
         let id = self.options().node;
-        quorum
-            .submit(Command::RegisterBroker { id, rack: None, endpoints: Vec::new() })
-            .await
-            .unwrap();
+        let (image, directory) = (quorum.image(), quorum.directory());
+        let (after, process) = (image.broker(id).map(|it| it.epoch), image.version());
+        let new = Registration { id, directory, after, process, ..Default::default() };
+        quorum.submit(Command::RegisterBroker(new)).await.unwrap();
         quorum
     }
 
@@ -100,7 +107,6 @@ async fn a_restart_keeps_the_cluster_and_raises_the_leader_epoch() {
 
     let second = disk.start().await;
     let (before, after) = (first.image(), second.image());
-    assert_eq!((first.is_new(), second.is_new()), (true, false));
     assert_eq!((after.cluster_id(), after.cluster_id().len()), (before.cluster_id(), 22));
     assert!(after.topics().eq(before.topics()));
     assert_eq!(after.leader_epoch(after.topics().next().unwrap().partition(2).unwrap()).get(), 1);

@@ -1,0 +1,20 @@
+//! UnregisterBroker (key 64) forgets a broker that has gone for good.
+
+use klamm_engine::AdminError;
+use klamm_metadata::Command;
+use klamm_protocol::NodeId;
+use klamm_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+
+use super::Api;
+use crate::context::Context;
+
+pub(super) const API: Api = api!(UnregisterBroker, UnregisterBrokerRequest, 0..=0, handle);
+
+async fn handle(cx: &Context, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
+    let id = NodeId::new(*request.broker_id)
+        .ok_or(AdminError::Malformed("A broker's id cannot be negative."));
+    let result =
+        cx.engine().administer(vec![id.map(Command::UnregisterBroker)], false).await.remove(0);
+    let (code, message) = cx.admin_result(&result);
+    UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
+}

@@ -1,0 +1,67 @@
+//! Keeps a producer's batches in order across a passing refusal.
+//!
+//! A log lets a producer that it does not know start at any sequence. So if the first batch is refused
+//! and the cause passes, the second, which is already on its way, would overtake it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use klamm_engine::{PartitionError, TopicKey};
+use klamm_protocol::ProducerId;
+use klamm_protocol::batch::ProducerStamp;
+
+/// What comes later was sent after the refusal had arrived. The refused batch may well have gone to
+/// another broker by then.
+const IN_FLIGHT: Duration = Duration::from_millis(500);
+const MAX_REMEMBERED: usize = 100_000;
+
+type Key = (TopicKey, i32, ProducerId);
+
+#[derive(Default)]
+pub(crate) struct Refusals(HashMap<Key, (ProducerStamp, Instant)>);
+
+impl Refusals {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn note(
+        &mut self,
+        topic: &TopicKey,
+        index: i32,
+        stamp: ProducerStamp,
+        error: &PartitionError,
+    ) {
+        use PartitionError::{NotLeader, TooFewInSync, Transaction, Unknown, UnknownTopicId};
+        let passes = match error {
+            Transaction(error) => error.is_passing(),
+            error => matches!(error, NotLeader | TooFewInSync | Unknown | UnknownTopicId),
+        };
+        if passes && self.0.len() < MAX_REMEMBERED {
+            self.0.entry((topic.clone(), index, stamp.id)).or_insert((stamp, Instant::now()));
+        }
+    }
+
+    /// Refuses a batch that follows a refused one.
+    pub(crate) fn check(
+        &mut self,
+        topic: &TopicKey,
+        index: i32,
+        stamp: ProducerStamp,
+    ) -> Result<(), PartitionError> {
+        let key = (topic.clone(), index, stamp.id);
+        match self.0.get(&key) {
+            Some((first, _))
+                if first.epoch == stamp.epoch && first.base_sequence < stamp.base_sequence =>
+            {
+                return Err(PartitionError::Overtakes);
+            }
+            _ => self.0.remove(&key),
+        };
+        Ok(())
+    }
+
+    pub(crate) fn forget_old(&mut self) {
+        self.0.retain(|_, (_, since)| since.elapsed() < IN_FLIGHT);
+    }
+}

@@ -1,0 +1,117 @@
+//! What one broker asks of another, apart from fetches. It travels in an API of Klamm's own, since
+//! Kafka's have no room for a namespace.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_client::{ClientError, Connection};
+use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
+use klamm_metadata::Namespace;
+use klamm_protocol::peer::PeerRequest;
+use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::lag::Distance;
+use crate::transactions::{Marking, MarkingFault, Stamp};
+use crate::{Engine, Transactor};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Above the longest that a broker holds a call.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_IDLE_PER_BROKER: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Call {
+    Confirm {
+        namespace: Namespace,
+        id: String,
+        is_implicit: bool,
+        caller: Identity,
+        partitions: Participants,
+    },
+    Mark(Marking),
+    Measure(Vec<(PartitionId, Offset)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Confirmed(Vec<Result<(), TransactionError>>),
+    Marked(Vec<Result<(), MarkingFault>>, Stamp),
+    Measured(Vec<Option<Distance>>),
+}
+
+/// A connection carries one call at a time: a call that waits may be waiting for the next.
+#[derive(Default)]
+pub(crate) struct Peers(Mutex<HashMap<NodeId, Vec<Connection>>>);
+
+impl Engine {
+    pub(crate) async fn connect_to(&self, node: NodeId) -> Result<Connection, ClientError> {
+        let (image, listener) = (self.image(), &self.membership.settings.listener);
+        let endpoint = image.broker(node).and_then(|broker| broker.endpoint(listener));
+        let subject =
+            || format!("broker {node} has no listener {listener} (inter.broker.listener.name)");
+        let endpoint =
+            endpoint.ok_or_else(|| ClientError::refused(subject(), ErrorCode::ListenerNotFound))?;
+        let options = klamm_client::Options {
+            client_id: format!("klamm-broker-{}", self.settings.node_id),
+            connect_timeout: CONNECT_TIMEOUT,
+            request_timeout: REPLY_TIMEOUT,
+            ..Default::default()
+        };
+        Connection::open(&endpoint.address(), &options).await
+    }
+
+    /// `None` if the broker does not answer, or is fenced meanwhile. It may still act on the call.
+    pub(crate) async fn call_peer(&self, node: NodeId, call: Call) -> Option<Reply> {
+        let mut images = self.quorum.watch();
+        let image = Arc::clone(&images.borrow());
+        let epoch = image.broker(node)?.epoch;
+        let payload = postcard::to_stdvec(&(image.cluster_id(), node, call)).ok()?;
+        let ask = async {
+            let idle = self.peers.0.lock().get_mut(&node).and_then(|idle| {
+                std::iter::from_fn(|| idle.pop()).find(|connection| !connection.is_closed())
+            });
+            let connection = match idle {
+                Some(open) => open,
+                None => self.connect_to(node).await.ok()?,
+            };
+            let response = connection.call_at(0, &PeerRequest { payload }).await.ok()?;
+            let mut all = self.peers.0.lock();
+            let idle = all.entry(node).or_default();
+            idle.extend((idle.len() < MAX_IDLE_PER_BROKER).then_some(connection));
+            postcard::from_bytes(&response.payload).ok()
+        };
+        let is_gone =
+            images.wait_for(|it| it.broker(node).is_none_or(|b| b.is_fenced() || b.epoch != epoch));
+        let reply = tokio::select! {
+            reply = ask => reply,
+            _ = is_gone => None,
+        };
+        if reply.is_none() {
+            // The others have probably gone the same way.
+            self.peers.0.lock().remove(&node);
+        }
+        reply
+    }
+
+    /// `None` if the call is malformed, or meant for another cluster or node.
+    pub async fn answer_peer(self: &Arc<Self>, payload: &[u8]) -> Option<Vec<u8>> {
+        let (cluster, node, call): (&str, NodeId, Call) = postcard::from_bytes(payload).ok()?;
+        if cluster != self.image().cluster_id() || node != self.settings.node_id {
+            return None;
+        }
+        let reply = match call {
+            Call::Confirm { namespace, id, is_implicit, caller, partitions } => {
+                let transactor = Transactor { namespace: &namespace, id: &id, is_implicit };
+                Reply::Confirmed(self.confirm_here(transactor, caller, &partitions).await)
+            }
+            Call::Mark(marking) => {
+                Reply::Marked(self.mark_here(marking).await, self.recent_markers.now())
+            }
+            Call::Measure(offsets) => Reply::Measured(self.measure(offsets).await),
+        };
+        postcard::to_stdvec(&reply).ok()
+    }
+}

@@ -1,0 +1,159 @@
+//! How a node finds the others, and how it replicates.
+
+use std::time::Duration;
+
+use klamm_protocol::NodeId;
+
+use super::listeners::controller_listener;
+use super::sources::Checked;
+use super::{Address, Listener, SettingError, split_list};
+
+const VOTERS: &str = "controller.quorum.voters";
+const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
+const INTER_BROKER: &str = "inter.broker.listener.name";
+
+#[derive(Clone, Debug)]
+pub struct QuorumSettings {
+    /// Whether this node can be a voter.
+    pub is_controller: bool,
+    pub listener: Option<Listener>,
+    /// Where the voters are. Empty for a node that founds a cluster by itself.
+    pub contacts: Vec<Contact>,
+    pub election_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+    /// How often preferred leaders are put back, if at all.
+    pub rebalance_interval: Option<Duration>,
+    /// The replicas that each internal topic should come to have.
+    pub internal_replicas: [(&'static str, usize); 2],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contact {
+    pub id: Option<NodeId>,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReplicationSettings {
+    /// The listener on which brokers reach each other.
+    pub listener: String,
+    pub max_lag: Duration,
+    pub fetch_wait: Duration,
+    pub partition_fetch_bytes: i32,
+    pub fetch_bytes: i32,
+    /// Whether a consumer is sent to a follower in its own rack.
+    pub reads_nearby: bool,
+    pub hands_over: bool,
+}
+
+impl Default for QuorumSettings {
+    fn default() -> Self {
+        super::NodeSettings::default().quorum
+    }
+}
+
+pub(super) fn has_role(settings: &Checked, role: &str) -> bool {
+    let mut roles = split_list(settings.text("process.roles")).peekable();
+    roles.peek().is_none() || roles.any(|it| it == role)
+}
+
+impl QuorumSettings {
+    pub(super) fn load(settings: &Checked, node: NodeId) -> Result<Self, SettingError> {
+        let millis = |key| Duration::from_millis(settings.get(key));
+        let (listener, mut contacts) = (controller_listener(settings)?, contacts(settings)?);
+        let is_controller = has_role(settings, "controller");
+        let is_own = |it: &Contact| match it.id {
+            Some(id) => id == node,
+            None => listener.as_ref().is_none_or(|own| own.is_at(&it.address)),
+        };
+        if !is_controller && contacts.iter().any(|it| it.id == Some(node)) {
+            let reason = format!("it names node {node}, whose process.roles lack controller");
+            return Err(settings.error(VOTERS, reason));
+        }
+        if is_controller && matches!(&contacts[..], [only] if is_own(only)) {
+            contacts.clear();
+        }
+        if !is_controller && contacts.is_empty() {
+            let reason = format!("a node that is only a broker needs {VOTERS}");
+            return Err(settings.error("process.roles", reason));
+        }
+        if is_controller && listener.is_none() && !contacts.is_empty() {
+            let reason = "a controller in a cluster needs a listener that \
+                controller.listener.names names, such as CONTROLLER://:9093";
+            return Err(
+                settings.error(if contacts[0].id.is_some() { VOTERS } else { BOOTSTRAP }, reason)
+            );
+        }
+        let quorum = Self {
+            is_controller,
+            listener,
+            contacts,
+            election_timeout: millis("controller.quorum.election.timeout.ms"),
+            heartbeat_interval: millis("broker.heartbeat.interval.ms"),
+            session_timeout: millis("broker.session.timeout.ms"),
+            rebalance_interval: settings.get::<bool>("auto.leader.rebalance.enable").then(|| {
+                Duration::from_secs(settings.get("leader.imbalance.check.interval.seconds"))
+            }),
+            internal_replicas: [
+                (crate::OFFSETS_TOPIC, "offsets.topic.replication.factor"),
+                (crate::TRANSACTIONS_TOPIC, "transaction.state.log.replication.factor"),
+            ]
+            .map(|(topic, key)| (topic, settings.get(key))),
+        };
+        Ok(quorum)
+    }
+}
+
+fn contacts(settings: &Checked) -> Result<Vec<Contact>, SettingError> {
+    let has_ids = split_list(settings.text(VOTERS)).next().is_some();
+    let (key, form) = if has_ids { (VOTERS, "id@host:port") } else { (BOOTSTRAP, "host:port") };
+    let parse = |item: &str| {
+        let (id, address) = match item.split_once('@') {
+            Some((id, rest)) if has_ids => (Some(NodeId::new(id.trim().parse().ok()?)?), rest),
+            None if !has_ids => (None, item),
+            _ => return None,
+        };
+        Some(Contact { id, address: Address::parse(address.trim())? })
+    };
+    let mut all: Vec<Contact> = Vec::new();
+    for item in split_list(settings.text(key)) {
+        let new =
+            parse(item).ok_or_else(|| settings.error(key, format!("{item:?} is not {form}")))?;
+        if all.iter().any(|it| it.address == new.address || (has_ids && it.id == new.id)) {
+            return Err(settings.error(key, format!("{item:?} repeats an id or an address")));
+        }
+        all.push(new);
+    }
+    Ok(all)
+}
+
+impl ReplicationSettings {
+    pub(super) fn load(settings: &Checked, listeners: &[Listener]) -> Result<Self, SettingError> {
+        let millis = |key| Duration::from_millis(settings.get(key));
+        let find = |name: &str| listeners.iter().find(|it| it.name.eq_ignore_ascii_case(name));
+        let listener = match settings.given(INTER_BROKER).filter(|name| !name.is_empty()) {
+            Some(name) if find(name).is_none() && !listeners.is_empty() => {
+                let reason = format!("listeners has none for brokers called {name}");
+                return Err(settings.error(INTER_BROKER, reason));
+            }
+            Some(name) => find(name),
+            None => find("PLAINTEXT").or(listeners.first()),
+        };
+        let selector = settings.given("replica.selector.class").unwrap_or_default();
+        let reads_nearby = selector.ends_with("RackAwareReplicaSelector");
+        if !reads_nearby && !selector.is_empty() {
+            let reason = "Klamm has only org.apache.kafka.common.replica.RackAwareReplicaSelector";
+            return Err(settings.error("replica.selector.class", reason));
+        }
+        Ok(Self {
+            listener: listener.map(|it| it.name.clone()).unwrap_or_default(),
+            max_lag: millis("replica.lag.time.max.ms"),
+            fetch_wait: millis("replica.fetch.wait.max.ms"),
+            partition_fetch_bytes: settings.get("replica.fetch.max.bytes"),
+            fetch_bytes: settings.get("replica.fetch.response.max.bytes"),
+            reads_nearby,
+            hands_over: settings.get("controlled.shutdown.enable"),
+        })
+    }
+}

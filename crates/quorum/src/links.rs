@@ -1,0 +1,92 @@
+//! Connections to other nodes. A name is resolved anew for each.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use klamm_metadata::settings::Contact;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::stored::{Member, Peer};
+use crate::wire::{Connection, Envelope, Reply, Request};
+
+/// An older connection may have been lost to a partition without a sign.
+pub(crate) const MAX_IDLE: Duration = Duration::from_secs(5);
+const MAX_IDLE_PER_NODE: usize = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Route {
+    Address(String),
+    /// A connection that the member has offered.
+    Back(Member),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    NotSent,
+    /// The request may have taken effect.
+    NoReply,
+}
+
+pub(crate) struct Links {
+    pub(crate) contacts: Vec<Contact>,
+    /// The cluster that this node belongs to, or is about to. Empty until that is known.
+    pub(crate) cluster: Mutex<String>,
+    idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
+}
+
+impl Links {
+    pub(crate) fn new(contacts: Vec<Contact>, cluster: String) -> Self {
+        Self { contacts, cluster: Mutex::new(cluster), idle: Mutex::default() }
+    }
+
+    /// The settings outrank the log, so that a whole cluster can be given new addresses.
+    pub(crate) fn address(&self, member: Member, peer: &Peer) -> Option<String> {
+        let listed = self.contacts.iter().find(|contact| contact.id == Some(member.node));
+        let stored = peer.endpoint.as_ref()?;
+        Some(listed.map_or_else(|| stored.address(), |contact| contact.address.to_string()))
+    }
+
+    pub(crate) fn envelope(&self, request: Request) -> Envelope {
+        Envelope { cluster: self.cluster.lock().clone(), request }
+    }
+
+    /// It waits for the reply for as long as the caller does.
+    pub(crate) async fn call(&self, route: &Route, request: Request) -> Result<Reply, Failure> {
+        let mut connection = match (self.take(route), route) {
+            (Some(idle), _) => idle,
+            (None, Route::Address(address)) => Self::dial(address).await?,
+            (None, Route::Back(_)) => return Err(Failure::NotSent),
+        };
+        connection.send(&self.envelope(request)).await.or(Err(Failure::NotSent))?;
+        let reply = connection.receive().await.or(Err(Failure::NoReply))?;
+        self.keep(route.clone(), connection);
+        Ok(reply)
+    }
+
+    pub(crate) async fn dial(address: &str) -> Result<Connection, Failure> {
+        let dialled = timeout(CONNECT_TIMEOUT, Connection::dial(address)).await;
+        dialled.ok().and_then(Result::ok).ok_or(Failure::NotSent)
+    }
+
+    pub(crate) fn keep(&self, route: Route, connection: Connection) {
+        let mut all = self.idle.lock();
+        if !all.contains_key(&route) {
+            all.retain(|_, idle| idle.iter().any(|(_, since)| since.elapsed() < MAX_IDLE));
+        }
+        let idle = all.entry(route).or_default();
+        if idle.len() == MAX_IDLE_PER_NODE {
+            idle.remove(0);
+        }
+        idle.push((connection, Instant::now()));
+    }
+
+    fn take(&self, route: &Route) -> Option<Connection> {
+        let mut all = self.idle.lock();
+        let idle = all.get_mut(route)?;
+        let is_usable =
+            |(it, since): &(Connection, Instant)| since.elapsed() < MAX_IDLE && it.is_open();
+        std::iter::from_fn(|| idle.pop()).find(is_usable).map(|(connection, _)| connection)
+    }
+}
