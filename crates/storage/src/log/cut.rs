@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use klamm_protocol::batch::Marker;
+use klamm_protocol::batch::{Marker, NO_TIMESTAMP};
 use klamm_protocol::{Offset, ProducerId};
 
 use super::producers::Producers;
@@ -15,7 +15,7 @@ use super::{Bounds, Log, State};
 use crate::error::{Result, StorageError};
 use crate::manifest::Frame;
 use crate::notes::Fork;
-use crate::segment::Extent;
+use crate::segment::{Extent, Span};
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +67,7 @@ impl Log {
                 match state.offline.as_deref() {
                     Some(StorageError::Deleted) => return Err(StorageError::Deleted),
                     None if offset.max(state.bounds.end) == Offset::ZERO => return Ok(false),
-                    None => {}
-                    // A checkpoint may have passed it over.
-                    Some(_) => (state.offline, state.dirty) = (None, false),
+                    _ => state.offline = None,
                 }
                 state.keep(Remains { last: None, end: offset, producers: Producers::default() });
                 self.shared.checkpoints.hurry_if(!state.retired.is_empty());
@@ -186,17 +184,32 @@ impl Extent {
     /// What is left without the batches that hold `offset`, which it must reach, or a later one.
     fn before(&self, offset: Offset) -> Result<Option<Self>> {
         let (size, _) = self.locate(offset)?;
-        let (mut cursor, max_timestamp) = self.seek_with_time(|entry| entry.position < size)?;
-        let mut left = self.clone();
-        (left.span.size, left.span.max_timestamp) = (size, max_timestamp);
-        left.span.is_overlong = true;
-        cursor.find(|header, position| {
+        let (mut cursor, entry) = self.seek_entry(|entry| entry.position < size)?;
+        let max_timestamp = entry.map_or(NO_TIMESTAMP, |entry| entry.max_timestamp_before);
+        let span = Span { size, max_timestamp, is_overlong: true, ..self.span };
+        let mut left = Self { span, ..self.clone() };
+        // No checksum covers a base offset, and a wrong one must not decide what is dropped. So the
+        // batches on both sides of the cut have to fit their neighbours.
+        let mut reached = entry.map(|entry| entry.offset);
+        while let Some(header) = cursor.header()? {
+            let (position, next) = (cursor.position(), header.next_offset());
+            let ends_file = position + header.size as u64 == self.span.size;
+            if Some(header.base_offset) < reached
+                || next <= self.base()
+                || ends_file != (next == self.span.end)
+            {
+                return Err(cursor.damaged("the batch's offsets are out of order"));
+            }
+            if position > size {
+                break;
+            }
             if position < size {
-                left.span.end = header.next_offset();
+                left.span.end = next;
                 left.span.max_timestamp = left.span.max_timestamp.max(header.max_timestamp);
             }
-            position >= size
-        })?;
+            reached = Some(next);
+            cursor.skip(&header);
+        }
         Ok((left.bytes() > 0).then_some(left))
     }
 

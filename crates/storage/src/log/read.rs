@@ -1,5 +1,7 @@
 //! Finds batches by offset, time and epoch. No lock is held while the disk is read.
 
+use std::cmp::Reverse;
+
 use klamm_protocol::batch::{BatchHeader, Record};
 use klamm_protocol::{LeaderEpoch, Offset};
 
@@ -136,20 +138,27 @@ impl Log {
 
     /// The first record, committed or not, that has the log's largest timestamp.
     pub fn with_max_timestamp(&self) -> Result<Option<Found>> {
-        let (start, extents) = self.extents_where(|_| true)?;
-        let mut max = extents.iter().map(|extent| extent.span.max_timestamp).max();
-        if let Some(found) = max.map(|max| self.first_record(start, max)).transpose()?.flatten() {
+        let (start, mut extents) = self.extents_where(|_| true)?;
+        extents.sort_by_key(|extent| Reverse(extent.span.max_timestamp));
+        let Some(claimed) = extents.first().map(|extent| extent.span.max_timestamp) else {
+            return Ok(None);
+        };
+        if let Some(found) = self.first_record(start, claimed)? {
             return Ok(Some(found));
         }
-        // That record lies before the log's start, so the first segment has to be looked through.
-        let Some((first, rest)) = extents.split_first() else { return Ok(None) };
-        max = rest.iter().map(|extent| extent.span.max_timestamp).max();
-        let mut cursor = first.seek(|entry| entry.offset <= start)?;
-        while let Some(header) = cursor.find(|header, _| Some(header.max_timestamp) > max)? {
-            each_record(&mut cursor, &header, |record| {
-                max = max.max((record.offset >= start).then_some(record.timestamp));
-            })?;
-            cursor.skip(&header);
+        // That record lies before the log's start or was compacted, so segments have to be read.
+        let mut max = None;
+        for extent in &extents {
+            if Some(extent.span.max_timestamp) <= max {
+                break;
+            }
+            let mut cursor = extent.seek(|entry| entry.offset <= start)?;
+            while let Some(header) = cursor.find(|header, _| Some(header.max_timestamp) > max)? {
+                each_record(&mut cursor, &header, |record| {
+                    max = max.max((record.offset >= start).then_some(record.timestamp));
+                })?;
+                cursor.skip(&header);
+            }
         }
         max.map_or(Ok(None), |max| self.first_record(start, max))
     }

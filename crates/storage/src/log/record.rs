@@ -54,8 +54,11 @@ pub(crate) struct Capture {
 impl Log {
     /// `None` if the log is offline.
     pub(crate) fn capture(self: &Arc<Self>) -> Option<Capture> {
-        let mut state = self.online().ok()?;
+        let mut state = self.state.lock();
         state.dirty = false;
+        if state.offline.is_some() {
+            return None;
+        }
         Some(Capture {
             unsynced: self.unsynced_in(&state),
             extents: state.extents.clone(),

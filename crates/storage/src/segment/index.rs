@@ -7,7 +7,6 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use klamm_protocol::batch::NO_TIMESTAMP;
 use klamm_protocol::{Offset, crc32c};
 use serde::{Deserialize, Serialize};
 
@@ -103,14 +102,14 @@ impl Extent {
     /// A cursor at the last indexed batch that `not_past` accepts, or at the first batch.
     /// `not_past` must hold for a leading run of the entries.
     pub(crate) fn seek(&self, not_past: impl Fn(&IndexEntry) -> bool) -> Result<Cursor> {
-        Ok(self.seek_with_time(not_past)?.0)
+        Ok(self.seek_entry(not_past)?.0)
     }
 
-    /// Also gives the highest timestamp before the cursor.
-    pub(crate) fn seek_with_time(
+    /// Also gives the entry, unless the cursor is at the first batch.
+    pub(crate) fn seek_entry(
         &self,
         not_past: impl Fn(&IndexEntry) -> bool,
-    ) -> Result<(Cursor, i64)> {
+    ) -> Result<(Cursor, Option<IndexEntry>)> {
         let not_past = |entry: &IndexEntry| entry.position < self.span.size && not_past(entry);
         let entry = self.search(&not_past).or_else(|error| {
             tracing::warn!("rebuilding an index: {error}");
@@ -119,7 +118,7 @@ impl Extent {
         })?;
         let position = entry.map_or(HEADER_BYTES, |entry| entry.position);
         let cursor = self.segment.cursor(position, self.span.size, Cursor::SEEKING)?;
-        Ok((cursor, entry.map_or(NO_TIMESTAMP, |entry| entry.max_timestamp_before)))
+        Ok((cursor, entry))
     }
 
     pub(crate) fn stored_index(&self) -> StoredIndex {

@@ -5,6 +5,7 @@ mod disk_trouble;
 mod producers;
 mod reading;
 mod real_disk;
+mod replicas;
 mod retention;
 mod rig;
 mod sim_disk;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use klamm_protocol::batch::{Batch, BatchBuilder, CheckedBatch, ProducerStamp, Rules};
+use klamm_protocol::batch::{Batch, BatchBuilder, BatchHeader, CheckedBatch, ProducerStamp, Rules};
 use klamm_protocol::{Compression, LeaderEpoch, Offset, PartitionId, TopicId};
 use klamm_storage::*;
 use uuid::Uuid;
@@ -73,6 +73,35 @@ pub(crate) fn batch(
         builder.push(row.timestamp, Some(row.key.as_bytes()), value, &[]);
     }
     CheckedBatch::new(builder.build(codec, producer), &Rules::LENIENT).unwrap()
+}
+
+/// The batch as a leader would have stored it.
+pub(crate) fn placed(batch: &CheckedBatch, base: i64, epoch: i32) -> Vec<u8> {
+    let mut header: BatchHeader = *batch.header();
+    (header.base_offset, header.leader_epoch) = (offset(base), LeaderEpoch::new(epoch));
+    [&header.encode()[..], batch.body()].concat()
+}
+
+/// The batch as compaction leaves it when it keeps no record.
+pub(crate) fn emptied(batch: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Batch::first(batch).unwrap().retain(usize::MAX, &mut bytes, |_| false).unwrap();
+    bytes
+}
+
+/// Every batch, read as a follower would.
+pub(crate) fn all_batches(log: &Log) -> Vec<Vec<u8>> {
+    let Bounds { start: mut next, end, .. } = log.bounds().unwrap();
+    let mut batches = Vec::new();
+    while next < end {
+        let bytes = bytes_of(log.read(next, 700, true, Isolation::Replica).unwrap());
+        assert!(!bytes.is_empty(), "a follower would be stuck at {next}");
+        for batch in Batch::split(&bytes).map(Result::unwrap) {
+            batches.push(batch.bytes().to_vec());
+            next = batch.header.next_offset();
+        }
+    }
+    batches
 }
 
 /// The bytes of a piece, which must be whole batches.

@@ -11,6 +11,8 @@ use klamm_storage::disk::{Disk, DiskFile, OpenMode};
 /// Far smaller than a real one, so that small batches tear too.
 const SECTOR: usize = 64;
 
+type Meanwhile = Arc<dyn Fn(&Path) + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct SimDisk(Arc<Mutex<Sim>>);
 
@@ -27,7 +29,7 @@ pub(crate) struct Sim {
     pub write_failures_per_1000: u32,
     pub can_sync_everything: bool,
     /// Runs during each sync of a file, as another thread would.
-    pub meanwhile: Option<Arc<dyn Fn() + Send + Sync>>,
+    pub meanwhile: Option<Meanwhile>,
     pub failed_syncs: u32,
     pub syncs: u32,
     pub bytes_read: usize,
@@ -47,7 +49,8 @@ struct Inode {
     unreported_error: bool,
 }
 
-struct SimFile(SimDisk, usize);
+/// An inode, and the name it was opened by.
+struct SimFile(SimDisk, usize, PathBuf);
 
 impl SimDisk {
     pub(crate) const ROOT: &str = "/data";
@@ -183,7 +186,7 @@ impl Disk for SimDisk {
             sim.inodes[number].cached.clear();
         }
         sim.open_files += 1;
-        Ok(Arc::new(SimFile(self.clone(), number)))
+        Ok(Arc::new(SimFile(self.clone(), number, path.into())))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -312,7 +315,7 @@ impl DiskFile for SimFile {
         let failed = std::mem::take(&mut inode.unreported_error) || fails;
         let meanwhile = sim.meanwhile.clone();
         drop(guard);
-        meanwhile.inspect(|run| run());
+        meanwhile.inspect(|run| run(&self.2));
         if failed { Err(io::Error::other("injected failure of a sync")) } else { Ok(()) }
     }
 }

@@ -1,22 +1,17 @@
-//! Random work on a disk that misbehaves, cut off at a random call, against a plain model.
-//! `KLAMM_SEEDS=100000 cargo test --release -p klamm-storage crashes` looks further.
+//! Logs that are appended to, and have no followers.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 use klamm_protocol::batch::{CheckedBatch, ProducerStamp};
 use klamm_protocol::{Compression, PartitionId, ProducerId, TopicId};
 use klamm_storage::*;
 
+use super::Scenario;
 use crate::rig::*;
 use crate::sim_disk::SimDisk;
-
-#[derive(Clone, Copy, Default)]
-struct Faults {
-    failed_syncs: bool,
-    full_disk: bool,
-}
 
 struct Model {
     id: PartitionId,
@@ -33,7 +28,7 @@ struct Model {
     start: (usize, usize),
 }
 
-struct World {
+pub(super) struct World {
     rng: fastrand::Rng,
     logs: Vec<Model>,
     deleted: HashSet<TopicId>,
@@ -42,17 +37,6 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
-        let rng = fastrand::Rng::with_seed(seed);
-        let mut world =
-            Self { rng, logs: vec![], deleted: HashSet::new(), next_topic: 0, now_ms: 0 };
-        // Wide worlds reach the sync of the whole disk.
-        for partitions in [1, 2, if seed.is_multiple_of(4) { 45 } else { 1 }] {
-            world.create_topic(partitions);
-        }
-        world
-    }
-
     fn create_topic(&mut self, partitions: i32) {
         self.next_topic += 1;
         for index in 0..partitions {
@@ -217,107 +201,37 @@ fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool) {
     }
 }
 
-fn run(seed: u64, faults: Faults) -> usize {
-    let disk = SimDisk::new(seed);
-    let world = Arc::new(Mutex::new(World::new(seed)));
-    let mut rng = fastrand::Rng::with_seed(!seed);
-    let options = StoreOptions {
-        max_open_files: rng.usize(1..20),
-        journal_file_bytes: rng.choice([1_500, 6_000]).unwrap(),
-        bulk_bytes: rng.choice([600, 100_000]).unwrap(),
-        manifest_slack_bytes: 1_000,
-        reserve_bytes: 2_000,
-        ..StoreOptions::default()
-    };
-    disk.sim().can_sync_everything = rng.u32(..4) > 0;
-    let (mut may_lose_unsynced, mut checked) = (false, 0);
-    for _ in 0..6 {
-        // Recovery itself is cut off too, until one gets through.
-        let store = loop {
-            disk.sim().dies_in = rng.bool().then(|| rng.u32(1..60));
-            let deleted = world.lock().unwrap().deleted.clone();
-            let was_deleted = |topic| deleted.contains(&topic);
-            let opened =
-                Store::open(Arc::new(disk.clone()), SimDisk::ROOT.into(), options, was_deleted, 0);
-            if disk.sim().dies_in.take().is_none_or(|left| left > 1) {
-                break Arc::new(opened.unwrap());
-            }
-            if rng.bool() {
-                disk.sim().power_cut();
-                may_lose_unsynced = true;
-            }
-        };
-        let mut w = world.lock().unwrap();
-        assert!(store.topics().iter().all(|topic| !w.deleted.contains(topic)));
-        for model in &mut w.logs {
-            check(model, &alone(&store, model.id), may_lose_unsynced);
-            checked += model.rows.len();
+impl Scenario for World {
+    fn new(seed: u64, _: &SimDisk) -> Self {
+        let rng = fastrand::Rng::with_seed(seed);
+        let mut world =
+            Self { rng, logs: vec![], deleted: HashSet::new(), next_topic: 0, now_ms: 0 };
+        // Wide worlds reach the sync of the whole disk.
+        for partitions in [1, 2, if seed.is_multiple_of(4) { 45 } else { 1 }] {
+            world.create_topic(partitions);
         }
-        drop(w);
+        world
+    }
 
-        let mut sim = disk.sim();
-        sim.dies_in = Some(rng.u32(1..700));
-        sim.failed_syncs = 0;
-        if faults.failed_syncs {
-            (sim.sync_failures_per_1000, sim.write_failures_per_1000) = (30, 10);
-        }
-        if faults.full_disk {
-            sim.capacity = sim.used() + rng.usize(..12_000);
-        }
-        let (other_world, other_store) = (Arc::clone(&world), Arc::clone(&store));
-        sim.meanwhile = Some(Arc::new(move || {
-            let mut w = other_world.lock().unwrap();
-            if w.rng.u32(..3) == 0 {
-                w.append_anywhere(&other_store);
-            }
-        }));
-        drop(sim);
-        for _ in (0..300).take_while(|_| !disk.sim().is_dead()) {
-            step(&world, &store);
-        }
-        if rng.u32(..8) == 0 {
-            let _ = store.close(0);
-        }
+    fn deleted(&self) -> HashSet<TopicId> {
+        self.deleted.clone()
+    }
 
-        let hook = disk.sim().meanwhile.take();
-        drop((hook, store));
-        let mut sim = disk.sim();
-        (sim.sync_failures_per_1000, sim.write_failures_per_1000, sim.capacity) =
-            (0, 0, usize::MAX);
-        may_lose_unsynced = sim.failed_syncs > 0;
-        sim.forget_errors();
-        if rng.u32(..3) > 0 {
-            sim.power_cut();
-            may_lose_unsynced = true;
+    fn check(&mut self, store: &Store, may_lose_unsynced: bool) -> usize {
+        assert!(store.topics().iter().all(|topic| !self.deleted.contains(topic)));
+        for model in &mut self.logs {
+            check(model, &alone(store, model.id), may_lose_unsynced);
+        }
+        self.logs.iter().map(|model| model.rows.len()).sum()
+    }
+
+    fn step(world: &Mutex<Self>, store: &Store) {
+        step(world, store);
+    }
+
+    fn meanwhile(&mut self, store: &Store, _syncing: &Path) {
+        if self.rng.u32(..3) == 0 {
+            self.append_anywhere(store);
         }
     }
-    checked
-}
-
-fn run_seeds(faults: Faults) {
-    let seeds = std::env::var("KLAMM_SEEDS").map_or(100, |count| count.parse().unwrap());
-    let checked = (0..seeds).map(|seed| {
-        std::panic::catch_unwind(|| run(seed, faults)).unwrap_or_else(|_| panic!("seed {seed}"))
-    });
-    assert!(checked.sum::<usize>() as u64 > 100 * seeds, "the runs wrote next to nothing");
-}
-
-#[test]
-fn kills_and_power_cuts_lose_nothing_that_was_promised() {
-    run_seeds(Faults::default());
-}
-
-#[test]
-fn failed_syncs_and_writes_lose_nothing_that_was_promised() {
-    run_seeds(Faults { failed_syncs: true, ..Faults::default() });
-}
-
-#[test]
-fn a_full_disk_loses_nothing_that_was_promised() {
-    run_seeds(Faults { full_disk: true, ..Faults::default() });
-}
-
-#[test]
-fn all_faults_together_lose_nothing_that_was_promised() {
-    run_seeds(Faults { failed_syncs: true, full_disk: true });
 }
