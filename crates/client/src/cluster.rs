@@ -7,7 +7,7 @@ use klamm_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicNam
 use klamm_protocol::{ErrorCode, NodeId};
 use parking_lot::Mutex;
 
-use crate::{Backoff, ClientError, Connection, Metadata, Options, Topic, check, metadata};
+use crate::{Backoff, Broker, ClientError, Connection, Metadata, Options, Topic, check};
 
 /// How long a topic that was asked into being may stay unknown. A broker that does not create
 /// topics on first use gives the very same answer, for ever.
@@ -95,7 +95,7 @@ impl Cluster {
         let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
         let found = connection.call_at(version, &request).await?;
         check(format_args!("group {group:?}"), found.error_code, found.error_message.as_ref())?;
-        self.shared(&metadata::address(&found.host, found.port)).await
+        self.shared(&Broker::address_of(&found.host, found.port)).await
     }
 
     /// Describes the named topics, or all of them.

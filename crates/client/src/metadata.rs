@@ -74,14 +74,17 @@ impl Metadata {
     }
 }
 
-pub(crate) fn address(host: &str, port: i32) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+impl Broker {
+    /// `HOST:PORT`, with an IPv6 address in brackets.
+    pub fn address_of(host: &str, port: i32) -> String {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
 }
 
 fn broker(wire: &MetadataResponseBroker) -> Option<Broker> {
     Some(Broker {
         id: NodeId::new(*wire.node_id)?,
-        address: address(&wire.host, wire.port),
+        address: Broker::address_of(&wire.host, wire.port),
         rack: wire.rack.as_ref().map(StrBytes::to_string),
     })
 }

@@ -3,6 +3,7 @@
 mod api_versions;
 mod bench;
 mod clients;
+mod cluster;
 mod connect;
 mod consume;
 mod group;
@@ -21,6 +22,8 @@ pub enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Show a cluster's health, move partitions, and change its members
+    Cluster(cluster::Args),
     /// Write each line of standard input or a file as a record
     Produce(produce::Args),
     /// Print a topic's records
@@ -43,6 +46,7 @@ impl Command {
             match self {
                 Self::Topic(args) => topic::run(args).await,
                 Self::Group(args) => group::run(args).await,
+                Self::Cluster(args) => cluster::run(args).await,
                 Self::Produce(args) => produce::run(args).await,
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,

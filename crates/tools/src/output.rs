@@ -82,6 +82,15 @@ pub(crate) fn progress(total: Option<u64>) -> ProgressBar {
         Some(total) => (ProgressBar::new(total), "{bar:30} {human_pos}/{human_len} records, {eta}"),
         None => (ProgressBar::no_length(), "{spinner} {human_pos} records in {elapsed}"),
     };
+    start(bar, template)
+}
+
+/// As [`progress`], for partitions that are being moved.
+pub(crate) fn progress_of_moves() -> ProgressBar {
+    start(ProgressBar::new(0), "{bar:30} {human_pos}/{human_len} partitions moved in {elapsed}")
+}
+
+fn start(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {

@@ -1,0 +1,99 @@
+//! `klamm cluster`.
+
+mod membership;
+mod moves;
+mod planner;
+mod quorum;
+mod settings;
+mod state;
+mod status;
+
+use klamm_protocol::NodeId;
+use serde_json::json;
+
+use self::planner::Goal;
+use crate::connect::Connect;
+use crate::output::Output;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Show the quorum, the brokers, partitions in trouble and moves under way
+    Status,
+    /// Even out replicas and leaders over the brokers that are up
+    Rebalance(moves::Options),
+    /// Move every replica off a broker, be it up or down
+    Drain {
+        #[arg(value_parser = node_id)]
+        node: NodeId,
+        /// Go on where a partition has to end up in fewer racks
+        #[arg(long)]
+        allow_fewer_racks: bool,
+        #[command(flatten)]
+        options: moves::Options,
+    },
+    /// Give a controller that follows the quorum a vote in it
+    AddVoter {
+        #[arg(value_parser = node_id)]
+        node: NodeId,
+        /// Its controller listener, where the quorum does not know that, as in Apache Kafka
+        #[arg(long, value_name = "NAME://HOST:PORT")]
+        listener: Option<quorum::Endpoint>,
+    },
+    /// Take a controller's vote away
+    RemoveVoter {
+        #[arg(value_parser = node_id)]
+        node: NodeId,
+    },
+    /// Unregister a broker that is down and has no replicas
+    Forget {
+        #[arg(value_parser = node_id)]
+        node: NodeId,
+    },
+}
+
+pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Result<()> {
+    let cluster = &connect.cluster().await?;
+    match action {
+        Action::Status => output.print(&status::gather(cluster).await?, status::render),
+        Action::Rebalance(options) => {
+            output.print(&moves::run(cluster, Goal::Even, &options).await?, moves::render)
+        }
+        Action::Drain { node, allow_fewer_racks, options } => {
+            let goal = Goal::Drain { node, allow_fewer_racks };
+            output.print(&moves::run(cluster, goal, &options).await?, moves::render)
+        }
+        Action::AddVoter { node, listener } => {
+            let added = membership::add_voter(cluster, node, listener).await?;
+            output.print(&json!({"node": node, "added": added}), |_| match added {
+                true => format!("Node {node} is now a voter."),
+                false => format!("Node {node} is a voter already."),
+            })
+        }
+        Action::RemoveVoter { node } => {
+            membership::remove_voter(cluster, node).await?;
+            output.print(&json!({"node": node, "removed": true}), |_| {
+                format!("Node {node} is no longer a voter.")
+            })
+        }
+        Action::Forget { node } => {
+            membership::forget(cluster, node).await?;
+            output.print(&json!({"node": node, "forgotten": true}), |_| {
+                format!("Forgot broker {node}.")
+            })
+        }
+    }
+}
+
+fn node_id(text: &str) -> Result<NodeId, &'static str> {
+    text.trim().parse().ok().and_then(NodeId::new).ok_or("write a node.id, such as 3")
+}

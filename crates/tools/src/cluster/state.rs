@@ -1,0 +1,151 @@
+//! Reads where a cluster's partitions are, and where they are going.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use klamm_client::{ClientError, Cluster, Partition, check};
+use klamm_protocol::NodeId;
+use klamm_protocol::messages::{
+    BrokerId, DescribeClusterRequest, ListPartitionReassignmentsRequest,
+};
+use serde::Serialize;
+
+use crate::offsets::request_timeout_ms;
+
+/// Longer than a healthy broker lags behind the controller.
+const SETTLING: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Name {
+    pub topic: String,
+    pub partition: i32,
+}
+
+pub(super) struct Broker {
+    pub address: String,
+    pub rack: Option<String>,
+    pub is_up: bool,
+}
+
+/// A move under way. `replicas` includes both other lists.
+#[derive(Serialize)]
+pub(super) struct Moving {
+    pub replicas: Vec<NodeId>,
+    pub adding: Vec<NodeId>,
+    pub removing: Vec<NodeId>,
+}
+
+pub(super) struct State {
+    pub cluster_id: String,
+    /// Before Kafka 4.0, only those that are up.
+    pub brokers: BTreeMap<NodeId, Broker>,
+    pub partitions: BTreeMap<Name, Partition>,
+    pub moving: BTreeMap<Name, Moving>,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+impl State {
+    /// Asks one broker, and not the controller, so it knows of no moves.
+    pub(super) async fn at_rest(cluster: &Cluster) -> Result<Self, ClientError> {
+        let (cluster_id, brokers) = cluster.retry(|| brokers(cluster)).await?;
+        let mut partitions = BTreeMap::new();
+        for topic in cluster.retry(|| cluster.metadata(None)).await?.topics {
+            let name = |index| Name { topic: topic.name.clone(), partition: index };
+            partitions.extend(topic.partitions.into_iter().map(|p| (name(p.index), p)));
+        }
+        Ok(Self { cluster_id, brokers, partitions, moving: BTreeMap::new() })
+    }
+
+    pub(super) async fn read(cluster: &Cluster) -> Result<Self, ClientError> {
+        let moving = cluster.retry(|| moving(cluster)).await?;
+        Ok(Self { moving, ..Self::at_rest(cluster).await? })
+    }
+
+    /// Reads until two readings agree. A broker that has not heard of a move's end lists the old
+    /// replicas with the new, and a plan made from that would raise the replication factor.
+    pub(super) async fn settled(cluster: &Cluster) -> anyhow::Result<Self> {
+        let started = std::time::Instant::now();
+        let mut earlier = Self::read(cluster).await?;
+        loop {
+            tokio::time::sleep(SETTLING).await;
+            let later = Self::read(cluster).await?;
+            let agrees = |name| later.target(name).is_none_or(|t| Some(t) == earlier.target(name));
+            if earlier.partitions.keys().all(agrees) {
+                return Ok(later);
+            }
+            anyhow::ensure!(
+                started.elapsed() < cluster.options().retry_timeout,
+                "something else keeps moving partitions; try again when it has finished"
+            );
+            earlier = later;
+        }
+    }
+
+    /// A partition's replicas once its move, if it has one, has ended.
+    pub(super) fn target(&self, name: &Name) -> Option<Vec<NodeId>> {
+        match self.moving.get(name) {
+            Some(Moving { replicas, removing, .. }) => {
+                Some(replicas.iter().copied().filter(|id| !removing.contains(id)).collect())
+            }
+            None => self.partitions.get(name).map(|partition| partition.replicas.clone()),
+        }
+    }
+
+    pub(super) fn is_up(&self, id: NodeId) -> bool {
+        self.brokers.get(&id).is_some_and(|broker| broker.is_up)
+    }
+
+    pub(super) fn live_brokers(&self) -> impl Iterator<Item = NodeId> {
+        self.brokers.keys().copied().filter(|&id| self.is_up(id))
+    }
+
+    pub(super) fn replicas_on(&self, id: NodeId) -> usize {
+        self.partitions.values().filter(|partition| partition.replicas.contains(&id)).count()
+    }
+
+    pub(super) fn topics(&self) -> Vec<&str> {
+        let mut topics: Vec<_> = self.partitions.keys().map(|name| &*name.topic).collect();
+        topics.dedup();
+        topics
+    }
+}
+
+pub(super) async fn brokers(
+    cluster: &Cluster,
+) -> Result<(String, BTreeMap<NodeId, Broker>), ClientError> {
+    let connection = cluster.any().await?;
+    let version = connection.version::<DescribeClusterRequest>()?;
+    let request = DescribeClusterRequest::default().with_include_fenced_brokers(version >= 2);
+    let reply = connection.call_at(version, &request).await?;
+    check("the cluster", reply.error_code, reply.error_message.as_ref())?;
+    let brokers = reply.brokers.iter().filter_map(|wire| {
+        let address = klamm_client::Broker::address_of(&wire.host, wire.port);
+        let rack = wire.rack.as_deref().map(str::to_owned);
+        Some((NodeId::new(*wire.broker_id)?, Broker { address, rack, is_up: !wire.is_fenced }))
+    });
+    Ok((reply.cluster_id.to_string(), brokers.collect()))
+}
+
+pub(super) async fn moving(cluster: &Cluster) -> Result<BTreeMap<Name, Moving>, ClientError> {
+    let request = ListPartitionReassignmentsRequest::default()
+        .with_topics(None)
+        .with_timeout_ms(request_timeout_ms(cluster));
+    let reply = cluster.controller().await?.call(&request).await?;
+    check("cannot list moves", reply.error_code, reply.error_message.as_ref())?;
+    let nodes = |ids: &[BrokerId]| ids.iter().filter_map(|id| NodeId::new(**id)).collect();
+    let mut moving = BTreeMap::new();
+    for topic in &reply.topics {
+        for wire in &topic.partitions {
+            let name = Name { topic: topic.name.to_string(), partition: wire.partition_index };
+            let (adding, removing) = (nodes(&wire.adding_replicas), nodes(&wire.removing_replicas));
+            moving.insert(name, Moving { replicas: nodes(&wire.replicas), adding, removing });
+        }
+    }
+    Ok(moving)
+}
