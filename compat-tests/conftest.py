@@ -7,6 +7,7 @@ import pytest
 
 from harness.broker import Broker
 from harness.cluster import Cluster
+from harness.routing import ClusterAsBroker
 
 _serial_numbers = itertools.count()
 
@@ -14,7 +15,11 @@ _serial_numbers = itertools.count()
 def _nodes_of(fixture):
     if isinstance(fixture, Broker):
         return [fixture]
-    return list(fixture) if isinstance(fixture, Cluster) else []
+    if isinstance(fixture, Cluster):
+        return list(fixture)
+    if isinstance(fixture, ClusterAsBroker):
+        return list(fixture.cluster)
+    return [node for own in getattr(fixture, "started", []) for node in _nodes_of(own)]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,27 +39,34 @@ def broker_kind(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def broker(broker_kind, tmp_path_factory):
+def new_broker(pytestconfig):
+    """Takes what `Broker` does. Under `--nodes 3` it makes a cluster that passes for one."""
+    return Broker if pytestconfig.getoption("nodes") == 1 else ClusterAsBroker
+
+
+@pytest.fixture(scope="session")
+def broker(new_broker, broker_kind, tmp_path_factory):
     """The broker that tests share. To stop one or change its settings, use `start_broker`."""
-    with Broker(broker_kind, tmp_path_factory.mktemp("broker")) as shared:
+    with new_broker(broker_kind, tmp_path_factory.mktemp("broker")) as shared:
         yield shared
-        assert "panicked at" not in shared.log.read_text(errors="replace"), shared.log
+        assert not shared.panics()
 
 
 @pytest.fixture
-def start_broker(broker_kind, tmp_path):
+def start_broker(new_broker, broker_kind, tmp_path):
     """Starts a broker of the test's own: `start_broker({"num.partitions": 3})`."""
     started = []
 
     def start(settings=None, *, kind=broker_kind, **options):
-        started.append(Broker(kind, tmp_path / f"broker-{len(started)}", settings, **options))
+        started.append(new_broker(kind, tmp_path / f"broker-{len(started)}", settings, **options))
         return started[-1].start()
 
+    start.started = started
     yield start
     for own in started:
         own.kill()
     for own in started:
-        assert "panicked at" not in own.log.read_text(errors="replace"), own.log
+        assert not own.panics()
 
 
 @pytest.fixture
@@ -66,6 +78,7 @@ def start_cluster(broker_kind, tmp_path):
         started.append(Cluster(kind, tmp_path / f"cluster-{len(started)}", settings, **options))
         return started[-1].start()
 
+    start.started = started
     yield start
     for own in started:
         own.kill()

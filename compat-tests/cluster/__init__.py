@@ -1,0 +1,1 @@
+"""Scenarios on several nodes, each with a cluster of its own."""
