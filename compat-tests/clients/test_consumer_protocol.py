@@ -4,11 +4,12 @@ import confluent_kafka
 import pytest
 
 from harness import calls
-from harness.broker import Broker
 from harness.clients import CLIENTS, MODERN_CLIENTS
 from harness.commands import Klamm
 from harness.groups import GroupScene
 from harness.waiting import wait_for
+
+pytestmark = pytest.mark.also_on_three_nodes
 
 BRISK = {
     "group.consumer.heartbeat.interval.ms": 300,
@@ -19,8 +20,8 @@ BRISK = {
 
 
 @pytest.fixture(scope="module")
-def broker(broker_kind, tmp_path_factory):
-    with Broker(broker_kind, tmp_path_factory.mktemp("modern"), BRISK) as own:
+def broker(new_broker, broker_kind, tmp_path_factory):
+    with new_broker(broker_kind, tmp_path_factory.mktemp("modern"), BRISK) as own:
         yield own
 
 

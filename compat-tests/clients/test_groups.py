@@ -7,6 +7,8 @@ from harness.clients import CLIENTS
 from harness.groups import GroupScene
 from harness.waiting import wait_for
 
+pytestmark = pytest.mark.also_on_three_nodes
+
 
 def values(*members):
     return sorted(record["value"] for member in members for record in member.records)

@@ -7,6 +7,8 @@ from harness.batches import CODECS
 from harness.clients import CLIENTS
 from harness.samples import sample, stored
 
+pytestmark = pytest.mark.also_on_three_nodes
+
 TOPIC = "interchange"
 
 

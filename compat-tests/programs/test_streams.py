@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+import pytest
 from confluent_kafka import Producer
 
 from harness import calls
@@ -10,6 +11,8 @@ from harness.java_programs import java_program
 from harness.pipelines import SHORT_SESSIONS, Feeder, Output
 from harness.processes import Background
 from harness.samples import AN_HOUR_AGO
+
+pytestmark = pytest.mark.also_on_three_nodes
 
 PARTITIONS = 2
 REGIONS = {f"customer-{number}": f"region-{number % 5}" for number in range(23)}
