@@ -3,10 +3,12 @@
 import json
 import re
 import signal
+from contextlib import ExitStack
 
 import pytest
 import yaml
 
+from harness import calls
 from harness.broker import free_port, http_get
 from harness.peers import REPOSITORY, klamm_binary, program
 from harness.processes import Background, run
@@ -15,7 +17,9 @@ from harness.wire import Connection
 pytestmark = pytest.mark.klamm_only
 
 COMPOSE_FILE = REPOSITORY / "docker-compose.yml"
-SERVICE = yaml.safe_load(COMPOSE_FILE.read_text())["services"]["klamm"]
+SERVICES = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
+SERVICE = SERVICES["klamm"]
+NODES = ["klamm-1", "klamm-2", "klamm-3"]
 
 
 def instructions(name):
@@ -68,9 +72,75 @@ class Container:
         return broker.host, broker.port
 
 
+class Node(Container):
+    """One of the cluster's, which finds the others' names through the `ports` that they share."""
+
+    def __init__(self, folder, name, ports):
+        self.name, self.shared_ports = name, ports
+        folder.mkdir()
+        super().__init__(folder, SERVICES[name]["environment"])
+
+    def port(self, inner, name=None):
+        return self.shared_ports.setdefault((name or self.name, int(inner)), free_port())
+
+    def localize(self, text):
+        def local(address):
+            host, port = address.groups()
+            return f"127.0.0.1:{self.port(port, host if host in NODES else None)}"
+
+        text = text.replace(self.volume, str(self.folder / "volume"))
+        return re.sub(r"([\w.-]+):(\d+)\b", local, text)
+
+    def published_port(self):
+        (mapping,) = SERVICES[self.name]["ports"]
+        host, outer, inner = mapping.split(":")
+        assert (host, outer) == ("127.0.0.1", inner)
+        return self.port(inner)
+
+
 def test_docker_compose_accepts_the_file():
-    result = run([program("docker-compose"), "-f", COMPOSE_FILE, "config", "--services"])
-    assert sorted(result.stdout.split()) == ["klamm", "prometheus"]
+    command = [program("docker-compose"), "-f", COMPOSE_FILE, "--profile", "cluster"]
+    result = run([*command, "config", "--services"])
+    assert sorted(result.stdout.split()) == ["klamm", *NODES, "prometheus"]
+    assert [name for name, service in SERVICES.items() if "profiles" in service] == NODES
+
+
+def test_prometheus_is_given_every_node_and_its_rules():
+    settings = yaml.safe_load((REPOSITORY / "config/prometheus.yml").read_text())
+    targets = [
+        it for job in settings["scrape_configs"] for it in job["static_configs"][0]["targets"]
+    ]
+    assert targets == [f"{name}:9644" for name in ["klamm", *NODES]]
+    (rules,) = settings["rule_files"]
+    assert f"./config/{rules}:/etc/prometheus/{rules}:ro" in SERVICES["prometheus"]["volumes"]
+
+
+def test_the_cluster_profile_replicates_and_tells_each_network_its_addresses(tmp_path):
+    ports = {}
+    nodes = [Node(tmp_path / name, name, ports) for name in NODES]
+    with ExitStack() as stack:
+        processes = [stack.enter_context(node.start()) for node in nodes]
+        for node, process in zip(nodes, processes, strict=True):
+            process.wait_for("readiness", node.is_ready)
+            assert f"{node.name}-data:{node.volume}" in SERVICES[node.name]["volumes"]
+            check = map(node.localize, SERVICES[node.name]["healthcheck"]["test"][1:])
+            assert "Produce(0)" in run(node.local_command(check)).stdout
+
+        def listed(port):
+            with Connection("127.0.0.1", port) as wire:
+                return {broker.port for broker in wire.call("Metadata", 12).brokers}
+
+        outside, inside = [it.published_port() for it in nodes], [it.port(19092) for it in nodes]
+        for each in outside, inside:
+            processes[0].wait_for("all three", lambda each=each: listed(each[0]) == set(each))
+        first, second, _ = (f"--bootstrap-server=127.0.0.1:{port}" for port in outside)
+        run([klamm_binary(), "produce", "greetings", first], "hello\n")
+        with Connection("127.0.0.1", outside[0]) as wire:
+            (partition,) = calls.describe_topic(wire, "greetings").partitions
+        assert sorted(partition.isr_nodes) == [1, 2, 3]
+        processes[0].finish(by=signal.SIGTERM)
+        reading = ["consume", "greetings", "--from-beginning", "-e", second]
+        assert run([klamm_binary(), *reading]).stdout == "hello\n"
 
 
 def test_each_network_is_told_an_address_that_it_can_reach(tmp_path):

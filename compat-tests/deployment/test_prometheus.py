@@ -1,10 +1,12 @@
 """A real Prometheus, with the shipped settings, scrapes a broker that has done known work."""
 
 import json
+import shutil
 import time
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 
 from harness import calls
 from harness.batches import Record, build_batch
@@ -35,10 +37,14 @@ def busy_broker(tmp_path_factory):
 @pytest.fixture(scope="module")
 def query(busy_broker, tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
-    shipped = (REPOSITORY / "config/prometheus.yml").read_text()
+    settings = yaml.safe_load((REPOSITORY / "config/prometheus.yml").read_text())
+    # The other job's hosts exist only under Docker.
+    del settings["scrape_configs"][1:]
+    shipped = yaml.safe_dump(settings)
     local = shipped.replace("klamm:9644", f"127.0.0.1:{busy_broker.http_port}")
     assert local != shipped
     (folder / "prometheus.yml").write_text(local.replace("15s", "1s"))
+    shutil.copy(REPOSITORY / "config/alerts.yml", folder)
     command = [
         program("prometheus"),
         f"--config.file={folder}/prometheus.yml",
