@@ -8,10 +8,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.Callback;
@@ -33,6 +35,7 @@ public final class Load {
     private static final byte[][] VALUES = new byte[1024][RECORD_BYTES];
     private static final int TRANSACTIONAL_PRODUCERS = 8;
     private static final int RECORDS_PER_TRANSACTION = 4;
+    private static final long NANOS_BETWEEN_PACED_RECORDS = 100_000;
 
     private record Run(String topic, long records, long nanos, Map<String, Object> settings) {
         Run with(String setting, Object value) {
@@ -66,6 +69,7 @@ public final class Load {
                 case "consume" -> consume(run);
                 case "latency" -> latency(run);
                 case "transact" -> transact(run);
+                case "outage" -> outage(run);
                 default -> throw new IllegalArgumentException(line);
             });
         }
@@ -88,6 +92,51 @@ public final class Load {
                 throw failure.get();
             }
             return moved(sent * RECORD_BYTES, began);
+        }
+    }
+
+    /**
+     * Writes to each partition in turn at a fixed pace. When the run's time is up it kills the
+     * process {@code victim}, if there is one, and gives the time until every partition has
+     * acknowledged a record that was sent after that.
+     */
+    private static String outage(Run run) throws Exception {
+        Object victim = run.settings.remove("victim");
+        AtomicReference<Exception> failure = new AtomicReference<>();
+        try (KafkaProducer<byte[], byte[]> producer = producer(run)) {
+            int partitions = producer.partitionsFor(run.topic).size();
+            for (int partition = 0; partition < partitions; partition++) {
+                producer.send(new ProducerRecord<>(run.topic, partition, null, VALUES[0]));
+            }
+            producer.flush();
+            CountDownLatch resumed = new CountDownLatch(partitions);
+            long began = System.nanoTime();
+            long killed = 0;
+            long sentSinceKill = 0;
+            for (long sent = 0; resumed.getCount() > 0 && failure.get() == null; sent++) {
+                LockSupport.parkNanos(began + sent * NANOS_BETWEEN_PACED_RECORDS - System.nanoTime());
+                if (killed == 0 && System.nanoTime() - began > run.nanos) {
+                    if (victim != null) {
+                        ProcessHandle.of(Long.parseLong((String) victim)).get().destroyForcibly();
+                    }
+                    killed = System.nanoTime();
+                }
+                boolean isFirstSinceKill = killed != 0 && sentSinceKill++ < partitions;
+                int partition = (int) (sent % partitions);
+                byte[] value = VALUES[(int) (sent % VALUES.length)];
+                producer.send(new ProducerRecord<>(run.topic, partition, null, value), (at, error) -> {
+                    failure.compareAndSet(null, error);
+                    if (isFirstSinceKill) {
+                        resumed.countDown();
+                    }
+                });
+            }
+            double seconds = (System.nanoTime() - killed) / 1e9;
+            producer.flush();
+            if (failure.get() != null) {
+                throw failure.get();
+            }
+            return "{\"seconds\":%s}".formatted(seconds);
         }
     }
 

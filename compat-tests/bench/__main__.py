@@ -10,9 +10,10 @@ from pathlib import Path
 
 from harness import peers
 from harness.broker import Broker, Kind
+from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, table, works
+from . import coordinators, replicated, table, works
 from .probes import Load, memory_mib
 
 # What Kafka's own start script passes.
@@ -34,23 +35,36 @@ def fresh_broker(kind: Kind, parent: Path, settings: Mapping[str, object]) -> It
             broker.kill()
 
 
-def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Note) -> None:
+def run_loads(kind: Kind, loads: list[str], load: Load, parent: Path, note: Note) -> None:
     with fresh_broker(kind, parent, {"klamm.durability": "os"}) as broker:
         note(kind, "start", works.start(broker))
-        if loads := [work for work in works.WORKS if work in chosen]:
+        if loads:
             rig = works.Rig(broker, load)
             rig.warm_up()
             for work in loads:
                 note(kind, work, works.WORKS[work](rig))
             note(kind, "peak", {"memory": memory_mib(broker.pid, peak=True)})
+
+
+def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Note) -> None:
+    loads = [work for work in works.WORKS if work in chosen]
+    if loads or "start" in chosen:
+        run_loads(kind, loads, load, parent, note)
     for name, own in coordinators.WORKS.items():
         if name in chosen:
             with fresh_broker(kind, parent, own.settings[kind]) as broker:
                 note(kind, name, own.measure(works.Rig(broker.start(), load)))
+    for name in (name for name in replicated.WORKS if name in chosen):
+        with (
+            tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder,
+            Cluster(kind, Path(folder), jvm_options=KAFKA_JVM) as cluster,
+        ):
+            for work, figures in replicated.WORKS[name](cluster, load):
+                note(kind, work, figures)
 
 
 def main() -> None:
-    names = [*works.WORKS, *coordinators.WORKS, "start", "idle"]
+    names = [*works.WORKS, *coordinators.WORKS, *replicated.WORKS, "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

@@ -18,10 +18,10 @@ class Row:
     max_ratio: float | None = None
     below: float | None = None
 
-    def verdict(self, klamm: float, ratio: float) -> str:
-        if self.min_ratio is not None:
+    def verdict(self, klamm: float, ratio: float | None) -> str:
+        if self.min_ratio is not None and ratio is not None:
             goal, is_met = f"ratio >= {self.min_ratio:g}", ratio >= self.min_ratio
-        elif self.max_ratio is not None:
+        elif self.max_ratio is not None and ratio is not None:
             goal, is_met = f"ratio <= {self.max_ratio:g}", ratio <= self.max_ratio
         elif self.below is not None:
             goal, is_met = f"< {self.below:g}", klamm < self.below
@@ -54,6 +54,26 @@ def settling(protocol: str, work: str) -> list[Row]:
     ]
 
 
+def replicating(
+    durability: str, work: str, throughput: float | None, memory: float | None
+) -> list[Row]:
+    return [
+        *moving(f"Three nodes, replication factor 3, `{durability}`", work, throughput, None),
+        Row("&emsp;memory of all three, peak: MiB", work, "memory", max_ratio=memory),
+    ]
+
+
+def failing_over(partitions: int) -> list[Row]:
+    work = f"failover-{partitions}"
+    return [
+        Row(
+            f"Writes resume after `kill -9`, {partitions:,} partitions: s", work, "broker", below=3
+        ),
+        Row("&emsp;if it led the quorum too", work, "controller", below=6),
+        Row("&emsp;leader changes under load before it", work, "changes", below=1),
+    ]
+
+
 ROWS = [
     *moving("Produce, default batches, 12 partitions, `os`", "produce", 1.3, 0.5),
     *moving("Produce, keyed, 1,000 partitions, `os`", "keyed", None, 0.5),
@@ -67,6 +87,11 @@ ROWS = [
     *transacting("Transactions, 8 producers, `sync`", "transactions-sync", None),
     *settling("consumer", "group"),
     *settling("classic", "group-classic"),
+    *replicating("os", "cluster-produce", 1.3, 0.2),
+    *replicating("sync", "cluster-produce-sync", None, None),
+    Row("&emsp;leader changes under both loads", "cluster-steady", "changes", below=1),
+    *failing_over(12),
+    *failing_over(10_000),
     Row("Memory, idle: MiB", "start", "memory", max_ratio=0.05),
     Row("Memory, peak under load: MiB", "peak", "memory", max_ratio=0.1),
     Row("Start to first answer: ms", "start", "ms", max_ratio=0.02),
@@ -92,10 +117,11 @@ def render(samples: Samples) -> str:
         klamm, kafka = (
             samples.get((kind, row.work, row.figure), []) for kind in ("klamm", "kafka")
         )
-        comparison = ["", ""]
-        if klamm and kafka and median(kafka):
-            ratio = median(klamm) / median(kafka)
-            comparison = [number(ratio), row.verdict(median(klamm), ratio)]
+        ratio = median(klamm) / median(kafka) if klamm and kafka and median(kafka) else None
+        comparison = [
+            "" if ratio is None else number(ratio),
+            row.verdict(median(klamm), ratio) if klamm else "",
+        ]
         if klamm or kafka:
             lines.append(
                 f"| {' | '.join([row.label, spread(klamm), spread(kafka), *comparison])} |"

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -23,6 +23,30 @@ SYNCED = {"klamm": {"klamm.durability": "sync"}, "kafka": {"flush.messages": "1"
 _serial_numbers = itertools.count()
 
 
+def move(
+    pids: Sequence[int],
+    load: Load,
+    work: str,
+    server: str,
+    topic: str,
+    records: int,
+    *settings: str,
+) -> Figures:
+    """Starts with no dirty pages, so that no run pays for the one before."""
+    os.sync()
+    brokers, client = sum(map(cpu_seconds, pids)), cpu_seconds(load.pid)
+    moved = load.run(work, server, topic, records, MAX_SECONDS, *settings)
+    client = cpu_seconds(load.pid) - client
+    # What a broker still has to do for these bytes once the client is done counts too.
+    os.sync()
+    brokers = sum(map(cpu_seconds, pids)) - brokers
+    return {
+        "throughput": moved["bytes"] / 1e6 / moved["seconds"],
+        "cpu": brokers / (moved["bytes"] / 1e9),
+        "client_cores": client / moved["seconds"],
+    }
+
+
 @dataclass
 class Rig:
     broker: Broker
@@ -35,19 +59,8 @@ class Rig:
         return name
 
     def move(self, work: str, topic: str, *settings: str) -> Figures:
-        """Starts with no dirty pages, so that no run pays for the one before."""
-        os.sync()
-        broker, client = cpu_seconds(self.broker.pid), cpu_seconds(self.load.pid)
-        moved = self.load.run(work, self.broker.address, topic, RECORDS, MAX_SECONDS, *settings)
-        client = cpu_seconds(self.load.pid) - client
-        # What a broker still has to do for these bytes once the client is done counts too.
-        os.sync()
-        broker = cpu_seconds(self.broker.pid) - broker
-        return {
-            "throughput": moved["bytes"] / 1e6 / moved["seconds"],
-            "cpu": broker / (moved["bytes"] / 1e9),
-            "client_cores": client / moved["seconds"],
-        }
+        address = self.broker.address
+        return move([self.broker.pid], self.load, work, address, topic, RECORDS, *settings)
 
     def latency(self, records: int) -> Figures:
         os.sync()

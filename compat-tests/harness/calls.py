@@ -18,7 +18,11 @@ def succeeded(reply: Message) -> Message:
 
 
 def create_topic(
-    wire: Connection, name: str, partitions: int = 1, configs: Mapping[str, object] | None = None
+    wire: Connection,
+    name: str,
+    partitions: int = 1,
+    configs: Mapping[str, object] | None = None,
+    timeout: float = 60,
 ) -> None:
     """Creates a topic with the default replication factor, and waits until it is served."""
     topic = {
@@ -28,14 +32,14 @@ def create_topic(
         "configs": [{"name": key, "value": str(value)} for key, value in (configs or {}).items()],
     }
     succeeded(wire.call("CreateTopics", 5, topics=[topic], timeout_ms=30_000).topics[0])
-    wait_until_led(wire, name, partitions)
+    wait_until_led(wire, name, partitions, timeout)
 
 
-def wait_until_led(wire: Connection, topic: str, partitions: int = 1) -> None:
+def wait_until_led(wire: Connection, topic: str, partitions: int = 1, timeout: float = 60) -> None:
     def is_led() -> bool:
         return not any(p.error_code for p in list_offsets(wire, topic, range(partitions), LATEST))
 
-    wait_for(f"{topic} to have leaders", is_led)
+    wait_for(f"{topic} to have leaders", is_led, timeout)
 
 
 def describe_topic(wire: Connection, name: str) -> Message:
