@@ -3,7 +3,6 @@
 //! The controller does the moving, and this keeps no state. A run plans from where the moves under
 //! way will end, so one that follows an interrupted run just goes on.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
@@ -83,10 +82,17 @@ pub(super) async fn run(
     }
     let mut report = Report { dry_run, moves: Vec::new(), under_way, elected: 0 };
     while !dry_run && (!moves.is_empty() || !state.moving.is_empty()) {
-        start(cluster, &state, &moves, options.throttle).await?;
+        let earlier =
+            state.moving.keys().filter_map(|name| Some((name.clone(), state.target(name)?)));
+        let targets =
+            earlier.chain(moves.iter().map(|one| (one.name.clone(), one.to.clone()))).collect();
+        if let Some(rate) = options.throttle {
+            settings::throttle(cluster, &state, &targets, rate).await?;
+        }
+        start(cluster, &state, &moves).await?;
         report.moves.append(&mut moves);
         wait(cluster).await?;
-        state = State::settled(cluster).await?;
+        state = State::showing(cluster, &targets).await?;
         if goal == Goal::Even {
             break;
         }
@@ -142,17 +148,7 @@ fn plan(state: &State, goal: Goal) -> anyhow::Result<Vec<Move>> {
     Ok(changed.map(|(old, to)| Move { name: old.name.clone(), from: old.replicas, to }).collect())
 }
 
-async fn start(
-    cluster: &Cluster,
-    state: &State,
-    moves: &[Move],
-    throttle: Option<i64>,
-) -> Result<(), ClientError> {
-    if let Some(rate) = throttle {
-        let under_way = state.moving.keys().filter_map(|name| Some((name, state.target(name)?)));
-        let all = under_way.chain(moves.iter().map(|one| (&one.name, one.to.clone())));
-        settings::throttle(cluster, state, &all.collect::<BTreeMap<_, _>>(), rate).await?;
-    }
+async fn start(cluster: &Cluster, state: &State, moves: &[Move]) -> Result<(), ClientError> {
     let (redirected, fresh): (Vec<_>, Vec<_>) =
         moves.iter().partition(|one| state.moving.contains_key(&one.name));
     // Kafka goes on waiting for a new replica that a later target has left out.

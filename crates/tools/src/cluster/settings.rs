@@ -10,7 +10,7 @@ use klamm_protocol::messages::incremental_alter_configs_request::{
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use klamm_protocol::{ErrorCode, NodeId};
 
-use super::state::{Name, State};
+use super::state::{State, Targets};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -57,11 +57,11 @@ pub(super) async fn of_topics(
     Ok(found)
 }
 
-/// Limits what each broker sends and receives for `moves`, which give each partition's new replicas.
+/// Limits what each broker sends and receives for `moves`.
 pub(super) async fn throttle(
     cluster: &Cluster,
     state: &State,
-    moves: &BTreeMap<&Name, Vec<NodeId>>,
+    moves: &Targets,
     bytes_per_second: i64,
 ) -> Result<(), ClientError> {
     let mut lists: BTreeMap<&str, [Vec<String>; 2]> = BTreeMap::new();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use klamm_client::{ClientError, Cluster, Partition, check};
 use klamm_protocol::NodeId;
@@ -21,6 +21,9 @@ pub(super) struct Name {
     pub topic: String,
     pub partition: i32,
 }
+
+/// The replicas that moves lead to.
+pub(super) type Targets = BTreeMap<Name, Vec<NodeId>>;
 
 pub(super) struct Broker {
     pub address: String,
@@ -70,7 +73,7 @@ impl State {
     /// Reads until two readings agree. A broker that has not heard of a move's end lists the old
     /// replicas with the new, and a plan made from that would raise the replication factor.
     pub(super) async fn settled(cluster: &Cluster) -> anyhow::Result<Self> {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         let mut earlier = Self::read(cluster).await?;
         loop {
             tokio::time::sleep(SETTLING).await;
@@ -84,6 +87,22 @@ impl State {
                 "something else keeps moving partitions; try again when it has finished"
             );
             earlier = later;
+        }
+    }
+
+    /// Reads until the broker shows where moves have ended. After thousands it may lag by seconds.
+    pub(super) async fn showing(cluster: &Cluster, targets: &Targets) -> anyhow::Result<Self> {
+        let started = Instant::now();
+        loop {
+            let state = Self::settled(cluster).await?;
+            let differs = |(name, target): &(&Name, &Vec<NodeId>)| {
+                state.target(name).is_some_and(|found| found != **target)
+            };
+            let Some((name, _)) = targets.iter().find(differs) else { return Ok(state) };
+            anyhow::ensure!(
+                started.elapsed() < cluster.options().retry_timeout,
+                "{name} is not where it was moved; something else may have changed or cancelled the move"
+            );
         }
     }
 
