@@ -10,7 +10,7 @@ from harness import calls
 from harness.broker import Broker
 from harness.wire import kafka_versions
 
-from . import admin, groups, logs, transactions
+from . import admin, cluster, groups, logs, transactions
 from .side import BARRIER, Side
 
 pytestmark = pytest.mark.klamm_only
@@ -22,6 +22,7 @@ SEQUENCES = {
     "classic": groups.run_classic,
     "consumer": groups.run_consumer,
     "admin": admin.run,
+    "cluster": cluster.run,
 }
 SETTINGS = {"auto.create.topics.enable": "false", "group.consumer.assignment.interval.ms": 0}
 

@@ -2,6 +2,7 @@
 codec of another make can read."""
 
 import time
+import uuid
 
 import pytest
 
@@ -18,10 +19,13 @@ UNKNOWN_MEMBER, INVALID_SESSION_TIMEOUT, UNSUPPORTED_VERSION, TOPIC_EXISTS = 25,
 INVALID_PARTITIONS, INVALID_CONFIG, INVALID_REQUEST, GROUP_NOT_FOUND = 37, 40, 42, 69
 PRODUCER_ID_MAPPING, NOT_ATTEMPTED, INVALID_UPDATE, ID_NOT_FOUND = 49, 55, 95, 105
 STALE_PRODUCER, FENCED_MEMBER, MISMATCHED_ENDPOINT, INVALID_REGEX = 47, 110, 114, 128
+INVALID_ASSIGNMENT, NOT_NEEDED, NOT_REGISTERED = 39, 84, 102
+DUPLICATE_VOTER, VOTER_NOT_FOUND = 126, 127
 TOPIC_RESOURCE = 2
 # Without ZooKeeper, Kafka 3.9 advertises these and refuses them.
 NEEDING_ZOOKEEPER = {("OffsetCommit", 0), ("OffsetFetch", 0)}
 OFF_IN_KAFKA_3 = {"ConsumerGroupHeartbeat", "ConsumerGroupDescribe", "UpdateFeatures"}
+OFF_IN_KAFKA_3 |= {"DescribeQuorum", "UnregisterBroker", "AddRaftVoter", "RemoveRaftVoter"}
 CASES = {}
 
 
@@ -448,6 +452,58 @@ def update_features(wire, version, _topic):
         return wire.call("UpdateFeatures", version, feature_updates=updates)
 
     assert codes([update(2), update(9)]) == [0, INVALID_UPDATE]
+
+
+@sweeps("ElectLeaders")
+def elect_leaders(wire, version, topic):
+    asked = [{"topic": topic, "partitions": [0, 9]}]
+    (result,) = wire.call("ElectLeaders", version, topic_partitions=asked).replica_election_results
+    assert codes(by_index(result.partition_result, "partition_id")) == [NOT_NEEDED, UNKNOWN_TOPIC]
+
+
+@sweeps("AlterPartitionReassignments")
+def alter_partition_reassignments(wire, version, topic):
+    def move(replicas):
+        topics = [{"name": topic, "partitions": [{"replicas": replicas}]}]
+        return wire.call("AlterPartitionReassignments", version, topics=topics).responses[0]
+
+    assert codes([move(to).partitions[0] for to in ([1], [7])]) == [0, INVALID_ASSIGNMENT]
+
+
+@sweeps("ListPartitionReassignments")
+def list_partition_reassignments(wire, version, topic):
+    asked = [{"name": name, "partition_indexes": [0]} for name in (topic, "absent")]
+    reply = wire.call("ListPartitionReassignments", version, topics=asked)
+    assert (reply.error_code, reply.topics) == (0, [])
+
+
+@sweeps("DescribeQuorum")
+def describe_quorum(wire, version, topic):
+    def ask(name):
+        topics = [{"topic_name": name, "partitions": [{"partition_index": 0}]}]
+        return wire.call("DescribeQuorum", version, topics=topics).topics[0].partitions[0]
+
+    assert [voter.replica_id for voter in ask("__cluster_metadata").current_voters] == [1]
+    assert ask(topic).error_code == UNKNOWN_TOPIC
+
+
+# One node can only refuse these three. The tests of a cluster see them succeed.
+@sweeps("UnregisterBroker")
+def unregister_broker(wire, version, _topic):
+    refusals = [wire.call("UnregisterBroker", version, broker_id=id) for id in (1, 7)]
+    assert codes(refusals) == [INVALID_REQUEST, NOT_REGISTERED]
+
+
+@sweeps("AddRaftVoter")
+def add_raft_voter(wire, version, _topic):
+    voter = {"cluster_id": None, "voter_id": 1, "voter_directory_id": uuid.uuid4()}
+    assert wire.call("AddRaftVoter", version, **voter).error_code == DUPLICATE_VOTER
+
+
+@sweeps("RemoveRaftVoter")
+def remove_raft_voter(wire, version, _topic):
+    voter = {"cluster_id": None, "voter_id": 1, "voter_directory_id": uuid.uuid4()}
+    assert wire.call("RemoveRaftVoter", version, **voter).error_code == VOTER_NOT_FOUND
 
 
 @pytest.mark.klamm_only

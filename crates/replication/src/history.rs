@@ -45,19 +45,24 @@ pub fn compare<E>(
     let asked = follower.last_epoch.unwrap_or(LeaderEpoch::MAX);
     let (found, end) = end_of_epoch(asked)?;
     let epoch = found.unwrap_or(asked);
-    let diverges = end < follower.end || follower.last_epoch.is_some_and(|last| epoch < last);
+    // Without the follower's epoch nothing vouches for its records, even if they end where ours start.
+    let diverges =
+        end < follower.end || follower.last_epoch.is_some_and(|last| found != Some(last));
     Ok(diverges.then_some(Mismatch::Diverges(EpochEnd { epoch, end })))
 }
 
 /// The follower's side, with `end_of_epoch` over its own log. It may take several rounds.
 pub fn repair<E>(
     mismatch: Mismatch,
+    own: Position,
     end_of_epoch: impl FnOnce(LeaderEpoch) -> Result<(Option<LeaderEpoch>, Offset), E>,
 ) -> Result<Repair, E> {
     Ok(match mismatch {
         Mismatch::Before(start) => Repair::RestartAt(start),
         Mismatch::Diverges(EpochEnd { epoch, end }) => match end_of_epoch(epoch)? {
-            (Some(_), own_end) => Repair::CutFrom(own_end.min(end)),
+            (Some(_), own_end) if own_end.min(end) < own.end => Repair::CutFrom(own_end.min(end)),
+            // The leader has deleted all that it could be compared with.
+            (Some(_), _) => Repair::RestartAt(end),
             // Nothing that it has is old enough to be compared.
             (None, own_start) => Repair::RestartAt(own_start.min(end)),
         },

@@ -92,12 +92,14 @@ impl Engine {
         }
         match *answer {
             Answer::None => Ok(None),
-            Answer::Mismatch(mismatch) => {
-                Ok(Some(match repair(mismatch, |epoch| log.end_of_epoch(epoch))? {
+            Answer::Mismatch(mismatch) => Ok(Some(
+                match repair(mismatch, place_of(partition)?.position, |epoch| {
+                    log.end_of_epoch(epoch)
+                })? {
                     Repair::CutFrom(offset) => Cut::From(offset),
                     Repair::RestartAt(offset) => Cut::RestartAt(offset),
-                }))
-            }
+                },
+            )),
             Answer::Records { ref batches, start, committed } => {
                 if !batches.is_empty() {
                     log.copy(batches, &append_options(partition, Admission::Client), now_ms())?;

@@ -1,4 +1,5 @@
 mod configs;
+mod leaders;
 mod reference;
 mod settings;
 mod topics;

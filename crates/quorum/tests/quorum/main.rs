@@ -2,6 +2,7 @@
 
 mod cache;
 mod damage;
+mod members;
 
 use std::fs;
 use std::path::{Path, PathBuf};

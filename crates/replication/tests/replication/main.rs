@@ -1,0 +1,4 @@
+mod log;
+mod node;
+mod simulation;
+mod throttle;
