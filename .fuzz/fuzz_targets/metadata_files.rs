@@ -17,8 +17,10 @@ static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
 
 async fn start(dir: &Path) -> Result<Quorum, StartError> {
-    Quorum::start(Options { dir: dir.into(), node: NodeId::ZERO, cluster_id: None, sync: false })
-        .await
+    let (node, settings) = (NodeId::ZERO, Default::default());
+    let options =
+        Options { dir: dir.into(), node, cluster_id: None, sync: false, settings, listener: None };
+    Quorum::start(options).await
 }
 
 fn create(name: &str, partitions: i32) -> Command {
@@ -35,7 +37,7 @@ static FILES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
     let dir = tempfile::tempdir().unwrap();
     RUNTIME.block_on(async {
         let quorum = start(dir.path()).await.unwrap();
-        let broker = Command::RegisterBroker { id: NodeId::ZERO, rack: None, endpoints: vec![] };
+        let broker = Command::RegisterBroker(Default::default());
         quorum.submit_all(vec![broker, create("early", 2)]).await;
         while !dir.path().join("snapshot").exists() {
             let wide = create("wide", 100);

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use klamm_protocol::batch::Header;
+pub(crate) use klamm_protocol::newer::put_varint;
 
 use crate::Text;
 
@@ -47,14 +48,6 @@ pub(crate) fn put_optional_text(out: &mut Vec<u8>, text: Option<&str>) {
 
 pub(crate) fn put_length(out: &mut Vec<u8>, length: usize) {
     out.put_i32(i32::try_from(length).expect("the coordinator bounds what it holds"));
-}
-
-pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
 }
 
 pub(crate) fn put_compact(out: &mut Vec<u8>, bytes: Option<impl AsRef<[u8]>>) {

@@ -61,6 +61,11 @@ impl Written {
         self.appended.next_offset
     }
 
+    /// Waits until it is sure that no other broker has taken over meanwhile.
+    pub async fn still_led(&self) -> Result<(), PartitionError> {
+        self.partition.still_led().await
+    }
+
     /// Waits until the batch is on every replica in sync, as safely as the topic's durability asks.
     pub async fn committed(&self) -> Result<(), PartitionError> {
         self.partition.committed(self.appended.next_offset).await.map(drop)

@@ -97,8 +97,19 @@ impl Partition {
         self.until(|| self.bounds().map(|bounds| bounds.durable >= end.min(bounds.end))).await
     }
 
+    /// For an answer that no follower confirms. It waits while this broker may have been fenced.
+    pub(crate) async fn still_led(&self) -> Result<(), PartitionError> {
+        let quorum = &self.replica.membership.quorum;
+        if quorum.is_in_doubt() {
+            quorum.resolve_doubt().await;
+            self.replica.adopt(&quorum.image());
+        }
+        self.as_leader(|_| ())
+    }
+
     /// Bounds that are behind none that an earlier leader gave out.
     pub(crate) async fn current_bounds(&self) -> Result<Bounds, PartitionError> {
+        self.still_led().await?;
         let end = self.caught_up().await?.end;
         let floor = self.as_leader(|leadership| leadership.epoch_start())?.unwrap_or(end);
         match tokio::time::timeout(CATCH_UP_PATIENCE, self.committed(floor)).await {

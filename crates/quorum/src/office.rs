@@ -76,7 +76,7 @@ impl Node {
             self.members().voter_ids().next().and_then(|it| TopicId::new(it.directory.uuid()));
         let name = self.wanted_cluster_id.clone().or(founder.map(|id| id.to_string()));
         let naming = vec![Command::NameCluster(name.unwrap_or_default())];
-        while !self.propose(naming.clone()).await.is_some_and(|results| results[0].is_ok()) {
+        while self.propose(naming.clone()).await.is_none_or(|results| results[0].is_err()) {
             sleep(Duration::from_millis(10)).await;
         }
         *self.links.cluster.lock() = self.stored_cluster_id();
@@ -204,6 +204,7 @@ impl Node {
         broker_epoch.inspect(|&epoch| office.liveness.heard(member.node, epoch));
         self.visited.notify_one();
         let lease = (session + 2 * self.settings.election_timeout).checked_sub(silence?)?;
-        Some(Reply::Welcome { version: self.machine.image().version(), lease })
+        let session = session.saturating_sub(silence?);
+        Some(Reply::Welcome { version: self.machine.image().version(), lease, session })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Each answered heartbeat is a lease. It is longer than a session, so that the election of a new
 //! controller interrupts nobody. No committed record depends on it: it only sends clients away from
-//! a broker that has been cut off.
+//! a broker that has been cut off. Between the session's end and the lease's, the broker is *in doubt*.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,6 +25,9 @@ pub(crate) struct Presence {
     origin: Instant,
     /// In microseconds from `origin`.
     lease_end: AtomicU64,
+    session_end: AtomicU64,
+    /// Told after each heartbeat.
+    pub(crate) beat: Notify,
     pub(crate) in_touch: watch::Sender<bool>,
     pub(crate) standing: watch::Sender<Standing>,
     pub(crate) broker_epoch: Mutex<Option<i64>>,
@@ -42,24 +45,33 @@ pub(crate) enum Standing {
 
 impl Default for Presence {
     fn default() -> Self {
-        let (lease_end, in_touch, broker_epoch, nudge) = Default::default();
+        let (lease_end, session_end, beat, in_touch, broker_epoch, nudge) = Default::default();
         let (origin, standing) = (Instant::now(), watch::Sender::new(Standing::Unknown));
-        Self { origin, lease_end, in_touch, standing, broker_epoch, nudge }
+        Self { origin, lease_end, session_end, beat, in_touch, standing, broker_epoch, nudge }
     }
 }
 
 impl Presence {
     pub(crate) fn has_lease(&self) -> bool {
-        let end = self.lease_end.load(Relaxed);
+        self.is_before(&self.lease_end)
+    }
+
+    pub(crate) fn has_session(&self) -> bool {
+        self.is_before(&self.session_end)
+    }
+
+    fn is_before(&self, end: &AtomicU64) -> bool {
+        let end = end.load(Relaxed);
         end == FOR_EVER || (self.origin.elapsed().as_micros() as u64) < end
     }
 
-    fn lease_until(&self, end: Instant) {
-        self.lease_end.store((end - self.origin).as_micros() as u64, Relaxed);
+    fn set(&self, end: &AtomicU64, time: Instant) {
+        end.store((time - self.origin).as_micros() as u64, Relaxed);
     }
 
     /// Tells those who wait if the lease has begun or ended.
     fn announce(&self) {
+        self.beat.notify_waiters();
         let has_lease = self.has_lease();
         if self.in_touch.send_if_modified(|known| std::mem::replace(known, has_lease) != has_lease)
             && !has_lease
@@ -141,9 +153,17 @@ impl Node {
             };
             let pause = if reply.is_some() { interval } else { interval / 4 };
             match reply {
-                Some(Reply::Welcome { version, lease }) if is_current => {
+                Some(Reply::Welcome { version, lease, session }) if is_current => {
                     owed.get_or_insert((version, sent));
-                    presence.lease_until(sent + lease);
+                    presence.set(&presence.lease_end, sent + lease);
+                    // It may have been fenced already, which only the image tells.
+                    let mut images = self.machine.watch();
+                    if timeout(interval, images.wait_for(|it| it.version() >= version))
+                        .await
+                        .is_ok()
+                    {
+                        presence.set(&presence.session_end, sent + session);
+                    }
                     presence.announce();
                     presence.standing.send_if_modified(|standing| {
                         let is_news = !matches!(standing, Standing::Member(_));
@@ -157,7 +177,7 @@ impl Node {
             }
             presence.announce();
             if !self.is_running() {
-                presence.lease_until(presence.origin);
+                presence.set(&presence.lease_end, presence.origin);
                 return presence.announce();
             }
             tokio::select! {
@@ -172,7 +192,8 @@ impl Node {
     async fn rest_while_alone(&self, lease: Duration) {
         let mut metrics = self.raft.server_metrics();
         if self.is_alone() {
-            self.presence.lease_end.store(FOR_EVER, Relaxed);
+            let ends = [&self.presence.lease_end, &self.presence.session_end];
+            ends.iter().for_each(|end| end.store(FOR_EVER, Relaxed));
             self.raft.runtime_config().tick(false);
             while self.is_alone() {
                 if metrics.changed().await.is_err() {
@@ -181,7 +202,8 @@ impl Node {
                 }
             }
             self.raft.runtime_config().tick(true);
-            self.presence.lease_until(Instant::now() + lease);
+            self.presence.set(ends[0], Instant::now() + lease);
+            self.presence.set(ends[1], Instant::now());
         }
     }
 }

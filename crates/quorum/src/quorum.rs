@@ -207,6 +207,22 @@ impl Quorum {
         self.node.presence.has_lease()
     }
 
+    /// Whether this broker may have been fenced without knowing it.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.node.presence.has_session()
+    }
+
+    /// Waits until the node is no longer in doubt, or is out of touch.
+    pub async fn resolve_doubt(&self) {
+        while self.is_in_doubt() {
+            let beat = self.node.presence.beat.notified();
+            if !self.is_in_doubt() || !self.is_in_touch() {
+                return;
+            }
+            beat.await;
+        }
+    }
+
     /// It follows [`Self::is_in_touch`] within a heartbeat.
     pub fn watch_touch(&self) -> watch::Receiver<bool> {
         self.node.presence.in_touch.subscribe()

@@ -82,6 +82,8 @@ pub(crate) enum Reply {
     Welcome {
         version: u64,
         lease: Duration,
+        /// No controller fences the sender for this long.
+        session: Duration,
     },
     /// A node with another disk has the sender's id, and is alive.
     IdInUse,

@@ -94,6 +94,16 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
                 finish(&cx, response, results)
             })))
         }
+        1 if cx.engine().quorum().is_in_doubt() => Ok(Reply::Later(Box::pin(async move {
+            for result in &mut results {
+                if let Ok(written) = result
+                    && let Err(error) = written.still_led().await
+                {
+                    *result = Err(error);
+                }
+            }
+            finish(&cx, response, results)
+        }))),
         _ => finish(&cx, response, results).map(Reply::Now),
     }
 }

@@ -104,6 +104,8 @@ impl Engine {
             reader.map_or(Ok(()), |reader| coordinator.check_reader(group, reader))?;
             Ok(read(coordinator.offsets(group).unwrap_or(&Offsets::default())))
         };
+        // A successor may have taken later commits.
+        self.quorum.resolve_doubt().await;
         self.with_group(namespace, group, read).await?
     }
 

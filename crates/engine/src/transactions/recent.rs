@@ -19,17 +19,19 @@ pub(crate) struct Stamp {
     markers: u64,
 }
 
+type Key = (PartitionId, ProducerId);
+
 pub(crate) struct RecentMarkers(Mutex<Memory>);
 
 #[derive(Default)]
 struct Memory {
     now: Stamp,
     /// The newer one first, each with the count at which it began.
-    generations: [(u64, HashMap<(PartitionId, ProducerId), u64>); 2],
+    generations: [(u64, HashMap<Key, u64>); 2],
 }
 
 impl Memory {
-    fn is_quiet(&self, key: (PartitionId, ProducerId), since: Stamp) -> bool {
+    fn is_quiet(&self, key: Key, since: Stamp) -> bool {
         let [(_, newer), (oldest, older)] = &self.generations;
         let last = newer.get(&key).or(older.get(&key)).unwrap_or(oldest);
         since.broker_epoch == self.now.broker_epoch && since.markers >= *last

@@ -125,7 +125,8 @@ impl<'a> Translation<'a> {
     }
 }
 
-fn put_varint(out: &mut Vec<u8>, mut value: usize) {
+/// An unsigned one, as flexible versions have them.
+pub fn put_varint(out: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
