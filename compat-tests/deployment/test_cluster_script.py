@@ -33,6 +33,14 @@ def environment():
     return {"KLAMM_BIN": str(klamm_binary()), "KLAMM_PORT": str(base)}
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the script, by inheritance."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_three_nodes_run_until_ctrl_c_and_keep_their_records(environment, tmp_path):
     def session(*arguments, stdin=""):
         with Background([SCRIPT, tmp_path / "a folder", "num.partitions=2"], environment) as script:

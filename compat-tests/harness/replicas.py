@@ -2,6 +2,7 @@
 
 import base64
 import uuid
+from pathlib import Path
 
 from .batches import parse_batches
 from .broker import Broker
@@ -17,11 +18,21 @@ def stored_batches(node: Broker, topic: Message, index: int = 0) -> list[Message
     else:
         files = node.data.glob(f"logs/topics/{_folder(topic.topic_id)}/{index}-*.log")
         start = KLAMM_FILE_HEADER_BYTES
+    batches: list[Message] = []
     try:
-        batches = [batch for file in files for batch in parse_batches(file.read_bytes()[start:])]
+        # Klamm truncates by starting a new branch of files, which overrides the older ones' tails.
+        for _, base, file in sorted(map(_place, files)):
+            batches = [batch for batch in batches if batch.base_offset < base]
+            batches += parse_batches(file.read_bytes()[start:])
     except FileNotFoundError:
         return stored_batches(node, topic, index)
-    return sorted(batches, key=lambda batch: batch.base_offset)
+    return batches
+
+
+def _place(file: Path) -> tuple[int, int, Path]:
+    """The branch and base offset, from BASE or PARTITION-BASE-REVISION[-BRANCH]."""
+    numbers = [int(part) for part in file.stem.split("-")]
+    return numbers[3] if len(numbers) > 3 else 0, numbers[1 if len(numbers) > 1 else 0], file
 
 
 def _folder(topic_id: uuid.UUID) -> str:
