@@ -13,6 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartiti
 from harness import calls
 from harness.broker import Kind
 from harness.cluster import Cluster
+from harness.codec import Message
 from harness.replicas import stored_batches
 from harness.waiting import wait_for
 
@@ -166,19 +167,31 @@ class Trial:
         return int(wait_for(f"the end of {topic}-{index}", answer).offset)
 
     def _read_replicas(self) -> None:
-        """Below the high watermark, replicas in sync hold the same bytes. Nothing is compacted,
-        as the internal topics never fill a segment."""
+        """Below the high watermark, replicas in sync hold the same bytes."""
         partitions = self.cluster.partitions()
         ends = {key: self._end(*key) for key in partitions}
         with self.cluster.connect() as wire:
             topics = {name: calls.describe_topic(wire, name) for name, _ in partitions}
         self.cluster.kill()
         for (topic, index), end in ends.items():
+            name, copies = f"{topic}-{index}", {}
             for node in partitions[topic, index].replicas:
                 stored = stored_batches(self.cluster[node], topics[topic], index)
-                batches = [batch.raw for batch in stored if batch.base_offset < end]
-                digest = f"{len(batches)} batches, {hashlib.sha256(b''.join(batches)).hexdigest()}"
-                name = f"{topic}-{index}"
-                self.record("replica", client=f"node {node}", partition=name, value=digest)
-                if end and not batches:
+                copies[node] = [batch for batch in stored if batch.base_offset < end]
+                if end and not copies[node]:
                     self.record("failed", value=f"node {node} has no file of {name}")
+            for node, pieces in _comparable(copies, topics[topic].is_internal).items():
+                digest = f"{len(pieces)} pieces, {hashlib.sha256(b''.join(pieces)).hexdigest()}"
+                self.record("replica", client=f"node {node}", partition=name, value=digest)
+
+
+def _comparable(copies: dict[int, list[Message]], is_compacted: bool) -> dict[int, list[bytes]]:
+    """Each replica compacts when it likes, so then only the records that all still have count."""
+    if not is_compacted:
+        return {node: [batch.raw for batch in batches] for node, batches in copies.items()}
+    records = {
+        node: {it.offset: repr(it).encode() for batch in batches for it in batch.records}
+        for node, batches in copies.items()
+    }
+    shared = sorted(set.intersection(*map(set, records.values())))
+    return {node: [own[offset] for offset in shared] for node, own in records.items()}

@@ -155,12 +155,23 @@ class Cluster:
         with self.connect(via) as wire:
             return wire.call(api, version, **fields)
 
+    def metadata(self, via: int | None = None, **fields: Any) -> Message:
+        """Klamm hangs up on this request while it is out of touch with the quorum."""
+
+        def answer() -> Message | None:
+            try:
+                return self.call("Metadata", 12, via, **fields)
+            except ConnectionResetError:
+                return None
+
+        return wait_for("an answer to Metadata", answer)
+
     def listed_brokers(self, via: int | None = None) -> set[int]:
-        return {broker.node_id for broker in self.call("Metadata", 12, via, topics=[]).brokers}
+        return {broker.node_id for broker in self.metadata(via, topics=[]).brokers}
 
     def partitions(self, via: int | None = None) -> dict[tuple[str, int], Partition]:
         """Every partition, internal ones too, as one broker knows it."""
-        topics = self.call("Metadata", 12, via, topics=None).topics
+        topics = self.metadata(via, topics=None).topics
         return {(t.name, p.partition_index): Partition.of(p) for t in topics for p in t.partitions}
 
     def partition(self, topic: str, index: int = 0, via: int | None = None) -> Partition:
