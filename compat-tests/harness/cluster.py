@@ -1,4 +1,4 @@
-"""Runs several nodes of Klamm or Apache Kafka as a cluster. Needs only the standard library."""
+"""Runs several nodes of Klamm or Apache Kafka as a cluster."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
