@@ -33,12 +33,19 @@ pub(crate) struct Links {
     pub(crate) contacts: Vec<Contact>,
     /// The cluster that this node belongs to, or is about to. Empty until that is known.
     pub(crate) cluster: Mutex<String>,
+    /// What members have told the leader of themselves. Raft keeps what it knew when it began to lead.
+    pub(crate) announced: Mutex<HashMap<Member, Peer>>,
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
 }
 
 impl Links {
     pub(crate) fn new(contacts: Vec<Contact>, cluster: String) -> Self {
-        Self { contacts, cluster: Mutex::new(cluster), idle: Mutex::default() }
+        Self {
+            contacts,
+            cluster: Mutex::new(cluster),
+            announced: Mutex::default(),
+            idle: Mutex::default(),
+        }
     }
 
     /// The settings outrank the log, so that a whole cluster can be given new addresses.
@@ -46,6 +53,12 @@ impl Links {
         let listed = self.contacts.iter().find(|contact| contact.id == Some(member.node));
         let stored = peer.endpoint.as_ref()?;
         Some(listed.map_or_else(|| stored.address(), |contact| contact.address.to_string()))
+    }
+
+    pub(crate) fn route(&self, member: Member, known: &Peer) -> Route {
+        let announced = self.announced.lock();
+        self.address(member, announced.get(&member).unwrap_or(known))
+            .map_or(Route::Back(member), Route::Address)
     }
 
     pub(crate) fn envelope(&self, request: Request) -> Envelope {

@@ -13,7 +13,6 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::blocking;
 use crate::log_file::{Change, LogFile};
 use crate::log_writer::{Done, LogWriter, SharedFile, Write};
 use crate::stored::{Entry, EntryId, Member, Payload, Progress, Types, Vote};
@@ -104,14 +103,6 @@ impl LogStore {
         let contents = self.contents.lock();
         contents.purged == Some(id)
             || contents.entries.get(&id.index).is_some_and(|entry| entry.id == id)
-    }
-
-    pub(crate) async fn with_file<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut LogFile) -> T + Send + 'static,
-    ) -> T {
-        let shared = Arc::clone(&self.shared);
-        blocking(move || work(&mut shared.file.lock())).await
     }
 
     /// The changes show at once, and `done` hears when they and all before them are synced.

@@ -12,7 +12,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use tokio::time::timeout;
 
-use crate::links::{Links, Route};
+use crate::links::Links;
 use crate::node::Node;
 use crate::snapshot::Snapshot;
 use crate::stored::{Member, Peer, Types};
@@ -27,7 +27,7 @@ pub(crate) struct Network(pub(crate) Arc<Links>);
 pub(crate) struct Link {
     links: Arc<Links>,
     member: Member,
-    route: Route,
+    peer: Peer,
 }
 
 fn unreachable() -> Unreachable<Types> {
@@ -38,14 +38,14 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, member: Member, peer: &Peer) -> Link {
-        let route = self.0.address(member, peer).map_or(Route::Back(member), Route::Address);
-        Link { links: Arc::clone(&self.0), member, route }
+        Link { links: Arc::clone(&self.0), member, peer: peer.clone() }
     }
 }
 
 impl Link {
     async fn call(&self, call: RaftCall, patience: Duration) -> Option<Reply> {
-        let reply = self.links.call(&self.route, Request::Raft(self.member, call));
+        let route = self.links.route(self.member, &self.peer);
+        let reply = self.links.call(&route, Request::Raft(self.member, call));
         timeout(patience, reply).await.ok()?.ok()
     }
 

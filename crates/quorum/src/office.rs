@@ -64,6 +64,7 @@ impl Node {
                 () = self.govern() => {}
             }
             *self.office.lock() = None;
+            self.links.announced.lock().clear();
             if !self.is_running() {
                 return;
             }
@@ -200,6 +201,7 @@ impl Node {
         if !holds_id && !is_sole_member && member != self.me && rivals.any(is_alive) {
             return Some(Reply::IdInUse);
         }
+        self.links.announced.lock().insert(member, peer.clone());
         office.heard.insert(member, (Instant::now(), peer));
         broker_epoch.inspect(|&epoch| office.liveness.heard(member.node, epoch));
         self.visited.notify_one();

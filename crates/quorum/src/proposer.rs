@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::log_file::SLACK_BYTES;
 use crate::node::Node;
 use crate::stored::{Records, Types};
-use crate::{SubmitError, format};
+use crate::{SubmitError, blocking, format};
 
 pub(crate) const QUEUE_LENGTH: usize = 256;
 /// Keeps a log entry to a size that is quick to write.
@@ -111,15 +111,18 @@ impl Node {
         term: Term,
     ) -> Result<Results, Failure> {
         let image = self.machine.image();
-        let decide_and_reserve = move |file: &mut crate::log_file::LogFile| {
+        let (shared, has_others) =
+            (Arc::clone(&self.log.shared), self.members().voter_ids().count() > 2);
+        let decide_and_reserve = move || {
             let (records, results) = decide_all(Image::clone(&image), commands);
-            if !records.0.is_empty() {
+            // The other voters can commit without this disk, so a sync that hangs is not waited for.
+            let file = if has_others { shared.file.try_lock() } else { Some(shared.file.lock()) };
+            if let Some(mut file) = file.filter(|_| !records.0.is_empty()) {
                 file.reserve(format::frame(&records).len() + ENTRY_OVERHEAD_BYTES, keep_bytes)?;
             }
             Ok((records, results))
         };
-        let (records, results) =
-            self.log.with_file(decide_and_reserve).await.map_err(Failure::NoRoom)?;
+        let (records, results) = blocking(decide_and_reserve).await.map_err(Failure::NoRoom)?;
         if !records.0.is_empty() {
             self.write(records, term).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use klamm_metadata::settings::QuorumSettings;
@@ -157,7 +157,7 @@ impl Quorum {
         if let Some(tasks) = &mut *self.tasks.lock().await {
             tasks.others.spawn(Arc::clone(node).send_heartbeats());
         }
-        let (mut standings, began) = (node.presence.standing.subscribe(), Instant::now());
+        let (mut standings, mut refusals) = (node.presence.standing.subscribe(), 0);
         let session = node.settings.session_timeout;
         loop {
             let welcomed = async {
@@ -175,7 +175,8 @@ impl Quorum {
             if !node.is_running() {
                 return Err(StartError::raft("its log cannot be written"));
             }
-            if *standings.borrow() == Standing::IdInUse && began.elapsed() > ID_SESSIONS * session {
+            refusals += u32::from(*standings.borrow() == Standing::IdInUse);
+            if refusals > ID_SESSIONS {
                 return Err(StartError::IdInUse(node.me.node));
             }
             tracing::info!("waiting to be let into the quorum, which needs most of its voters up");
@@ -264,11 +265,7 @@ impl Quorum {
             return vec![Err(SubmitError::Stopped); count];
         }
         match self.ask(LeaderCall::Submit(commands)).await {
-            Some(Reply::Results(results, version)) if results.len() == count => {
-                // The commands have taken effect, even if this node is slow to see it.
-                let _ = timeout(PATIENCE, self.reach(version)).await;
-                results
-            }
+            Some(Reply::Results(results, _)) if results.len() == count => results,
             _ => vec![Err(SubmitError::Unavailable); count],
         }
     }
@@ -304,10 +301,17 @@ impl Quorum {
                 }
             }
         };
+        let seen = async {
+            let reply = attempts.await?;
+            if let Reply::Results(_, version) = reply {
+                self.reach(version).await;
+            }
+            Some(reply)
+        };
         let mut touch = self.watch_touch();
         tokio::select! {
             biased;
-            reply = timeout(PATIENCE, attempts) => reply.ok()?,
+            reply = timeout(PATIENCE, seen) => reply.ok()?,
             _ = touch.wait_for(|is_in_touch| !is_in_touch) => None,
         }
     }

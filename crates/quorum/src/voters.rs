@@ -68,7 +68,8 @@ impl Node {
                 tracing::info!(node = %member.node, "a node joins the quorum");
                 return Some(Change::AddNodes([(member, peer.clone())].into()));
             };
-            let current = Peer { aspires: known.aspires, ..peer.clone() };
+            let aspires = if known.can_vote { known.aspires } else { peer.aspires };
+            let current = Peer { aspires, ..peer.clone() };
             if *known != current {
                 return Some(Change::SetNodes([(member, current)].into()));
             }

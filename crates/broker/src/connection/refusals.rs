@@ -32,10 +32,10 @@ impl Refusals {
         stamp: ProducerStamp,
         error: &PartitionError,
     ) {
-        use PartitionError::{NotLeader, TooFewInSync, Transaction, Unknown, UnknownTopicId};
+        use PartitionError::{Disk, NotLeader, TooFewInSync, Transaction, Unknown, UnknownTopicId};
         let passes = match error {
             Transaction(error) => error.is_passing(),
-            error => matches!(error, NotLeader | TooFewInSync | Unknown | UnknownTopicId),
+            error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };
         if passes && self.0.len() < MAX_REMEMBERED {
             self.0.entry((topic.clone(), index, stamp.id)).or_insert((stamp, Instant::now()));

@@ -127,6 +127,11 @@ impl Fetcher {
             self.deliver(unplaced.filter_map(|id| self.followed.get(&id)).map(look).collect())
                 .await;
             self.keep_to_throttle();
+            for id in self.engine.store.offline_logs() {
+                if self.followed.get(&id).is_some_and(|it| it.place.is_some()) {
+                    self.back_off(id);
+                }
+            }
             if self.followed.values().any(|followed| followed.place.is_some()) {
                 return;
             }

@@ -92,10 +92,18 @@ impl Engine {
             }
             let partitions = self.failed_logs(&image, &resigned);
             let resignation = Command::Resign { id, partitions: partitions.clone() };
-            if !partitions.is_empty() && self.quorum.submit(resignation).await.is_ok() {
-                resigned.extend(partitions);
+            if !partitions.is_empty() {
+                // A fetch that still names them would get them straight back in.
+                sleep(self.membership.settings.fetch_wait).await;
+                if self.quorum.submit(resignation).await.is_ok() {
+                    resigned.extend(partitions);
+                }
             }
-            let check = if image.brokers().len() > 1 { FAILURE_CHECK } else { Duration::MAX };
+            let check = if image.brokers().len() > 1 || own.is_fenced() {
+                FAILURE_CHECK
+            } else {
+                Duration::MAX
+            };
             let _ = timeout(check, images.changed()).await;
         }
     }

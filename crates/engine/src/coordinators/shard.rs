@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::{Now, Reply, Step, Ticket};
@@ -231,7 +231,7 @@ impl<M: Machine> Shard<M> {
 
     /// Loads it in the background, however many tries that takes.
     pub(crate) fn keep_loading(self: &Arc<Self>, engine: &Arc<Engine>) {
-        if self.is_loaded() || self.is_wanted.swap(true, Relaxed) {
+        if self.is_loaded() || self.is_retired.load(Relaxed) || self.is_wanted.swap(true, SeqCst) {
             return;
         }
         let (shard, own) = (Arc::clone(self), Arc::clone(engine));
@@ -241,6 +241,9 @@ impl<M: Machine> Shard<M> {
                 tokio::time::sleep(pause).await;
                 pause = SLOWEST_RETRY.min(2 * pause);
             }
+            shard.is_wanted.store(false, SeqCst);
+            // It may have been unloaded again while it still counted as wanted.
+            shard.keep_loading(&own);
         });
     }
 
@@ -290,7 +293,6 @@ impl<M: Machine> Shard<M> {
             share: MemoryShare { total: Arc::clone(&M::shards(engine).memory_bytes), bytes: 0 },
         };
         loaded.absorb(step);
-        self.is_wanted.store(false, Relaxed);
         let mut place = self.loaded.lock();
         *place = Some(loaded).filter(|_| !self.is_retired.load(Relaxed));
         drop(place);
@@ -348,7 +350,7 @@ impl<M: Machine> Shard<M> {
                         let error = LoadError::from(error);
                         self.complain("write", &error);
                         // Memory is now ahead of the log, which alone is the truth.
-                        *self.loading.lock().await = (!error.is_passing()).then(Instant::now);
+                        *self.loading.lock().await = Some(Instant::now());
                         self.unload();
                         if M::STAYS_LOADED {
                             self.keep_loading(&engine);

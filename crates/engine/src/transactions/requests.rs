@@ -195,6 +195,8 @@ impl Engine {
         caller: Identity,
         partitions: &Participants,
     ) -> Vec<Result<(), TransactionError>> {
+        // A successor may have ended the transaction.
+        self.quorum.resolve_doubt().await;
         let image = self.image();
         let exists = |(topic, index): (&Text, _)| {
             image.topic(namespace, topic).is_some_and(|it| it.partition(index).is_some())

@@ -120,11 +120,13 @@ impl Partition {
         if matches!(remains, Remains::Damaged | Remains::Nothing) {
             self.last_known.retain(|id| *id != node);
         }
+        let is_last = !self.replicas.iter().any(|&other| self.relies_on(other));
         match remains {
             Remains::All if was_in_sync => self.eligible.push(node),
             Remains::Synced if was_in_sync => self.last_known.insert(0, node),
             Remains::Synced if was_eligible => self.last_known.push(node),
-            Remains::Damaged if was_relied_on => self.last_known.push(node),
+            // Only one that is not relied on may be copied afresh.
+            Remains::Damaged if was_relied_on && is_last => self.last_known.push(node),
             Remains::All | Remains::Synced | Remains::Damaged | Remains::Nothing => {}
         }
     }

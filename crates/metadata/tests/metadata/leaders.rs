@@ -167,6 +167,17 @@ fn a_failed_log_hands_over_unless_it_is_the_only_one() {
 }
 
 #[test]
+fn a_damaged_log_is_given_up_even_if_too_few_stay_in_sync() {
+    let mut cluster = Cluster::replicated(3);
+    cluster.register_as(Registration {
+        id: node(1),
+        damaged: [cluster.id()].into(),
+        ..Default::default()
+    });
+    assert!(!cluster.partition().relies_on(node(1)));
+}
+
+#[test]
 fn a_move_ends_once_the_new_replicas_are_in_sync_and_can_be_cancelled_before() {
     let mut cluster = Cluster::replicated(2);
     assert_eq!(cluster.reassign(None), Err(Refusal::NotMoving));
