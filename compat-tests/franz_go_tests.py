@@ -22,8 +22,9 @@ def listed(binary: Path, pattern: str) -> set[str]:
     return {name for name in names if name.startswith("Test")}
 
 
-def choose(binary: Path, pattern: str) -> set[str]:
+def choose(binary: Path, pattern: str, is_cluster: bool) -> set[str]:
     lines = LEFT_OUT.read_text().splitlines()
+    lines = [line for line in lines if is_cluster or "On a cluster:" not in line]
     left_out = {line.split()[0] for line in lines if line and not line.startswith("#")}
     if unknown := left_out - listed(binary, "."):
         sys.exit(f"{LEFT_OUT} names tests that franz-go lacks: {', '.join(sorted(unknown))}")
@@ -64,7 +65,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default=".", help="a regular expression for names")
     options = parser.parse_args()
     binary = peers.peer("franz-go-tests/kgo.test")
-    tests = choose(binary, options.pattern)
+    tests = choose(binary, options.pattern, options.nodes > 1)
     folder = Path(tempfile.mkdtemp(prefix="franz-go-tests-"))
     with (Broker if options.nodes == 1 else Cluster)(options.broker, folder) as broker:
         faults = run(binary, tests, broker, folder)

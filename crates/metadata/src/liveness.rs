@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use klamm_protocol::NodeId;
 
-use crate::{BrokerState, Command, Image};
+use crate::{Broker, BrokerState, Command, Image};
+
+const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Liveness {
     session: Duration,
@@ -22,7 +24,7 @@ impl Liveness {
 
     /// How often [`Self::check`] should be called.
     pub fn interval(&self) -> Duration {
-        self.session / 20
+        LONGEST_INTERVAL.min(self.session / 20)
     }
 
     pub fn heard(&mut self, broker: NodeId, epoch: i64) {
@@ -30,7 +32,13 @@ impl Liveness {
     }
 
     /// Fences those whose session has run out, and again a session later if they are still there.
-    pub fn check(&mut self, image: &Image, now: Instant) -> Vec<Command> {
+    /// One whose process `has_ended` by all signs gets a quarter of a session.
+    pub fn check(
+        &mut self,
+        image: &Image,
+        now: Instant,
+        has_ended: impl Fn(&Broker) -> bool,
+    ) -> Vec<Command> {
         // A controller that was held up itself has heartbeats waiting to be read.
         let elapsed = (now - std::mem::replace(&mut self.checked, now)).min(2 * self.interval());
         let (before, mut commands) = (std::mem::take(&mut self.silences), Vec::new());
@@ -38,7 +46,7 @@ impl Liveness {
             let (id, epoch) = (broker.id, broker.epoch);
             let silence =
                 before.get(&(id, epoch)).map_or(Duration::ZERO, |&so_far| so_far + elapsed);
-            if silence >= self.session {
+            if silence >= self.session || (silence >= self.session / 4 && has_ended(broker)) {
                 commands.push(Command::SetBrokerState { id, epoch, state: BrokerState::Fenced });
             } else {
                 self.silences.insert((id, epoch), silence);

@@ -1,6 +1,7 @@
 //! Connections to other nodes. A name is resolved anew for each.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use klamm_metadata::settings::Contact;
@@ -35,6 +36,8 @@ pub(crate) struct Links {
     pub(crate) cluster: Mutex<String>,
     /// What members have told the leader of themselves. Raft keeps what it knew when it began to lead.
     pub(crate) announced: Mutex<HashMap<Member, Peer>>,
+    /// When each address last refused a connection, unless it has taken one since.
+    refusals: Mutex<HashMap<String, Instant>>,
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
 }
 
@@ -44,6 +47,7 @@ impl Links {
             contacts,
             cluster: Mutex::new(cluster),
             announced: Mutex::default(),
+            refusals: Mutex::default(),
             idle: Mutex::default(),
         }
     }
@@ -69,7 +73,7 @@ impl Links {
     pub(crate) async fn call(&self, route: &Route, request: Request) -> Result<Reply, Failure> {
         let mut connection = match (self.take(route), route) {
             (Some(idle), _) => idle,
-            (None, Route::Address(address)) => Self::dial(address).await?,
+            (None, Route::Address(address)) => self.dial(address).await?,
             (None, Route::Back(_)) => return Err(Failure::NotSent),
         };
         connection.send(&self.envelope(request)).await.or(Err(Failure::NotSent))?;
@@ -78,9 +82,21 @@ impl Links {
         Ok(reply)
     }
 
-    pub(crate) async fn dial(address: &str) -> Result<Connection, Failure> {
+    pub(crate) async fn dial(&self, address: &str) -> Result<Connection, Failure> {
         let dialled = timeout(CONNECT_TIMEOUT, Connection::dial(address)).await;
+        let mut refusals = self.refusals.lock();
+        match &dialled {
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
+                refusals.insert(address.to_owned(), Instant::now())
+            }
+            _ => refusals.remove(address),
+        };
         dialled.ok().and_then(Result::ok).ok_or(Failure::NotSent)
+    }
+
+    /// Whether its machine has just said that nothing listens there.
+    pub(crate) fn is_refused(&self, address: &str) -> bool {
+        self.refusals.lock().get(address).is_some_and(|time| time.elapsed() < CONNECT_TIMEOUT)
     }
 
     pub(crate) fn keep(&self, route: Route, connection: Connection) {

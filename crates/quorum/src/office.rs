@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use klamm_metadata::{Command, Election, Image, Liveness, misled_partitions, widening};
+use klamm_metadata::{Broker, Command, Election, Image, Liveness, misled_partitions, widening};
 use klamm_protocol::TopicId;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
@@ -114,8 +114,7 @@ impl Node {
                 let node = Arc::clone(self);
                 tending.spawn(async move { node.change_members(change).await });
             }
-            let is_own_or_fenced =
-                |it: &Arc<klamm_metadata::Broker>| it.id == self.me.node || it.is_fenced();
+            let is_own_or_fenced = |it: &Arc<Broker>| it.id == self.me.node || it.is_fenced();
             if self.is_alone() && tending.is_empty() && image.brokers().all(is_own_or_fenced) {
                 self.visited.notified().await;
             }
@@ -133,10 +132,14 @@ impl Node {
             *liveness = Liveness::new(self.settings.session_timeout, Instant::now());
         }
         self.presence.broker_epoch.lock().inspect(|&epoch| liveness.heard(self.me.node, epoch));
-        let commands = liveness.check(image, Instant::now());
+        let has_ended = |broker: &Broker| {
+            let address = self.address_of(Member { node: broker.id, directory: broker.directory });
+            address.is_some_and(|address| self.links.is_refused(&address))
+        };
+        let commands = liveness.check(image, Instant::now(), has_ended);
         for command in &commands {
             if let Command::SetBrokerState { id, .. } = command {
-                tracing::warn!(broker = %id, "fencing a broker that has sent no heartbeat for a session");
+                tracing::warn!(broker = %id, "fencing a broker that has stopped sending heartbeats");
             }
         }
         commands

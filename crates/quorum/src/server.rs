@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::links::{Links, MAX_IDLE, Route};
+use crate::links::{MAX_IDLE, Route};
 use crate::node::Node;
 use crate::wire::{Connection, Envelope, Reply, Request};
 
@@ -50,7 +50,7 @@ impl Node {
         loop {
             let leader = leaders.borrow_and_update().clone();
             let offer = async {
-                let mut connection = Links::dial(&leader?).await.ok()?;
+                let mut connection = self.links.dial(&leader?).await.ok()?;
                 connection.send(&self.links.envelope(Request::Offer(self.me))).await.ok()?;
                 self.serve(connection, MAX_IDLE).await.ok()
             };

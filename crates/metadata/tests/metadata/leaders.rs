@@ -227,15 +227,27 @@ fn a_controller_that_was_held_up_fences_nobody_for_that() {
     let cluster = Cluster::with_brokers(&[1, 2]);
     let mut now = Instant::now();
     let mut liveness = Liveness::new(Duration::from_secs(2), now);
-    assert!(liveness.check(&cluster.image, now).is_empty());
+    assert!(liveness.check(&cluster.image, now, |_| false).is_empty());
     now += Duration::from_secs(60);
-    assert!(liveness.check(&cluster.image, now).is_empty());
+    assert!(liveness.check(&cluster.image, now, |_| false).is_empty());
 
     let mut fenced = Vec::new();
     for _ in 0..20 {
         now += liveness.interval();
         liveness.heard(node(1), cluster.image.broker(node(1)).unwrap().epoch);
-        fenced.extend(liveness.check(&cluster.image, now));
+        fenced.extend(liveness.check(&cluster.image, now, |_| false));
+    }
+    assert!(matches!(fenced[..], [Command::SetBrokerState { id, .. }] if id == node(2)));
+}
+
+#[test]
+fn a_closed_port_shortens_the_session_only_of_a_broker_that_is_silent_too() {
+    let (cluster, mut now) = (Cluster::with_brokers(&[1, 2]), Instant::now());
+    let (mut liveness, mut fenced) = (Liveness::new(Duration::from_secs(2), now), Vec::new());
+    for _ in 0..6 {
+        now += liveness.interval();
+        liveness.heard(node(1), cluster.image.broker(node(1)).unwrap().epoch);
+        fenced.extend(liveness.check(&cluster.image, now, |_| true));
     }
     assert!(matches!(fenced[..], [Command::SetBrokerState { id, .. }] if id == node(2)));
 }

@@ -159,7 +159,10 @@ impl World {
             self.check();
         }
         let image = self.images.last().unwrap();
-        self.liveness.check(image, self.now).into_iter().for_each(|command| self.decide(command));
+        self.liveness
+            .check(image, self.now, |it| self.nodes[it.id.get() as usize].process.is_none())
+            .into_iter()
+            .for_each(|command| self.decide(command));
         for n in 0..BROKERS {
             self.work(n);
             self.check();
