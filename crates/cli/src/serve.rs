@@ -3,11 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use klamm::Broker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+
+/// A start that ends within this time of a signal is followed by a clean shutdown.
+const START_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Serve {
@@ -31,7 +35,7 @@ impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         raise_file_limit();
         // Listening begins before the start, so that an early signal is not lost.
-        let signals = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let signals = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listen =
             |kind| signals.block_on(async { signal(kind) }).context("cannot listen for signals");
         let (mut terminate, mut interrupt) =
@@ -51,19 +55,20 @@ impl Serve {
                 _ = interrupt.recv() => {}
             }
         });
-        let (started, start) = tokio::sync::oneshot::channel();
+        let (started, mut start) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || started.send(builder.start()).is_ok());
-        let Some(broker) = signals.block_on(async {
+        let outcome = signals.block_on(async {
             tokio::select! {
-                biased;
-                outcome = start => Some(outcome),
+                outcome = &mut start => Some(outcome),
                 () = &mut told_to_stop => None,
             }
-        }) else {
-            // A node may wait for its quorum for ever. It has served nobody, so it can just end.
-            return Ok(());
+        });
+        let Some(outcome) = outcome else {
+            // A node may wait for its quorum for ever. It has served nobody then, and can just end.
+            let late = signals.block_on(async { tokio::time::timeout(START_GRACE, start).await });
+            return late.map_or(Ok(()), |outcome| Ok(outcome??.shutdown()?));
         };
-        let broker = broker.context("the broker panicked")??;
+        let broker = outcome.context("the broker panicked")??;
         if self.ephemeral {
             let addresses = serde_json::json!({
                 "bootstrap_server": broker.bootstrap_server(),

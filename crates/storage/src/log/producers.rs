@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use klamm_protocol::batch::{BatchHeader, Marker};
-use klamm_protocol::{Offset, ProducerId};
+use klamm_protocol::{LeaderEpoch, Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use super::Appended;
@@ -11,6 +11,9 @@ use crate::error::AppendError;
 
 /// A producer has at most this many requests in flight.
 const REMEMBERED_BATCHES: usize = 5;
+/// That holds for each leader: a producer may send a new leader any number of batches while it still
+/// waits for the old one's answers. So this many leaders' last batches are remembered.
+const REMEMBERED_LEADERS: usize = 3;
 /// A client can invent producer ids. Past this many, a log forgets those silent for longest.
 const MAX_PRODUCERS: usize = 50_000;
 /// A cut that goes back further than this many batches of producers has to read the log.
@@ -75,6 +78,7 @@ struct SeenBatch {
     last_offset_delta: u32,
     base_offset: Offset,
     max_timestamp: i64,
+    leader_epoch: Option<LeaderEpoch>,
 }
 
 impl SeenBatch {
@@ -213,7 +217,10 @@ impl Producers {
             producer.batches.clear();
             producer.epoch = stamp.epoch;
         }
-        if producer.batches.len() == REMEMBERED_BATCHES {
+        let own = producer.batches.partition_point(|seen| seen.leader_epoch < header.leader_epoch);
+        if producer.batches.len() - own == REMEMBERED_BATCHES {
+            producer.batches.remove(own);
+        } else if producer.batches.len() == REMEMBERED_BATCHES * REMEMBERED_LEADERS {
             producer.batches.remove(0);
         }
         if stamp.base_sequence >= 0 {
@@ -223,6 +230,7 @@ impl Producers {
                 last_offset_delta: header.last_offset_delta,
                 base_offset: header.base_offset,
                 max_timestamp: header.max_timestamp,
+                leader_epoch: header.leader_epoch,
             });
         }
         let at = header.base_offset;

@@ -36,6 +36,19 @@ fn the_last_five_batches_are_recognised_across_checkpoints_and_power_cuts() {
 }
 
 #[test]
+fn an_earlier_leaders_last_batches_are_recognised_however_many_follow() {
+    let mut rig = Rig::new();
+    for sequence in (0..60).step_by(2) {
+        rig.append.leader_epoch = APPEND.leader_epoch + u32::from(sequence >= 20);
+        assert_eq!(send(&rig, 1, 0, sequence), Ok(sequence.into()));
+    }
+    for sequence in (0..60).step_by(2) {
+        let is_known = matches!(sequence, 10..20 | 50..);
+        assert_eq!(send(&rig, 1, 0, sequence).ok(), is_known.then_some(sequence.into()));
+    }
+}
+
+#[test]
 fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
     let rig = Rig::new();
     assert_eq!(send(&rig, 1, 3, 0), Ok(0));
