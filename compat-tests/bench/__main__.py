@@ -55,6 +55,8 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
             with fresh_broker(kind, parent, own.settings[kind]) as broker:
                 note(kind, name, own.measure(works.Rig(broker.start(), load)))
     for name in (name for name in replicated.WORKS if name in chosen):
+        if kind == "kafka" and name in replicated.KLAMM_ONLY:
+            continue
         with (
             tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder,
             Cluster(kind, Path(folder), jvm_options=KAFKA_JVM) as cluster,

@@ -96,3 +96,5 @@ WORKS: dict[str, Callable[[Cluster, Load], Results]] = {
     "failover": partial(fail_over, 12),
     "failover-wide": partial(fail_over, 10_000),
 }
+# On two cores, the client fails against Kafka under this load before any node is killed.
+KLAMM_ONLY = {"failover-wide"}

@@ -116,9 +116,10 @@ def test_records_without_a_time_are_as_old_as_their_arrival(wire, name):
         calls.create_topic(wire, topic, configs=configs)
     calls.succeeded(produce(wire, name, build_message_set(0, [b"timeless"])))
 
+    old = int(time.time() * 1000) - 7_200_000
     # The second of these to go shows that a whole pass of retention has seen the first topic.
     for offset in (1, 2):
-        calls.produce(wire, f"{name}-witness", [Record(b"", timestamp=NOW - 7_200_000)])
+        calls.produce(wire, f"{name}-witness", [Record(b"", timestamp=old)])
         wait_for(
             "retention",
             lambda end=offset: (
