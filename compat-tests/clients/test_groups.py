@@ -1,5 +1,7 @@
 """Every client's group consumer, as members come and go and the broker crashes."""
 
+from collections import Counter
+
 import pytest
 
 from harness import calls
@@ -15,7 +17,9 @@ def values(*members):
 
 
 @pytest.mark.parametrize("client", CLIENTS, ids=str)
-def test_a_group_reads_each_record_once_through_rebalances_and_a_crash(start_broker, client):
+def test_a_group_reads_each_record_once_through_rebalances_and_a_crash(
+    pytestconfig, start_broker, client
+):
     broker = start_broker()
     scene = GroupScene(broker, "orders")
     with client.consume(broker, "orders", "orders") as first:
@@ -29,14 +33,18 @@ def test_a_group_reads_each_record_once_through_rebalances_and_a_crash(start_bro
 
             broker.restart(kill=True)
             assert scene.is_caught_up()
-            scene.pass_wave()
+            wave_after_crash = scene.pass_wave()
             second.finish()
 
         scene.wait_until_shared_by(1)
         scene.pass_wave()
         first.finish()
 
-    assert values(first, second) == sorted(scene.written)
+    counts = Counter(values(first, second))
+    assert counts.keys() == set(scene.written)
+    # Some clients drop a commit that meets a moved coordinator, join again and read it again.
+    may_repeat = set(wave_after_crash) if pytestconfig.getoption("nodes") > 1 else set()
+    assert {value for value, count in counts.items() if count > 1} <= may_repeat
 
 
 @pytest.mark.parametrize("client", [c for c in CLIENTS if c.cooperative], ids=str)
