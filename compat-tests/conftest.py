@@ -52,13 +52,12 @@ def broker(new_broker, broker_kind, tmp_path_factory):
         assert not shared.panics()
 
 
-@pytest.fixture
-def start_broker(new_broker, broker_kind, tmp_path):
-    """Starts a broker of the test's own: `start_broker({"num.partitions": 3})`."""
+def _starter(make, default_kind, directory, name):
+    """Yields a function that starts what `make` makes, and kills all of that after the test."""
     started = []
 
-    def start(settings=None, *, kind=broker_kind, **options):
-        started.append(new_broker(kind, tmp_path / f"broker-{len(started)}", settings, **options))
+    def start(settings=None, *, kind=default_kind, **options):
+        started.append(make(kind, directory / f"{name}-{len(started)}", settings, **options))
         return started[-1].start()
 
     start.started = started
@@ -67,23 +66,18 @@ def start_broker(new_broker, broker_kind, tmp_path):
         own.kill()
     for own in started:
         assert not own.panics()
+
+
+@pytest.fixture
+def start_broker(new_broker, broker_kind, tmp_path):
+    """Starts a broker of the test's own: `start_broker({"num.partitions": 3})`."""
+    yield from _starter(new_broker, broker_kind, tmp_path, "broker")
 
 
 @pytest.fixture
 def start_cluster(broker_kind, tmp_path):
     """Starts a cluster of the test's own: `start_cluster({"num.partitions": 3}, brokers=1)`."""
-    started = []
-
-    def start(settings=None, *, kind=broker_kind, **options):
-        started.append(Cluster(kind, tmp_path / f"cluster-{len(started)}", settings, **options))
-        return started[-1].start()
-
-    start.started = started
-    yield start
-    for own in started:
-        own.kill()
-    for own in started:
-        assert not own.panics()
+    yield from _starter(Cluster, broker_kind, tmp_path, "cluster")
 
 
 @pytest.fixture
