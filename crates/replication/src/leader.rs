@@ -65,6 +65,10 @@ impl Follower {
         self.progress.map_or(Offset::ZERO, |progress| progress.end)
     }
 
+    fn is_late(&self, now: Instant, max_lag: Duration) -> bool {
+        self.owes.is_some_and(|(_, since)| now - since > max_lag)
+    }
+
     fn is_fit(&self) -> bool {
         self.progress.is_some_and(|progress| Some(progress.broker_epoch) == self.active_in)
     }
@@ -199,7 +203,7 @@ impl Leadership {
             if follower.end() < log.end {
                 follower.owes.get_or_insert((log.end, now));
             }
-            let is_late = follower.owes.is_some_and(|(_, since)| now - since > max_lag);
+            let is_late = follower.is_late(now, max_lag);
             match follower.standing {
                 Standing::Awaited if is_late => follower.standing = Standing::Behind,
                 Standing::Behind
@@ -220,7 +224,7 @@ impl Leadership {
         };
         let (mut joining, mut leaving) = (Vec::new(), Replicas::new());
         for follower in &mut self.followers {
-            let is_late = follower.owes.is_some_and(|(_, since)| now - since > max_lag);
+            let is_late = follower.is_late(now, max_lag);
             let has_all = follower.end() >= committed.max(epoch_start);
             match (follower.standing, follower.active_in) {
                 (Standing::InSync, _) if is_late => leaving.push(follower.id),
