@@ -42,10 +42,10 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(contacts: Vec<Contact>, cluster: String) -> Self {
+    pub(crate) fn new(contacts: Vec<Contact>) -> Self {
         Self {
             contacts,
-            cluster: Mutex::new(cluster),
+            cluster: Mutex::default(),
             announced: Mutex::default(),
             refusals: Mutex::default(),
             idle: Mutex::default(),

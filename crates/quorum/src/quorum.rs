@@ -98,7 +98,7 @@ impl Quorum {
         }
         let can_vote = settings.is_controller && endpoint.is_some();
         let peer = Peer { endpoint, can_vote, aspires: own_contact.is_some() };
-        let links = Arc::new(Links::new(settings.contacts.clone(), String::new()));
+        let links = Arc::new(Links::new(settings.contacts.clone()));
         let config =
             raft_config(&settings, log.only_member(&machine.applied().progress) == Some(me))?;
         let network = Network(Arc::clone(&links));
