@@ -35,7 +35,7 @@ pub(crate) struct Marking {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum MarkingFault {
-    /// It is to be sent again at once, with a newer stamp.
+    /// No cause for a warning: the next try carries a newer stamp.
     Overtaken,
     Other(String),
 }
