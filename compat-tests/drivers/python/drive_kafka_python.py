@@ -34,6 +34,9 @@ def consume(options: Options, input_open: Thread) -> None:
 
         settings["partition_assignment_strategy"] = [CooperativeStickyAssignor]
     consumer = KafkaConsumer(options.topic, **settings, **pin(options))
+    # Or it joins before it knows the partitions, and again when it does. If a poll times out in
+    # that second join, 3.0 takes it for done, never reads the assignment and sends no heartbeat.
+    consumer.partitions_for_topic(options.topic)
     while input_open.is_alive():
         for records in consumer.poll(100).values():
             for r in records:
