@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Literal, Self
 
 from . import peers
+from .logins import Login
+from .security import ADMIN, Security
 from .waiting import wait_for
 from .wire import Connection
 
@@ -57,16 +59,21 @@ class Broker:
         release: str | None = None,
         host: str = HOST,
         wrapper: Sequence[str] = (),
+        security: Security | None = None,
     ) -> None:
         """`wrapper` is a command that execs the broker's, such as `nsenter`."""
         self.kind = kind
         self.host = host
         self.wrapper = wrapper
+        self.security = security
         self.release = release
         self.folder = folder
         self.jvm_options = jvm_options
         self.environment = dict(environment or {})
         self.port, self.controller_port, self.http_port = free_port(), free_port(), free_port()
+        self.listener = "CLIENT" if security else "PLAINTEXT"
+        self.ports = {self.listener: self.port, "CONTROLLER": self.controller_port}
+        self.ports |= {name: free_port() for name in (security.listeners if security else ())}
         self.address = f"{host}:{self.port}"
         self.controller_address = f"{host}:{self.controller_port}"
         self.data = folder / "data"
@@ -81,8 +88,8 @@ class Broker:
         return {
             "node.id": 1,
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "listeners": self.listeners("broker", "controller"),
+            "advertised.listeners": self.listeners("broker"),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": self.data,
@@ -93,7 +100,15 @@ class Broker:
             "transaction.state.log.num.partitions": 3,
             "group.initial.rebalance.delay.ms": 0,
             "klamm.http.listener": f"{self.host}:{self.http_port}",
+            **(self.security.settings() if self.security else {}),
         }
+
+    def listeners(self, *roles: str) -> str:
+        return ",".join(
+            f"{name}://{self.host}:{port}"
+            for name, port in self.ports.items()
+            if ("controller" if name == "CONTROLLER" else "broker") in roles
+        )
 
     @property
     def id(self) -> int:
@@ -206,8 +221,15 @@ class Broker:
         self.kill()
         shutil.rmtree(self.data)
 
-    def connect(self, timeout: float = 60) -> Connection:
-        return Connection(self.host, self.port, timeout)
+    def connect(
+        self, timeout: float = 60, *, login: Login | None = ADMIN, listener: str | None = None
+    ) -> Connection:
+        """Uses TLS and `login` where the listener asks for them."""
+        listener = listener or self.listener
+        protocol = self.security.protocols[listener] if self.security else "PLAINTEXT"
+        tls = self.security.tls if self.security and "SSL" in protocol else None
+        login = login if "SASL" in protocol else None
+        return Connection(self.host, self.ports[listener], timeout, tls=tls, login=login)
 
     def http(self, path: str) -> str:
         return http_get(f"http://{self.host}:{self.http_port}{path}")

@@ -8,6 +8,8 @@ from typing import Any, Self
 from . import calls
 from .broker import Broker, Kind
 from .codec import Message
+from .logins import Login
+from .security import ADMIN
 from .waiting import wait_for
 from .wire import Connection
 
@@ -61,7 +63,6 @@ class Cluster:
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
             "transaction.state.log.min.isr": min(2, copies),
-            "inter.broker.listener.name": "PLAINTEXT",
             **(settings or {}),
         }
         self.nodes: dict[int, Broker] = {}
@@ -76,14 +77,11 @@ class Cluster:
         node_id = max(self.nodes, default=0) + 1
         options = {**self._options, **self._place(node_id)}
         node = Broker(self.kind, self.folder / str(node_id), self.settings, **options)
-        listeners = {
-            "broker": f"PLAINTEXT://{node.address}",
-            "controller": f"CONTROLLER://{node.controller_address}",
-        }
+        node.settings.setdefault("inter.broker.listener.name", node.listener)
         node.settings |= {
             "node.id": node_id,
             "process.roles": roles,
-            "listeners": ",".join(listeners[role] for role in roles.split(",")),
+            "listeners": node.listeners(*roles.split(",")),
         }
         if roles == "controller":
             node.settings |= {"advertised.listeners": None, "inter.broker.listener.name": None}
@@ -147,9 +145,9 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def connect(self, via: int | None = None) -> Connection:
+    def connect(self, via: int | None = None, *, login: Login | None = ADMIN) -> Connection:
         """A connection to that node, or to any broker that runs."""
-        return (self[via] if via else self.live_brokers[0]).connect()
+        return (self[via] if via else self.live_brokers[0]).connect(login=login)
 
     def call(self, api: str, version: int, /, via: int | None = None, **fields: Any) -> Message:
         with self.connect(via) as wire:

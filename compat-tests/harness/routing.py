@@ -8,6 +8,8 @@ from typing import Any, Self
 from .broker import Kind
 from .cluster import Cluster
 from .codec import Message
+from .logins import Login
+from .security import ADMIN
 from .wire import Connection
 
 # The fields for a request's topics, a topic's name, its partitions and a partition's index, and
@@ -23,9 +25,10 @@ class RoutingConnection(Connection):
     """`call` goes to the leader or coordinator, and retries nothing. A request about partitions
     names one topic, and one about groups names one group."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster[1].host, cluster[1].port)
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, login: Login = ADMIN) -> None:
+        first = cluster[1]
+        super().__init__(first.host, first.port, login=login if first.security else None)
+        self._cluster, self._login = cluster, login
         self._others: dict[int, Connection] = {}
 
     def call(self, api: str, version: int, /, **fields: Any) -> Message:
@@ -62,7 +65,7 @@ class RoutingConnection(Connection):
     def _to(self, node: int) -> Connection:
         """With nobody in charge, the first node gives the error."""
         if node not in self._others:
-            self._others[node] = self._cluster.connect(max(node, 1))
+            self._others[node] = self._cluster.connect(max(node, 1), login=self._login)
         return self._others[node]
 
     def close(self) -> None:

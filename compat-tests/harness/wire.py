@@ -6,11 +6,13 @@ with broker.connect() as wire:
 """
 
 import socket
+import ssl
 import struct
 from collections import deque
 from typing import Any, Self
 
 from .codec import Codec, Message, Reader, WireError, definitions, versions
+from .logins import Login, LoginError
 
 
 def api_key(api: str) -> int:
@@ -44,12 +46,54 @@ def request_frame(
 
 
 class Connection:
-    def __init__(self, host: str, port: int, timeout: float = 60) -> None:
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        timeout: float = 60,
+        *,
+        tls: ssl.SSLContext | None = None,
+        login: Login | None = None,
+    ) -> None:
         self.socket = socket.create_connection((host, port), timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client_id: str | None = "wire"
         self._correlation_id = 0
         self._awaited: deque[tuple[int, str, int]] = deque()
+        self.last_frame = b""
+        try:
+            if tls:
+                self.socket = tls.wrap_socket(self.socket, server_hostname=host)
+            if login:
+                self.log_in(login)
+        except BaseException:
+            self.socket.close()
+            raise
+
+    def log_in(self, login: Login, handshake_version: int = 1, version: int = 2) -> int:
+        """Returns the session's lifetime in milliseconds, or 0. Called again, it re-authenticates.
+
+        After version 0 of the handshake a refusal has no code: the broker hangs up.
+        """
+        lifetime = 0
+
+        def bare(token: bytes) -> bytes:
+            self.socket.sendall(struct.pack(">i", len(token)) + token)
+            return self.receive_frame()
+
+        def wrapped(token: bytes) -> bytes:
+            nonlocal lifetime
+            reply = self.call("SaslAuthenticate", version, auth_bytes=token)
+            if reply.error_code:
+                raise LoginError(reply.error_code, reply.error_message)
+            lifetime = reply.get("session_lifetime_ms", 0)
+            return bytes(reply.auth_bytes)
+
+        offer = self.call("SaslHandshake", handshake_version, mechanism=login.mechanism)
+        if offer.error_code:
+            raise LoginError(offer.error_code, f"the broker offers {offer.mechanisms}")
+        login.converse(wrapped if handshake_version else bare)
+        return lifetime
 
     def call(self, api: str, version: int, /, **fields: Any) -> Message:
         self.send(api, version, **fields)
@@ -75,7 +119,8 @@ class Connection:
     def receive_frame(self) -> bytes:
         """The next frame, without its size prefix."""
         (size,) = struct.unpack(">i", self._receive_exactly(4))
-        return self._receive_exactly(size)
+        self.last_frame = self._receive_exactly(size)
+        return self.last_frame
 
     def _receive_exactly(self, size: int) -> bytes:
         data = bytearray()
@@ -87,9 +132,11 @@ class Connection:
 
     def is_closed_by_broker(self) -> bool:
         """Waits for the broker's next move, and tells whether it was to hang up."""
+        # TLS cannot peek, so there the first byte of a reply is lost.
+        flags = 0 if isinstance(self.socket, ssl.SSLSocket) else socket.MSG_PEEK
         try:
-            return not self.socket.recv(1, socket.MSG_PEEK)
-        except ConnectionResetError:
+            return not self.socket.recv(1, flags)
+        except (ConnectionResetError, ssl.SSLError):
             return True
 
     def advertised(self) -> dict[str, range]:
