@@ -12,9 +12,10 @@ import zipfile
 from typing import Any
 
 # The APIs whose requests or replies Klamm decodes.
-KEYS = {*range(4), *range(8, 17), *range(18, 29), 32, 33, 35, 37, 42, 44, 47, 57, 60, 61}
-KEYS |= {43, 45, 46, 55, 64, 65, 66, 68, 69, 74, 75, 80, 81}
+KEYS = {*range(4), *range(8, 34), 35, 36, 37, *range(42, 52), 55, 57, 60, 61}
+KEYS |= {64, 65, 66, 68, 69, 74, 75, 80, 81}
 WIDTHS = {"bool": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "int64": 8, "uuid": 16}
+WIDTHS["float64"] = 8
 HEAD = """\
 //! The layout of each message, written by `scripts/derive_shapes.py`. Do not edit.
 

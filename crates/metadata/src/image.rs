@@ -10,7 +10,7 @@ use klamm_protocol::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::topic::size_bytes;
 use crate::{
-    Broker, Feature, GroupName, Namespace, Overrides, Partition, Record, Topic, TopicName,
+    Broker, Feature, GroupName, Namespace, Overrides, Partition, Record, Tenancy, Topic, TopicName,
 };
 
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -19,7 +19,7 @@ const UNCLEAN: &str = "unclean.leader.election.enable";
 /// The settings of topics that the controller goes by.
 pub(crate) const ELECTION_KEYS: [&str; 2] = [MIN_IN_SYNC, UNCLEAN];
 
-static NO_OVERRIDES: Overrides = Overrides::new();
+pub(crate) static NO_OVERRIDES: Overrides = Overrides::new();
 
 /// The broker settings that were chosen at run time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +37,8 @@ struct Names {
     topics: OrdMap<Arc<str>, Arc<Topic>>,
     /// The names that hold a '.', by collision key. Any other name is its own key.
     dotted: OrdMap<String, Arc<str>>,
+    /// Those of internal topics do not count.
+    partitions: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,6 +52,7 @@ pub struct Image {
     next_producer_id: ProducerId,
     topics: OrdMap<TopicId, Arc<Topic>>,
     namespaces: OrdMap<Namespace, Names>,
+    tenancy: Arc<Tenancy>,
     partition_count: usize,
     /// The size of all topics' own settings.
     override_bytes: usize,
@@ -85,6 +88,16 @@ impl Image {
     /// The same pointer until one of them changes.
     pub fn broker_overrides(&self) -> &Arc<BrokerOverrides> {
         &self.broker_overrides
+    }
+
+    /// The same pointer until anything in it changes.
+    pub fn tenancy(&self) -> &Arc<Tenancy> {
+        &self.tenancy
+    }
+
+    /// What a topic of this name gets from its namespace and tenant. Internal topics get nothing.
+    pub(crate) fn inherited(&self, topic: &TopicName) -> Option<&Arc<Overrides>> {
+        self.tenancy.space(topic.namespace())?.inherited.as_ref().filter(|_| !topic.is_internal())
     }
 
     pub fn group_overrides(&self, group: &GroupName) -> &Overrides {
@@ -134,7 +147,7 @@ impl Image {
         self.topics.values()
     }
 
-    /// The namespaces that have had a topic.
+    /// The namespaces that have a topic.
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
         self.namespaces.keys()
     }
@@ -150,6 +163,11 @@ impl Image {
             let id = |index| PartitionId { topic: topic.id, index };
             topic.partitions().map(move |(index, partition)| (id(index), &**topic, partition))
         })
+    }
+
+    /// Without those of internal topics.
+    pub fn partition_count_in(&self, namespace: &Namespace) -> usize {
+        self.namespaces.get(namespace).map_or(0, |names| names.partitions)
     }
 
     pub fn partition_count(&self) -> usize {
@@ -195,7 +213,8 @@ impl Image {
         let node = partition.leader.unwrap_or(partition.replicas[0]);
         let file = self.broker(node).map_or(&NO_OVERRIDES, |broker| &broker.defaults);
         let dynamic = &self.broker_overrides;
-        let layers = [&topic.overrides, dynamic.of(Some(node)), dynamic.of(None), file];
+        let inherited = topic.inherited.as_deref().unwrap_or(&NO_OVERRIDES);
+        let layers = [&topic.overrides, inherited, dynamic.of(Some(node)), dynamic.of(None), file];
         layers.into_iter().find_map(|layer| layer.get(key)).map(String::as_str)
     }
 
@@ -271,7 +290,44 @@ impl Image {
                 self.group_overrides.insert(group.clone(), overrides.clone());
             }
             Record::Feature { feature, level } => _ = self.features.insert(*feature, *level),
+            Record::Tenant(tenant) => {
+                self.tenancy_mut().put_tenant(tenant).iter().for_each(|heir| self.hand_down(heir));
+            }
+            Record::TenantRemoved(name) => self.tenancy_mut().remove_tenant(name),
+            Record::Namespace { namespace, id, overrides } => {
+                self.tenancy_mut().put_namespace(namespace, *id, overrides);
+                self.hand_down(namespace);
+            }
+            Record::NamespaceRemoved(namespace) => self.remove_namespace(namespace),
+            Record::Acl { namespace, acl, is_present } => {
+                self.tenancy_mut().change(namespace, |space| space.set_acl(acl, *is_present));
+            }
+            Record::User { user, credentials } => {
+                self.tenancy_mut()
+                    .change(&user.home, |space| space.set_user(&user.name, credentials));
+            }
+            Record::UsersSeeded => self.tenancy_mut().note_seeding(),
+            Record::ClientQuotas { namespace, entity, quotas } => {
+                self.tenancy_mut().change(namespace, |space| space.set_quotas(entity, quotas));
+            }
         }
+    }
+
+    fn tenancy_mut(&mut self) -> &mut Tenancy {
+        Arc::make_mut(&mut self.tenancy)
+    }
+
+    /// Gives a namespace's settings to its topics.
+    fn hand_down(&mut self, namespace: &Namespace) {
+        let topics: Vec<_> = self.topics_in(namespace).cloned().collect();
+        topics.into_iter().for_each(|topic| self.put_topic(topic));
+    }
+
+    fn remove_namespace(&mut self, namespace: &Namespace) {
+        self.tenancy_mut().remove_namespace(namespace);
+        let groups = self.group_overrides.range(GroupName::new(namespace, "")..).map(|it| it.0);
+        let groups: Vec<_> = groups.take_while(|it| it.namespace == *namespace).cloned().collect();
+        groups.iter().for_each(|group| drop(self.group_overrides.remove(group)));
     }
 
     fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) {
@@ -282,13 +338,18 @@ impl Image {
         }
     }
 
-    fn put_topic(&mut self, topic: Arc<Topic>) {
+    fn put_topic(&mut self, mut topic: Arc<Topic>) {
+        let inherited = self.inherited(&topic.name);
+        if topic.inherited.as_ref() != inherited {
+            Arc::make_mut(&mut topic).inherited = inherited.cloned();
+        }
         let name = topic.name.shared_str();
         let names = self.namespaces.entry(topic.name.namespace().clone()).or_default();
         if name.contains('.') {
             names.dotted.insert(topic.name.collision_key(), name.clone());
         }
         names.topics.insert(name.clone(), topic.clone());
+        names.partitions += counted_partitions(&topic);
         self.partition_count += topic.width();
         self.override_bytes += size_bytes(&topic.overrides);
         if let Some(before) = self.topics.insert(topic.id, topic) {
@@ -297,6 +358,9 @@ impl Image {
     }
 
     fn uncount(&mut self, topic: &Topic) {
+        if let Some(names) = self.namespaces.get_mut(topic.name.namespace()) {
+            names.partitions -= counted_partitions(topic);
+        }
         self.partition_count -= topic.width();
         self.override_bytes -= size_bytes(&topic.overrides);
     }
@@ -320,6 +384,9 @@ impl Image {
         if let Some(names) = self.namespaces.get_mut(topic.name.namespace()) {
             names.topics.remove(topic.name.as_str());
             names.dotted.remove(&topic.name.collision_key());
+            if names.topics.is_empty() {
+                self.namespaces.remove(topic.name.namespace());
+            }
         }
     }
 
@@ -334,6 +401,7 @@ impl Image {
             .chain(
                 self.features.iter().map(|(&feature, &level)| Record::Feature { feature, level }),
             )
+            .chain(self.tenancy.records())
             .chain([Record::NextProducerId(self.next_producer_id)])
             .chain(self.deletions.iter().copied().map(Record::TopicRemoved))
     }
@@ -342,4 +410,8 @@ impl Image {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         self.cluster_records().chain(self.topics().cloned().map(Record::Topic))
     }
+}
+
+fn counted_partitions(topic: &Topic) -> usize {
+    if topic.name.is_internal() { 0 } else { topic.width() }
 }

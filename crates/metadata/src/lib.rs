@@ -1,7 +1,9 @@
 //! What a cluster knows about itself: its settings, the image of its brokers and topics, the
 //! records that change that image, and the controller that decides them. Free of I/O and clocks.
 
+mod acl;
 mod broker;
+mod client_quota;
 mod controller;
 mod features;
 mod image;
@@ -10,22 +12,28 @@ mod names;
 mod partition;
 mod record;
 pub mod settings;
+mod tenancy;
 mod topic;
+mod users;
 
+pub use acl::{Acl, AclFilter, Acls, Grant, Operation, PatternKind, Permission, ResourceKind};
 pub use broker::{Broker, BrokerState, DirectoryId, Endpoint};
+pub use client_quota::{QuotaEntity, QuotaKind, QuotaName, Quotas, Rate};
 pub use controller::{
-    Command, ConfigChange, ConfigResource, Decision, Election, FeatureChange, Layout,
+    AccessChange, Command, ConfigChange, ConfigResource, Decision, Election, FeatureChange, Layout,
     MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Outcome, Proposal, Reassignment,
-    Refusal, Registration, decide, misled_partitions, widening,
+    Refusal, Registration, TenancyChange, decide, misled_partitions, widening,
 };
 pub use features::Feature;
 pub use image::{BrokerOverrides, Image};
 pub use liveness::Liveness;
 pub use names::{
-    GroupName, InvalidTopicName, METADATA_TOPIC, Namespace, OFFSETS_TOPIC, TRANSACTIONS_TOPIC,
-    TopicName,
+    GroupName, InvalidNamespace, InvalidTopicName, METADATA_TOPIC, Namespace, OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC, TopicName,
 };
 pub use partition::{Partition, Replicas};
 pub use record::Record;
 pub use settings::{NodeSettings, TopicSettings};
+pub use tenancy::{Space, Tenancy, Tenant};
 pub use topic::{Overrides, Topic};
+pub use users::{Credentials, ScramCredential, ScramMechanism, User};

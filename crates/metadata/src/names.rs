@@ -1,5 +1,6 @@
 //! Every resource is named within a namespace.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
@@ -14,6 +15,7 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 const MAX_TOPIC_NAME_BYTES: usize = 249;
+const MAX_LAYER_NAME_BYTES: usize = 100;
 
 /// A virtual cluster, spelled `tenant/namespace`. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,7 +23,37 @@ pub struct Namespace(Arc<str>);
 
 static PUBLIC_DEFAULT: LazyLock<Namespace> = LazyLock::new(|| Namespace("public/default".into()));
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum InvalidNamespace {
+    #[error("A namespace is spelled tenant/namespace.")]
+    Shape,
+    #[error(
+        "The name of a tenant or a namespace has 1 to {MAX_LAYER_NAME_BYTES} ASCII letters, digits, \
+         '.', '_' and '-', and is not '.' or '..'."
+    )]
+    Name,
+}
+
+pub(crate) fn check_layer_name(name: &str) -> Result<(), InvalidNamespace> {
+    let is_valid = name.len() <= MAX_LAYER_NAME_BYTES && TopicName::check(name).is_ok();
+    if is_valid { Ok(()) } else { Err(InvalidNamespace::Name) }
+}
+
 impl Namespace {
+    pub fn new(tenant: &str, name: &str) -> Result<Self, InvalidNamespace> {
+        check_layer_name(tenant).and(check_layer_name(name))?;
+        Ok(Self(format!("{tenant}/{name}").into()))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, InvalidNamespace> {
+        let parts = text.split_once('/').filter(|(_, name)| !name.contains('/'));
+        parts.map_or(Err(InvalidNamespace::Shape), |(tenant, name)| Self::new(tenant, name))
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.0.split_once('/').unwrap_or_default().0
+    }
+
     /// Where everything lives that is bound to no other namespace.
     pub fn public_default() -> Self {
         PUBLIC_DEFAULT.clone()
@@ -32,6 +64,12 @@ impl Namespace {
     }
 
     pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Namespace {
+    fn borrow(&self) -> &str {
         &self.0
     }
 }

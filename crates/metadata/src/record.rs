@@ -5,7 +5,10 @@ use std::sync::Arc;
 use klamm_protocol::{NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Feature, GroupName, Overrides, Partition, Topic};
+use crate::{
+    Acl, Broker, Credentials, Feature, GroupName, Namespace, Overrides, Partition, QuotaEntity,
+    Quotas, Tenant, Topic, User,
+};
 
 /// One change to the image.
 ///
@@ -45,4 +48,29 @@ pub enum Record {
         partitions: Vec<(i32, Partition)>,
     },
     BrokerRemoved(NodeId),
+    Tenant(Arc<Tenant>),
+    TenantRemoved(Arc<str>),
+    Namespace {
+        namespace: Namespace,
+        id: u64,
+        overrides: Overrides,
+    },
+    /// Follows the removal of its topics, and takes all else that it holds along.
+    NamespaceRemoved(Namespace),
+    Acl {
+        namespace: Namespace,
+        acl: Acl,
+        is_present: bool,
+    },
+    /// With no credentials the user is gone.
+    User {
+        user: User,
+        credentials: Credentials,
+    },
+    UsersSeeded,
+    ClientQuotas {
+        namespace: Namespace,
+        entity: QuotaEntity,
+        quotas: Quotas,
+    },
 }

@@ -23,13 +23,21 @@ pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
     pub overrides: Overrides,
+    /// The settings of its namespace and its tenant. The image keeps them up to date.
+    #[serde(skip)]
+    pub(crate) inherited: Option<Arc<Overrides>>,
     /// All but the last are full.
     pages: Vec<Arc<[Partition]>>,
 }
 
 impl Topic {
     pub(crate) fn new(id: TopicId, name: TopicName, overrides: Overrides) -> Self {
-        Self { id, name, overrides, pages: Vec::new() }
+        Self { id, name, overrides, inherited: None, pages: Vec::new() }
+    }
+
+    /// Whether both have the same settings, their own and those of their namespace and tenant.
+    pub fn has_settings_of(&self, other: &Self) -> bool {
+        self.overrides == other.overrides && self.inherited == other.inherited
     }
 
     pub fn partition(&self, index: i32) -> Option<&Partition> {

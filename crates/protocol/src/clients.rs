@@ -15,6 +15,9 @@ pub struct ListClientsRequest {}
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ListClientsResponse {
     pub connections: Vec<ClientConnection>,
+    /// Why there is no list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +25,9 @@ pub struct ListClientsResponse {
 pub struct ClientConnection {
     pub host: String,
     pub listener: String,
+    /// Both are empty before the login.
+    pub namespace: String,
+    pub user: String,
     pub client_id: String,
     /// Clients name themselves from Kafka 2.4 on (KIP-511). Both are empty for the others.
     pub software_name: String,

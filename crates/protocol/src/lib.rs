@@ -8,6 +8,7 @@ mod frame;
 mod guard;
 mod ids;
 mod message;
+pub mod namespaces;
 mod own_message;
 pub mod peer;
 mod releases;

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use klamm_metadata::{Command, Image, Outcome, decide};
+use klamm_metadata::{Command, Image, Outcome, TenancyChange, decide};
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
@@ -160,22 +160,27 @@ pub(crate) fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, 
 }
 
 /// On a full disk a node must be able to start, then to delete topics, then to serve its first
-/// group, then to shorten retention.
+/// group, then to shorten retention or take a right away.
 fn slack_to_keep(command: &Command) -> usize {
     match command {
         Command::NameCluster(_) | Command::RegisterBroker(_) | Command::SetBrokerState { .. } => {
             SLACK_BYTES / 128
         }
         Command::ChangeInSync(_) | Command::Resign { .. } => SLACK_BYTES / 4,
-        Command::DeleteTopic(_) => SLACK_BYTES / 8,
+        Command::DeleteTopic(_) | Command::ChangeTenancy(TenancyChange::DeleteNamespace { .. }) => {
+            SLACK_BYTES / 8
+        }
         Command::CreateTopic(new) if new.name.is_internal() => SLACK_BYTES / 2,
-        Command::AlterConfigs { .. } => SLACK_BYTES / 4 * 3,
+        Command::AlterConfigs { .. } | Command::ChangeAccess(..) | Command::SeedUsers(_) => {
+            SLACK_BYTES / 4 * 3
+        }
         Command::CreateTopic(_)
         | Command::AddPartitions { .. }
         | Command::AllocateProducerIds
         | Command::UnregisterBroker(_)
         | Command::Elect { .. }
         | Command::Reassign { .. }
+        | Command::ChangeTenancy(_)
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

@@ -1,4 +1,6 @@
-//! Changing the settings of topics and brokers at run time.
+//! Changing the settings of topics, groups, brokers, namespaces and tenants at run time.
+
+use std::sync::Arc;
 
 use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use super::{Decision, Refusal};
 use crate::image::ELECTION_KEYS;
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
-use crate::{GroupName, Image, Overrides, Record};
+use crate::{GroupName, Image, Namespace, Overrides, Record, Tenant};
 
 /// For the settings of all topics together.
 const MAX_OVERRIDE_MIB: usize = 128;
@@ -21,6 +23,8 @@ pub enum ConfigResource {
     /// One broker, or with no node the cluster's defaults.
     Broker(Option<NodeId>),
     Group(GroupName),
+    Namespace(Namespace),
+    Tenant(Arc<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,12 +43,16 @@ pub(super) fn alter(
     changes: Vec<(String, ConfigChange)>,
     replace: bool,
 ) -> Result<Decision, Refusal> {
+    let space = |name| image.tenancy().space(name).ok_or(Refusal::UnknownNamespace);
+    let tenant = |name| image.tenancy().tenant(name).ok_or(Refusal::UnknownTenant);
     let (scope, before) = match resource {
         ConfigResource::Topic(id) => {
             (Scope::Topic, &image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides)
         }
         ConfigResource::Broker(node) => (Scope::Broker, image.broker_overrides().of(node)),
         ConfigResource::Group(ref group) => (Scope::Group, image.group_overrides(group)),
+        ConfigResource::Namespace(ref name) => (Scope::Namespace, &space(name)?.overrides),
+        ConfigResource::Tenant(ref name) => (Scope::Namespace, &tenant(name)?.overrides),
     };
     let mut overrides = if replace { Overrides::new() } else { before.clone() };
     for (key, change) in changes {
@@ -69,7 +77,15 @@ pub(super) fn alter(
     let (record, only) = match resource {
         ConfigResource::Topic(topic) => (Record::TopicOverrides { topic, overrides }, Some(topic)),
         ConfigResource::Broker(node) => (Record::BrokerOverrides { node, overrides }, None),
-        ConfigResource::Group(group) => (Record::GroupOverrides { group, overrides }, None),
+        ConfigResource::Group(ref group) => {
+            (Record::GroupOverrides { group: group.clone(), overrides }, None)
+        }
+        ConfigResource::Namespace(ref name) => {
+            (Record::Namespace { namespace: name.clone(), id: space(name)?.id, overrides }, None)
+        }
+        ConfigResource::Tenant(ref name) => {
+            (Record::Tenant(Arc::new(Tenant { overrides, ..Tenant::clone(tenant(name)?) })), None)
+        }
     };
     let after = image.after(&record);
     let mut edits = Edits::new(&after);
@@ -80,13 +96,17 @@ pub(super) fn alter(
     Ok(Decision::done([record].into_iter().chain(edits.into_records())))
 }
 
-/// Checks a new topic's settings, and returns them as they are stored.
-pub(super) fn check_topic_overrides(image: &Image, given: Overrides) -> Result<Overrides, Refusal> {
+/// Checks the settings of something new, and returns them as they are stored.
+pub(super) fn check_new(
+    scope: Scope,
+    image: &Image,
+    given: Overrides,
+) -> Result<Overrides, Refusal> {
     let mut overrides = Overrides::new();
     for (key, value) in given {
-        apply_change(Scope::Topic, &mut overrides, key, ConfigChange::Set(value))?;
+        apply_change(scope, &mut overrides, key, ConfigChange::Set(value))?;
     }
-    check_compaction_lag(Scope::Topic, &overrides)?;
+    check_compaction_lag(scope, &overrides)?;
     check_room(image, &Overrides::new(), &overrides)?;
     Ok(overrides)
 }

@@ -1,11 +1,13 @@
 //! The controller: a pure function from an image and a command to records.
 
+mod access;
 mod brokers;
 mod configs;
 mod features;
 mod leaders;
 mod moves;
 mod placement;
+mod tenants;
 mod topics;
 
 use std::ops::Range;
@@ -14,14 +16,19 @@ use std::sync::Arc;
 use klamm_protocol::{NodeId, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
+pub use access::AccessChange;
 pub use brokers::Registration;
 pub use configs::{ConfigChange, ConfigResource};
 pub use features::FeatureChange;
 pub use leaders::{Election, Proposal, misled_partitions};
 pub use moves::{Reassignment, widening};
+pub use tenants::TenancyChange;
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
 
-use crate::{BrokerState, Image, Record, Topic, TopicName};
+use crate::{
+    Acl, BrokerState, Credentials, Image, InvalidNamespace, Namespace, Record, Topic, TopicName,
+    User,
+};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
 
@@ -68,6 +75,10 @@ pub enum Command {
     },
     AllocateProducerIds,
     ChangeFeatures(Vec<FeatureChange>),
+    ChangeTenancy(TenancyChange),
+    ChangeAccess(Namespace, AccessChange),
+    /// Stores a cluster's first users. Does nothing the second time.
+    SeedUsers(Vec<(User, Credentials)>),
 }
 
 /// What a command achieved.
@@ -81,6 +92,7 @@ pub enum Outcome {
     Registered(i64),
     /// A result for each partition that the command names.
     Each(Vec<Result<(), Refusal>>),
+    DeletedAcls(Vec<Acl>),
 }
 
 #[derive(Debug)]
@@ -137,6 +149,33 @@ pub enum Refusal {
     NoReplicaUp,
     #[error("The partition is not being reassigned.")]
     NotMoving,
+    #[error(transparent)]
+    InvalidName(#[from] InvalidNamespace),
+    #[error("The tenant does not exist.")]
+    UnknownTenant,
+    #[error("The namespace does not exist.")]
+    UnknownNamespace,
+    #[error("{0} already exists.")]
+    Exists(String),
+    /// What would be lost, which only `force` allows.
+    #[error("{0}")]
+    NotEmpty(String),
+    #[error("The tenant public and its namespace public/default cannot be deleted.")]
+    Permanent,
+    #[error("There can be at most {limit} {what}.")]
+    TooMany { what: String, limit: usize },
+    /// An ACL, a quota or an administrator that makes no sense.
+    #[error("{0}")]
+    InvalidEntry(String),
+    #[error("{0}")]
+    UnacceptableCredential(String),
+    #[error("The user has no such credential.")]
+    UnknownCredential,
+}
+
+/// Refuses to add to `present` of something once they are `limit`.
+fn check_count(present: usize, limit: usize, what: &str) -> Result<(), Refusal> {
+    if present < limit { Ok(()) } else { Err(Refusal::TooMany { what: what.into(), limit }) }
 }
 
 pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
@@ -164,6 +203,9 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
             configs::alter(image, resource, changes, replace)
         }
         Command::ChangeFeatures(changes) => features::change(image, changes),
+        Command::ChangeTenancy(change) => tenants::change(image, change),
+        Command::ChangeAccess(namespace, change) => access::change(image, namespace, change),
+        Command::SeedUsers(users) => Ok(access::seed(image, users)),
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();
             let end = first + PRODUCER_ID_BLOCK;

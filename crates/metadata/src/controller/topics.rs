@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::placement::{self, Placer, misassigned};
 use super::{Decision, Outcome, Refusal, configs};
+use crate::settings::Scope;
 use crate::{Image, Overrides, Partition, Record, Replicas, Topic, TopicName};
 
 pub const MAX_TOPIC_PARTITIONS: usize = 100_000;
@@ -32,13 +33,14 @@ pub enum Layout {
 
 pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> {
     let NewTopic { id, name, layout, overrides } = new;
+    image.tenancy().space(name.namespace()).ok_or(Refusal::UnknownNamespace)?;
     if image.topic(name.namespace(), name.as_str()).is_some() {
         return Err(Refusal::TopicExists(name));
     }
     if let Some(other) = image.colliding_topic(&name) {
         return Err(Refusal::TopicCollides(other.to_owned()));
     }
-    let overrides = configs::check_topic_overrides(image, overrides)?;
+    let overrides = configs::check_new(Scope::Topic, image, overrides)?;
     let partitions = match layout {
         Layout::Spread { partitions, replication_factor } => {
             let copies = positive(replication_factor.into()).ok_or_else(|| {
@@ -49,11 +51,11 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
                 let advice = "The number of partitions must be at least 1, or -1 for the default.";
                 Refusal::InvalidPartitions(advice.into())
             })?;
-            check_room(image, 0, count)?;
+            check_room(image, &name, 0, count)?;
             spread(image, count, copies)?
         }
         Layout::Assigned(assignments) => {
-            check_room(image, 0, assignments.len())?;
+            check_room(image, &name, 0, assignments.len())?;
             let first = assignments.first().ok_or_else(|| misassigned("it names no partition"))?;
             assigned(image, &assignments, first.len())?
         }
@@ -77,7 +79,7 @@ pub(super) fn add_partitions(
             "The topic has {present} partition(s) and can only grow, so it cannot have {total}."
         ))
     })?;
-    check_room(image, topic.width(), count)?;
+    check_room(image, &topic.name, topic.width(), count)?;
     let partitions = match assignments {
         None => spread(image, count, topic.replication_factor())?,
         Some(given) if given.len() == count => assigned(image, &given, topic.replication_factor())?,
@@ -93,11 +95,28 @@ fn positive(number: i32) -> Option<usize> {
     usize::try_from(number).ok().filter(|&number| number > 0)
 }
 
-fn check_room(image: &Image, present: usize, added: usize) -> Result<(), Refusal> {
-    let limits = [
+fn check_room(
+    image: &Image,
+    name: &TopicName,
+    present: usize,
+    added: usize,
+) -> Result<(), Refusal> {
+    let mut limits = vec![
         ("topic", present, MAX_TOPIC_PARTITIONS),
         ("cluster", image.partition_count(), MAX_CLUSTER_PARTITIONS),
     ];
+    let (tenancy, namespace) = (image.tenancy(), name.namespace());
+    if let Some(space) = tenancy.space(namespace).filter(|_| !name.is_internal()) {
+        if let Some(limit) = space.limits.partitions {
+            let holder = "namespace with this klamm.quota.partitions";
+            limits.push((holder, image.partition_count_in(namespace), limit));
+        }
+        if let Some(limit) = space.tenant_limits.partitions {
+            let siblings = tenancy.spaces_of(namespace.tenant()).into_iter();
+            let present = siblings.map(|(sibling, _)| image.partition_count_in(sibling)).sum();
+            limits.push(("tenant with this klamm.quota.partitions", present, limit));
+        }
+    }
     match limits.into_iter().find(|(_, present, limit)| present + added > *limit) {
         Some((holder, _, limit)) => {
             Err(Refusal::TooManyPartitions { holder: holder.into(), limit })

@@ -26,6 +26,8 @@ pub enum Kind {
     Choices(&'static [&'static str]),
     /// `*`, or a list of `partition:broker`.
     ReplicaList,
+    /// A list of `address:count`.
+    AddressCounts,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +51,7 @@ impl Kind {
     }
 
     pub(crate) fn is_list(self) -> bool {
-        matches!(self, Self::List | Self::Choices(_) | Self::ReplicaList)
+        matches!(self, Self::List | Self::Choices(_) | Self::ReplicaList | Self::AddressCounts)
     }
 
     /// Checks a value, and spells it as Kafka reports it.
@@ -89,6 +91,7 @@ impl Kind {
             Self::List => list(&|_| true),
             Self::Choices(choices) => list(&|item| choices.contains(&item)),
             Self::ReplicaList => list(&|item| text == "*" || is_replica(item)),
+            Self::AddressCounts => list(&|item| super::access::address_count(item).is_some()),
         }
     }
 }
@@ -119,6 +122,7 @@ impl fmt::Display for Kind {
             Self::List => f.write_str("a list"),
             Self::Choices(choices) => write!(f, "a list of {}", choices.join(", ")),
             Self::ReplicaList => f.write_str("a list of partition:broker, or *"),
+            Self::AddressCounts => f.write_str("a list of IP address:count"),
         }
     }
 }

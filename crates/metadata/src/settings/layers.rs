@@ -4,13 +4,16 @@ use std::str::FromStr;
 
 use super::{NodeSettings, Scope, Setting};
 use crate::features::KAFKA_VERSION;
-use crate::{BrokerOverrides, Image, Overrides};
+use crate::image::NO_OVERRIDES;
+use crate::{BrokerOverrides, Image, Overrides, TopicName};
 
 /// The layers, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// A topic's or a group's.
     Own,
+    /// A namespace's or a tenant's.
+    Inherited,
     DynamicBroker,
     DynamicClusterDefault,
     Static,
@@ -41,11 +44,18 @@ pub struct Described<'a> {
 pub struct Layers<'a> {
     node: &'a NodeSettings,
     dynamic: &'a BrokerOverrides,
+    pub(super) inherited: &'a Overrides,
 }
 
 impl<'a> Layers<'a> {
     pub fn new(node: &'a NodeSettings, image: &'a Image) -> Self {
-        Self { node, dynamic: image.broker_overrides() }
+        Self { node, dynamic: image.broker_overrides(), inherited: &NO_OVERRIDES }
+    }
+
+    /// With those of the topic's namespace and tenant.
+    pub fn of_topic(node: &'a NodeSettings, image: &'a Image, topic: &TopicName) -> Self {
+        let inherited = image.inherited(topic).map_or(&NO_OVERRIDES, |it| it);
+        Self { inherited, ..Self::new(node, image) }
     }
 
     /// Every setting of a topic or a group that has these overrides.
@@ -55,12 +65,12 @@ impl<'a> Layers<'a> {
         overrides: &'a Overrides,
     ) -> impl Iterator<Item = Described<'a>> {
         let settings = Setting::all(scope);
-        settings.filter(|setting| !setting.hidden || overrides.contains_key(setting.name)).map(
+        settings.filter(move |it| !it.hidden || self.chosen(it, overrides).next().is_some()).map(
             move |setting| {
                 let value = self.own_or_inherited(setting, overrides);
                 let inherited =
                     setting.broker_key.into_iter().flat_map(|key| self.reported(setting, key));
-                Described::new(setting, value, own(setting, overrides).into_iter().chain(inherited))
+                Described::new(setting, value, self.chosen(setting, overrides).chain(inherited))
             },
         )
     }
@@ -105,10 +115,22 @@ impl<'a> Layers<'a> {
         overrides: &'a Overrides,
     ) -> Option<String> {
         let inherited = || setting.broker_key.and_then(|_| self.offers(setting).next());
-        match own(setting, overrides).or_else(inherited) {
+        match self.chosen(setting, overrides).next().or_else(inherited) {
             Some(offer) => Some(offer.in_own_unit()),
             None => setting.default.map(str::to_owned),
         }
+    }
+
+    /// What the layers above the brokers' have for the setting, strongest first.
+    fn chosen(
+        self,
+        setting: &'static Setting,
+        overrides: &'a Overrides,
+    ) -> impl Iterator<Item = Synonym<'a>> {
+        let layers = [(Source::Own, overrides), (Source::Inherited, self.inherited)];
+        layers.into_iter().filter_map(|(source, values)| {
+            Some(Synonym { name: setting.name, value: values.get(setting.name)?, source, unit: 1 })
+        })
     }
 
     /// Kafka's list of synonyms starts where `key` itself first has a value.
@@ -140,11 +162,6 @@ impl<'a> Layers<'a> {
             })
         })
     }
-}
-
-fn own<'a>(setting: &Setting, overrides: &'a Overrides) -> Option<Synonym<'a>> {
-    let value = overrides.get(setting.name)?;
-    Some(Synonym { name: setting.name, value, source: Source::Own, unit: 1 })
 }
 
 impl Synonym<'_> {

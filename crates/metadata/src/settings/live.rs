@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Layers, NodeSettings, Scope, Setting};
+use super::{ConnectionLimits, Layers, NodeSettings, Scope, Setting};
 use crate::{GroupName, Image, Overrides, Refusal};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct LiveSettings {
-    pub max_connections: usize,
+    pub connections: ConnectionLimits,
     pub cleaner_backoff: Duration,
     pub cleaner_buffer_bytes: usize,
     pub producer_id_expiration_ms: i64,
@@ -21,7 +21,7 @@ impl LiveSettings {
     pub fn resolve(node: &NodeSettings, image: &Image) -> Self {
         let layers = Layers::new(node, image);
         Self {
-            max_connections: layers.broker_value("max.connections"),
+            connections: ConnectionLimits::resolve(layers),
             cleaner_backoff: Duration::from_millis(layers.broker_value("log.cleaner.backoff.ms")),
             cleaner_buffer_bytes: layers.broker_value("log.cleaner.dedupe.buffer.size"),
             producer_id_expiration_ms: layers.broker_value("producer.id.expiration.ms"),

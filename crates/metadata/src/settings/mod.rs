@@ -1,11 +1,13 @@
 //! Kafka's vocabulary of settings. One registry feeds parsing, validation, DescribeConfigs and the
 //! reference page.
 
+mod access;
 mod broker_keys;
 mod cluster;
 mod group_keys;
 mod kind;
 mod layers;
+mod limits;
 mod listeners;
 mod live;
 mod node;
@@ -15,10 +17,12 @@ mod topic;
 mod topic_keys;
 mod unused;
 
+pub use access::{AccessSettings, ConnectionLimits};
 pub use cluster::{Contact, QuorumSettings, ReplicationSettings};
 pub use kind::Kind;
 pub(crate) use kind::split_list;
 pub use layers::{Described, Layers, Source, Synonym};
+pub use limits::{Limits, QuotaAction};
 pub use listeners::{Address, Listener};
 pub use live::{GroupTiming, LiveSettings};
 pub use node::{

@@ -54,6 +54,7 @@ pub struct NodeSettings {
 
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
+    pub access: super::AccessSettings,
 
     /// Every value that was given, for topics to inherit and for DescribeConfigs.
     pub(super) given: Overrides,
@@ -194,6 +195,7 @@ impl NodeSettings {
                     ..InternalTopic::load(&settings, "transaction.state.log")
                 },
             },
+            access: super::AccessSettings::load(&settings, &data_dir(&settings)?)?,
             given: settings.values.clone(),
         };
         Ok((node, warnings))

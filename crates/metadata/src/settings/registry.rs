@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::{Kind, broker_keys, group_keys, topic_keys};
+use super::{Kind, access, broker_keys, group_keys, limits, topic_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Broker,
     Topic,
     Group,
+    /// A namespace's or a tenant's.
+    Namespace,
 }
 
 impl fmt::Display for Scope {
@@ -19,6 +21,7 @@ impl fmt::Display for Scope {
             Self::Broker => "broker",
             Self::Topic => "topic",
             Self::Group => "group",
+            Self::Namespace => "namespace",
         })
     }
 }
@@ -52,10 +55,15 @@ type Table = BTreeMap<&'static str, Setting>;
 
 static TOPIC: LazyLock<Table> = LazyLock::new(|| all_dynamic(topic_keys::ALL));
 static GROUP: LazyLock<Table> = LazyLock::new(|| all_dynamic(group_keys::ALL));
+static NAMESPACE: LazyLock<Table> = LazyLock::new(|| {
+    // A list of a topic's own partitions means nothing to another.
+    let inheritable = topic_keys::ALL.iter().filter(|it| it.kind != Kind::ReplicaList);
+    all_dynamic(&inheritable.chain(limits::KEYS).copied().collect::<Vec<_>>())
+});
 
 static BROKER: LazyLock<Table> = LazyLock::new(|| {
     let topic_defaults = TOPIC.values().flat_map(Setting::broker_settings);
-    let all = broker_keys::ALL.iter().copied().chain(topic_defaults);
+    let all = broker_keys::ALL.iter().chain(access::KEYS).copied().chain(topic_defaults);
     all.map(|setting| (setting.name, setting)).collect()
 });
 
@@ -64,6 +72,7 @@ fn table(scope: Scope) -> &'static Table {
         Scope::Broker => &BROKER,
         Scope::Topic => &TOPIC,
         Scope::Group => &GROUP,
+        Scope::Namespace => &NAMESPACE,
     }
 }
 

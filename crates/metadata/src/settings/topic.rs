@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use klamm_protocol::{Compression, NodeId};
 
-use super::{Layers, NodeSettings, Scope, Setting, split_list};
+use super::{Layers, Limits, NodeSettings, Scope, Setting, split_list};
 use crate::{Image, Topic};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,8 @@ pub struct TopicSettings {
     pub leader_throttled: Throttled,
     pub follower_throttled: Throttled,
     pub durability: Durability,
+    /// Whether its bytes count against a namespace's or a tenant's quota.
+    pub is_metered: bool,
 }
 
 /// With neither, the topic keeps everything.
@@ -96,21 +98,26 @@ impl Values<'_> {
 impl TopicSettings {
     /// The result holds for as long as `topic` and [`Image::broker_overrides`] stay the same.
     pub fn resolve(node: &NodeSettings, image: &Image, topic: &Topic) -> Self {
-        let values = Values { layers: Layers::new(node, image), topic };
+        let values = Values { layers: Layers::of_topic(node, image, &topic.name), topic };
         let text = |key| values.get::<String>(key);
         let has_policy =
             |wanted| split_list(&text("cleanup.policy")).any(|policy| policy == wanted);
         let syncs = text("klamm.durability") == "sync" || values.get::<i64>("flush.messages") == 1;
+        let max_message_bytes: u32 = values.get("max.message.bytes");
+        let limits = Limits::of(values.layers.inherited);
+        let evictable_bytes =
+            limits.max_segment_bytes().and_then(|bytes| u32::try_from(bytes).ok());
         Self {
             cleanup: CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") },
             retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),
             retention_bytes: values.get::<i64>("retention.bytes").try_into().ok(),
             segment_bytes: values
                 .optional("internal.segment.bytes")
-                .unwrap_or_else(|| values.get("segment.bytes")),
+                .unwrap_or_else(|| values.get::<u32>("segment.bytes"))
+                .min(evictable_bytes.map_or(u32::MAX, |bytes| bytes.max(max_message_bytes))),
             segment_ms: values.get("segment.ms"),
             index_interval_bytes: values.get("index.interval.bytes"),
-            max_message_bytes: values.get("max.message.bytes"),
+            max_message_bytes: max_message_bytes as usize,
             compression: match text("compression.type").as_str() {
                 "uncompressed" => Some(Compression::None),
                 "gzip" => Some(Compression::Gzip),
@@ -139,6 +146,7 @@ impl TopicSettings {
                 node.node_id,
             ),
             durability: if syncs { Durability::Sync } else { Durability::Os },
+            is_metered: limits.bytes.is_some(),
         }
     }
 }

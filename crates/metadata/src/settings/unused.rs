@@ -13,14 +13,13 @@ pub(super) enum Unused {
 
 #[rustfmt::skip]
 const VITAL: &[&str] = &[
-    "alter.config.policy.class.name", "authorizer.class.name", "config.providers",
+    "alter.config.policy.class.name", "config.providers",
     "create.topic.policy.class.name",
 ];
 
 #[rustfmt::skip]
 const MISSED: &[&str] = &[
     "client.quota.callback.class", "log.cleaner.enable", "log.cleaner.io.max.bytes.per.second",
-    "max.connection.creation.rate", "max.connections.per.ip", "max.connections.per.ip.overrides",
     "metadata.log.dir", "principal.builder.class", "remote.log.storage.system.enable",
     "transaction.two.phase.commit.enable", "zookeeper.connect",
 ];
@@ -46,9 +45,9 @@ const HARMLESS: &[&str] = &[
     "replication.quota.", "request.timeout.ms", "security.inter.broker.protocol",
     "socket.connection.setup.", "zookeeper.",
     // Security, which matters only to a listener or an authorizer that would stop the start
-    "allow.everyone.if.no.acl.found", "connection.failed.authentication.delay.ms",
+    "connection.failed.authentication.delay.ms",
     "connections.max.reauth.ms", "delegation.token.", "listener.name.", "quota.window.", "sasl.",
-    "ssl.", "super.users",
+    "ssl.",
     // APIs that are not advertised
     "errors.deadletterqueue.", "group.share.", "group.streams.", "remote.", "share.",
 ];

@@ -27,6 +27,8 @@ fn table(
 fn the_reference_page_matches_the_registry() {
     let brokers = Setting::all(Scope::Broker).filter(|setting| !setting.dynamic);
     let live = Setting::all(Scope::Broker).filter(|s| s.dynamic && s.broker_key.is_none());
+    let limits =
+        Setting::all(Scope::Namespace).filter(|it| Setting::find(Scope::Topic, it.name).is_none());
     let named = |setting: &'static Setting| (code(Some(setting.name)), setting);
     let both_keys = |setting: &'static Setting| {
         let keys: Vec<_> = [Some(setting.name), setting.broker_key].into_iter().flatten().collect();
@@ -40,6 +42,7 @@ fn the_reference_page_matches_the_registry() {
         &table("Broker settings", "Key", brokers.map(named)),
         &table("Broker settings that can change at run time", "Key", live.map(named)),
         &table("Topic settings", "Key, broker key", Setting::all(Scope::Topic).map(both_keys)),
+        &table("Limits of a namespace or a tenant", "Key", limits.map(named)),
         &table("Group settings", "Key, broker key", Setting::all(Scope::Group).map(both_keys)),
     ]
     .concat();

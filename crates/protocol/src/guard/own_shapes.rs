@@ -3,6 +3,7 @@
 use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
 use super::shape::{ANY, ApiShape, field};
 use crate::clients::ListClientsRequest;
+use crate::namespaces::EnterNamespaceRequest;
 use crate::peer::PeerRequest;
 use crate::{OldListOffsetsRequest, Request};
 
@@ -37,11 +38,24 @@ const PEER: ApiShape = ApiShape {
     response: &[field(0, ANY, Bytes)],
 };
 
+const ENTER_NAMESPACE: ApiShape = ApiShape {
+    key: EnterNamespaceRequest::KEY,
+    flexible_from: ANY,
+    request: &[field(0, ANY, Text)],
+    response: &[
+        field(0, ANY, Fixed(2)),
+        field(0, ANY, Text),
+        field(0, ANY, Text),
+        field(0, ANY, Array(&Text)),
+    ],
+};
+
 pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
     match (key, version) {
         (OldListOffsetsRequest::KEY, 0) => Some(&OLD_LIST_OFFSETS),
         (ListClientsRequest::KEY, _) => Some(&LIST_CLIENTS),
         (PeerRequest::KEY, _) => Some(&PEER),
+        (EnterNamespaceRequest::KEY, _) => Some(&ENTER_NAMESPACE),
         _ => None,
     }
 }

@@ -170,6 +170,13 @@ pub(super) const SHAPES: &[ApiShape] = &[
             Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Text), field(4, ANY, Text), field(5,
             ANY, Text)])))],
     },
+    // SaslHandshake
+    ApiShape {
+        key: 17,
+        flexible_from: ANY,
+        request: &[field(0, ANY, Text)],
+        response: &[field(0, ANY, Fixed(2)), field(0, ANY, Array(&Text))],
+    },
     // ApiVersions
     ApiShape {
         key: 18,
@@ -293,6 +300,40 @@ pub(super) const SHAPES: &[ApiShape] = &[
             field(6, ANY, Fixed(16)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(4)),
             field(0, ANY, Fixed(2))])))])))],
     },
+    // DescribeAcls
+    ApiShape {
+        key: 29,
+        flexible_from: 2,
+        request: &[field(0, ANY, Fixed(1)), field(0, ANY, Text), field(1, ANY, Fixed(1)), field(0,
+            ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(1)), field(0, ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            ANY, Array(&Struct(&[field(0, ANY, Fixed(1)), field(0, ANY, Text), field(1, ANY,
+            Fixed(1)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Text),
+            field(0, ANY, Fixed(1)), field(0, ANY, Fixed(1))])))])))],
+    },
+    // CreateAcls
+    ApiShape {
+        key: 30,
+        flexible_from: 2,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(1)), field(0, ANY, Text),
+            field(1, ANY, Fixed(1)), field(0, ANY, Text), field(0, ANY, Text), field(0, ANY,
+            Fixed(1)), field(0, ANY, Fixed(1))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text)])))],
+    },
+    // DeleteAcls
+    ApiShape {
+        key: 31,
+        flexible_from: 2,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(1)), field(0, ANY, Text),
+            field(1, ANY, Fixed(1)), field(0, ANY, Text), field(0, ANY, Text), field(0, ANY,
+            Fixed(1)), field(0, ANY, Fixed(1))])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)), field(0,
+            ANY, Text), field(0, ANY, Fixed(1)), field(0, ANY, Text), field(1, ANY, Fixed(1)),
+            field(0, ANY, Text), field(0, ANY, Text), field(0, ANY, Fixed(1)), field(0, ANY,
+            Fixed(1))])))])))],
+    },
     // DescribeConfigs
     ApiShape {
         key: 32,
@@ -328,6 +369,14 @@ pub(super) const SHAPES: &[ApiShape] = &[
             Fixed(4)), field(0, ANY, Fixed(8)), field(0, ANY, Fixed(8)), field(0, ANY,
             Fixed(1))])))]))), field(4, ANY, Fixed(8)), field(4, ANY, Fixed(8)), field(5, ANY,
             Fixed(1))])))],
+    },
+    // SaslAuthenticate
+    ApiShape {
+        key: 36,
+        flexible_from: 2,
+        request: &[field(0, ANY, Bytes)],
+        response: &[field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0, ANY, Bytes), field(1,
+            ANY, Fixed(8))],
     },
     // CreatePartitions
     ApiShape {
@@ -399,6 +448,47 @@ pub(super) const SHAPES: &[ApiShape] = &[
         response: &[field(0, ANY, Fixed(2)), field(0, ANY, Fixed(4)), field(0, ANY,
             Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY,
             Fixed(4)), field(0, ANY, Fixed(2))])))])))],
+    },
+    // DescribeClientQuotas
+    ApiShape {
+        key: 48,
+        flexible_from: 1,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(1)),
+            field(0, ANY, Text)]))), field(0, ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            ANY, Array(&Struct(&[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Text)]))), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Fixed(8))])))])))],
+    },
+    // AlterClientQuotas
+    ApiShape {
+        key: 49,
+        flexible_from: 1,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Text)]))), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0,
+            ANY, Fixed(8)), field(0, ANY, Fixed(1))])))]))), field(0, ANY, Fixed(1))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(2)),
+            field(0, ANY, Text), field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY,
+            Text)])))])))],
+    },
+    // DescribeUserScramCredentials
+    ApiShape {
+        key: 50,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text)])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0,
+            ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(2)), field(0, ANY, Text),
+            field(0, ANY, Array(&Struct(&[field(0, ANY, Fixed(1)), field(0, ANY, Fixed(4))])))])))],
+    },
+    // AlterUserScramCredentials
+    ApiShape {
+        key: 51,
+        flexible_from: 0,
+        request: &[field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(1))]))),
+            field(0, ANY, Array(&Struct(&[field(0, ANY, Text), field(0, ANY, Fixed(1)), field(0,
+            ANY, Fixed(4)), field(0, ANY, Bytes), field(0, ANY, Bytes)])))],
+        response: &[field(0, ANY, Fixed(4)), field(0, ANY, Array(&Struct(&[field(0, ANY, Text),
+            field(0, ANY, Fixed(2)), field(0, ANY, Text)])))],
     },
     // DescribeQuorum
     ApiShape {

@@ -58,7 +58,11 @@ pub fn api_keys() -> impl Iterator<Item = i16> {
 
 /// The name of one of those APIs, or of Klamm's own.
 pub fn api_name(key: i16) -> Option<&'static str> {
-    let own = (key == ListClientsRequest::KEY).then_some("ListClients");
+    let own = match key {
+        ListClientsRequest::KEY => Some("ListClients"),
+        crate::namespaces::EnterNamespaceRequest::KEY => Some("EnterNamespace"),
+        _ => None,
+    };
     APIS.get(&key).map(|api| api.name).or(own)
 }
 

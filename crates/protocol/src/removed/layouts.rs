@@ -115,6 +115,24 @@ const DESCRIBE_CONFIGS: Layouts = (
     ],
 );
 
+/// Added to each: the pattern's type, which was always literal.
+const LITERAL: Part = since(1, &Fixed(1), &[3]);
+const ACL: &[Part] = &[Fixed(1), Text, LITERAL, Text, Text, Fixed(2)];
+const DESCRIBE_ACLS: Layouts =
+    (ACL, &[Fixed(6), Text, Array(&[Fixed(1), Text, LITERAL, Array(&[Text, Text, Fixed(2)])])]);
+const CREATE_ACLS: Layouts = (&[Array(ACL)], &[Rest]);
+const DELETE_ACLS: Layouts = (
+    &[Array(ACL)],
+    &[
+        Fixed(4),
+        Array(&[
+            Fixed(2),
+            Text,
+            Array(&[Fixed(2), Text, Fixed(1), Text, LITERAL, Text, Text, Fixed(2)]),
+        ]),
+    ],
+);
+
 pub(super) fn of(key: i16) -> Option<Layouts> {
     Some(match ApiKey::try_from(key).ok()? {
         ApiKey::Produce => PRODUCE,
@@ -125,6 +143,9 @@ pub(super) fn of(key: i16) -> Option<Layouts> {
         ApiKey::DeleteTopics => DELETE_TOPICS,
         ApiKey::OffsetForLeaderEpoch => OFFSET_FOR_LEADER_EPOCH,
         ApiKey::DescribeConfigs => DESCRIBE_CONFIGS,
+        ApiKey::DescribeAcls => DESCRIBE_ACLS,
+        ApiKey::CreateAcls => CREATE_ACLS,
+        ApiKey::DeleteAcls => DELETE_ACLS,
         _ => return None,
     })
 }

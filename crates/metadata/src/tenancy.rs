@@ -1,0 +1,212 @@
+//! Tenants and their namespaces, with all that a namespace holds but its topics and groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Limits;
+use crate::{
+    Acl, AclFilter, Acls, Credentials, Namespace, Overrides, QuotaEntity, Quotas, Record,
+    ScramCredential, ScramMechanism, User,
+};
+
+/// What an ACL or a quota is taken to cost beside its names.
+const ENTRY_BYTES: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: Arc<str>,
+    /// Users of the cluster.
+    pub admins: BTreeSet<Arc<str>>,
+    pub overrides: Overrides,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Space {
+    /// Tells it from an earlier namespace of the same name.
+    pub id: u64,
+    pub overrides: Overrides,
+    pub limits: Limits,
+    pub tenant_limits: Limits,
+    pub acls: Acls,
+    pub users: OrdMap<Arc<str>, Credentials>,
+    pub quotas: OrdMap<QuotaEntity, Quotas>,
+    /// Its own settings over its tenant's. `None` if there are none.
+    pub(crate) inherited: Option<Arc<Overrides>>,
+    /// About the size of its ACLs, users and client quotas.
+    entry_bytes: usize,
+}
+
+impl Space {
+    pub(crate) fn entry_bytes(&self) -> usize {
+        self.entry_bytes
+    }
+
+    pub(crate) fn set_acl(&mut self, acl: &Acl, is_present: bool) {
+        let bytes = ENTRY_BYTES + acl.name.len() + acl.grant.principal.len() + acl.grant.host.len();
+        self.entry_bytes += bytes * usize::from(is_present);
+        self.entry_bytes -= bytes * usize::from(self.acls.contains(acl));
+        self.acls.set(acl, is_present);
+    }
+
+    pub(crate) fn set_user(&mut self, name: &Arc<str>, credentials: &Credentials) {
+        let bytes = |all: &Credentials| -> usize {
+            all.values().map(|it| 4 * ENTRY_BYTES + name.len() + it.salt.len()).sum()
+        };
+        self.entry_bytes += bytes(credentials);
+        self.entry_bytes -= put(&mut self.users, name, credentials).as_ref().map_or(0, bytes);
+    }
+
+    pub(crate) fn set_quotas(&mut self, entity: &QuotaEntity, quotas: &Quotas) {
+        let names = entity.parts().into_iter().flat_map(|(_, name)| name).map(|name| name.len());
+        let bytes = ENTRY_BYTES + names.sum::<usize>();
+        self.entry_bytes += bytes * quotas.len();
+        self.entry_bytes -= bytes * put(&mut self.quotas, entity, quotas).map_or(0, |it| it.len());
+    }
+
+    fn inherit(&mut self, tenant: &Overrides) {
+        let all = tenant.iter().chain(&self.overrides);
+        let mut all: Overrides = all.map(|(key, value)| (key.clone(), value.clone())).collect();
+        (self.limits, self.tenant_limits) = Limits::resolve(&self.overrides, tenant, &mut all);
+        self.inherited = (!all.is_empty()).then(|| Arc::new(all));
+    }
+}
+
+/// An empty value removes the key. Returns what was there.
+fn put<K: Ord + Clone, A: Clone, B: Clone>(
+    map: &mut OrdMap<K, BTreeMap<A, B>>,
+    key: &K,
+    value: &BTreeMap<A, B>,
+) -> Option<BTreeMap<A, B>> {
+    if value.is_empty() { map.remove(key) } else { map.insert(key.clone(), value.clone()) }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenancy {
+    tenants: OrdMap<Arc<str>, Arc<Tenant>>,
+    spaces: OrdMap<Namespace, Arc<Space>>,
+    users_are_seeded: bool,
+    entry_bytes: usize,
+}
+
+/// `public/default` is there from the start, and stays.
+impl Default for Tenancy {
+    fn default() -> Self {
+        let namespace = Namespace::public_default();
+        let public = Tenant { name: namespace.tenant().into(), ..Tenant::default() };
+        Self {
+            tenants: OrdMap::unit(public.name.clone(), Arc::new(public)),
+            spaces: OrdMap::unit(namespace, Arc::default()),
+            users_are_seeded: false,
+            entry_bytes: 0,
+        }
+    }
+}
+
+impl Tenancy {
+    pub fn tenant(&self, name: &str) -> Option<&Arc<Tenant>> {
+        self.tenants.get(name)
+    }
+
+    pub fn tenants(&self) -> impl ExactSizeIterator<Item = &Arc<Tenant>> {
+        self.tenants.values()
+    }
+
+    pub fn space(&self, namespace: &Namespace) -> Option<&Arc<Space>> {
+        self.spaces.get(namespace)
+    }
+
+    pub fn spaces(&self) -> impl ExactSizeIterator<Item = (&Namespace, &Arc<Space>)> {
+        self.spaces.iter()
+    }
+
+    pub fn spaces_of(&self, tenant: &str) -> Vec<(&Namespace, &Arc<Space>)> {
+        // '0' follows '/'.
+        let (first, end) = (format!("{tenant}/"), format!("{tenant}0"));
+        self.spaces.range::<_, str>((Included(&*first), Excluded(&*end))).collect()
+    }
+
+    /// The namespaces that are new, gone or different, at the cost of those alone.
+    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Namespace> {
+        use imbl::ordmap::DiffItem::{Add, Remove, Update};
+        let name = |(Add(name, _) | Remove(name, _) | Update { new: (name, _), .. })| name;
+        earlier.spaces.diff(&self.spaces).map(name)
+    }
+
+    pub fn credentials(&self, user: &User) -> Option<&Credentials> {
+        self.space(&user.home)?.users.get(&user.name)
+    }
+
+    pub fn credential(&self, user: &User, mechanism: ScramMechanism) -> Option<&ScramCredential> {
+        self.credentials(user)?.get(&mechanism).map(|it| &**it)
+    }
+
+    /// Whether the cluster's first users have been stored, which happens once.
+    pub fn users_are_seeded(&self) -> bool {
+        self.users_are_seeded
+    }
+
+    pub(crate) fn entry_bytes(&self) -> usize {
+        self.entry_bytes
+    }
+
+    pub(crate) fn put_tenant(&mut self, tenant: &Arc<Tenant>) -> Vec<Namespace> {
+        let before = self.tenants.insert(tenant.name.clone(), tenant.clone());
+        if before.is_some_and(|before| before.overrides == tenant.overrides) {
+            return Vec::new();
+        }
+        let heirs: Vec<_> = self.spaces_of(&tenant.name).iter().map(|it| it.0.clone()).collect();
+        heirs.iter().for_each(|heir| self.change(heir, |space| space.inherit(&tenant.overrides)));
+        heirs
+    }
+
+    pub(crate) fn remove_tenant(&mut self, name: &str) {
+        self.tenants.remove(name);
+    }
+
+    pub(crate) fn put_namespace(&mut self, namespace: &Namespace, id: u64, overrides: &Overrides) {
+        let tenant = self.tenant(namespace.tenant()).cloned().unwrap_or_default();
+        let space = Arc::make_mut(self.spaces.entry(namespace.clone()).or_default());
+        (space.id, space.overrides) = (id, overrides.clone());
+        space.inherit(&tenant.overrides);
+    }
+
+    pub(crate) fn remove_namespace(&mut self, namespace: &Namespace) {
+        self.entry_bytes -= self.spaces.remove(namespace).map_or(0, |space| space.entry_bytes);
+    }
+
+    pub(crate) fn note_seeding(&mut self) {
+        self.users_are_seeded = true;
+    }
+
+    pub(crate) fn change(&mut self, namespace: &Namespace, change: impl FnOnce(&mut Space)) {
+        if let Some(space) = self.spaces.get_mut(namespace) {
+            self.entry_bytes -= space.entry_bytes;
+            change(Arc::make_mut(space));
+            self.entry_bytes += space.entry_bytes;
+        }
+    }
+
+    /// Records that rebuild it.
+    pub(crate) fn records(&self) -> Vec<Record> {
+        let mut records: Vec<_> = self.tenants().cloned().map(Record::Tenant).collect();
+        for (namespace, space) in self.spaces() {
+            let namespace = || namespace.clone();
+            let overrides = space.overrides.clone();
+            records.push(Record::Namespace { namespace: namespace(), id: space.id, overrides });
+            let acl = |acl| Record::Acl { namespace: namespace(), acl, is_present: true };
+            records.extend(space.acls.matching(&AclFilter::default()).map(acl));
+            records.extend(space.users.clone().into_iter().map(|(name, credentials)| {
+                Record::User { user: User { home: namespace(), name }, credentials }
+            }));
+            records.extend(space.quotas.clone().into_iter().map(|(entity, quotas)| {
+                Record::ClientQuotas { namespace: namespace(), entity, quotas }
+            }));
+        }
+        records.extend(self.users_are_seeded.then_some(Record::UsersSeeded));
+        records
+    }
+}
