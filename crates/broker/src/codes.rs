@@ -2,8 +2,8 @@
 
 use klamm_coordinator::GroupError;
 use klamm_coordinator::transactions::TransactionError;
-use klamm_engine::{AdminError, AppendError, PartitionError, SubmitError, VoterError};
-use klamm_metadata::Refusal;
+use klamm_engine::{AdminError, AppendError, Denied, PartitionError, SubmitError, VoterError};
+use klamm_metadata::{Refusal, ResourceKind};
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{ErrorCode, InflateError};
@@ -11,6 +11,10 @@ use klamm_protocol::{ErrorCode, InflateError};
 pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> ErrorCode {
     match error {
         PartitionError::Unknown => ErrorCode::UnknownTopicOrPartition,
+        PartitionError::Denied(denied) => denial_code(*denied),
+        // The one code that every producer retries, and for which it needs no new metadata.
+        PartitionError::OverQuota { holds: true } => ErrorCode::NotEnoughReplicas,
+        PartitionError::OverQuota { holds: false } => ErrorCode::PolicyViolation,
         PartitionError::UnknownTopicId => ErrorCode::UnknownTopicId,
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
@@ -54,6 +58,17 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
                 }
                 _ => ErrorCode::KafkaStorageError,
             }
+        }
+    }
+}
+
+pub(crate) fn denial_code(denied: Denied) -> ErrorCode {
+    match denied.kind {
+        ResourceKind::Topic => ErrorCode::TopicAuthorizationFailed,
+        ResourceKind::Group => ErrorCode::GroupAuthorizationFailed,
+        ResourceKind::TransactionalId => ErrorCode::TransactionalIdAuthorizationFailed,
+        ResourceKind::Cluster | ResourceKind::DelegationToken | ResourceKind::User => {
+            ErrorCode::ClusterAuthorizationFailed
         }
     }
 }
@@ -151,6 +166,8 @@ pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCod
 pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
     match error {
         AdminError::Malformed(_) => ErrorCode::InvalidRequest,
+        AdminError::Denied(denied) => denial_code(*denied),
+        AdminError::NotAdministrator(_) => ErrorCode::ClusterAuthorizationFailed,
         AdminError::InvalidName(_) => ErrorCode::InvalidTopicException,
         AdminError::UnknownTopicId => ErrorCode::UnknownTopicId,
         AdminError::InternalTopic | AdminError::TooMany => ErrorCode::PolicyViolation,
@@ -181,7 +198,16 @@ fn refusal_code(refusal: &Refusal) -> ErrorCode {
         Refusal::PreferredLeaderAway => ErrorCode::PreferredLeaderNotAvailable,
         Refusal::NoReplicaUp => ErrorCode::EligibleLeadersNotAvailable,
         Refusal::NotMoving => ErrorCode::NoReassignmentInProgress,
-        Refusal::TooManyPartitions { .. } => ErrorCode::PolicyViolation,
+        Refusal::TooManyPartitions { .. } | Refusal::TooMany { .. } => ErrorCode::PolicyViolation,
+        Refusal::UnacceptableCredential(_) => ErrorCode::UnacceptableCredential,
+        Refusal::UnknownCredential => ErrorCode::ResourceNotFound,
+        Refusal::InvalidEntry(_)
+        | Refusal::InvalidName(_)
+        | Refusal::UnknownTenant
+        | Refusal::UnknownNamespace
+        | Refusal::Exists(_)
+        | Refusal::NotEmpty(_)
+        | Refusal::Permanent => ErrorCode::InvalidRequest,
     }
 }
 

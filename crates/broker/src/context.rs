@@ -1,22 +1,24 @@
 //! What a handler knows about the request that it answers.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use klamm_coordinator::transactions::TransactionError;
 use klamm_coordinator::{GroupError, Text};
-use klamm_engine::{AdminError, Client, Engine, Partition, PartitionError};
-use klamm_metadata::{Broker, Endpoint, Image, Namespace};
-use klamm_protocol::{
-    ErrorCode, Release, Request, RequestHead, StrBytes, decode_request, encode_response,
-};
-use parking_lot::Mutex;
+use klamm_engine::{AdminError, Denied, Engine, Partition, PartitionError};
+use klamm_metadata::{Broker, Command, Endpoint, Image, Namespace, Operation, Outcome, QuotaKind};
+use klamm_protocol::{ErrorCode, Request, RequestHead, StrBytes, decode_request, encode_response};
+use klamm_security::{Resource, Rights, Session};
 
-use crate::codes::{admin_code, group_code, transaction_code, wire_code};
-use crate::connection::{Hangup, Outgoing, Refusals, RequestMemory};
+use crate::codes::{admin_code, denial_code, group_code, transaction_code, wire_code};
+use crate::connection::{Hangup, Outgoing, RequestMemory};
 use crate::meters::Meters;
+use crate::peer::Peer;
+
+/// The longest that a new connection's first produce or fetch waits for a quota.
+const MAX_FIRST_WAIT: Duration = Duration::from_secs(10);
 
 /// What all connections share.
 pub(crate) struct Server {
@@ -32,31 +34,11 @@ impl Server {
     }
 }
 
-/// One connection.
-pub(crate) struct Peer {
-    pub(crate) server: Arc<Server>,
-    pub(crate) address: SocketAddr,
-    /// The name of the listener that it arrived on.
-    pub(crate) listener: Arc<str>,
-    /// The Kafka release to whose versions that listener keeps.
-    pub(crate) release: Option<Release>,
-    pub(crate) namespace: Namespace,
-    pub(crate) client: Client,
-    pub(crate) refusals: Mutex<Refusals>,
-}
-
-impl Peer {
-    /// Whether it came in on the listener that brokers use among themselves, in a cluster.
-    pub(crate) fn is_between_brokers(&self) -> bool {
-        let engine = &self.server.engine;
-        *self.listener == *engine.settings().replication.listener
-            && engine.image().brokers().len() > 1
-    }
-}
-
 /// One request. Dropping it counts the request and its duration.
 pub(crate) struct Context {
     pub(crate) peer: Arc<Peer>,
+    /// `None` before the login, when only the open APIs are served.
+    pub(crate) session: Option<Arc<Session>>,
     pub(crate) version: i16,
     /// Points into the request's frame.
     pub(crate) client_id: StrBytes,
@@ -69,15 +51,75 @@ impl Context {
     pub(crate) fn new(peer: &Arc<Peer>, head: RequestHead) -> Self {
         let RequestHead { key, version, correlation_id } = head;
         let (peer, client_id) = (Arc::clone(peer), StrBytes::new());
-        Self { peer, version, client_id, key, correlation_id, began: Instant::now() }
+        Self {
+            session: peer.session(),
+            peer,
+            version,
+            client_id,
+            key,
+            correlation_id,
+            began: Instant::now(),
+        }
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.peer.server.engine
     }
 
+    pub(crate) fn session(&self) -> &Session {
+        self.session.as_ref().expect("only an open API is served before the login")
+    }
+
     pub(crate) fn namespace(&self) -> &Namespace {
-        &self.peer.namespace
+        self.session().namespace()
+    }
+
+    /// For what is only left out of a reply, which is not audited.
+    pub(crate) fn rights(&self) -> Rights<'_> {
+        self.engine().rights(self.session())
+    }
+
+    pub(crate) fn authorize(
+        &self,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> Result<(), Denied> {
+        self.engine().authorize(self.session(), operation, resource)
+    }
+
+    /// The code to refuse with, unless the client has the right.
+    pub(crate) fn refusal(&self, operation: Operation, resource: Resource<'_>) -> Option<i16> {
+        self.denial(operation, resource).map(|(code, _)| code)
+    }
+
+    /// The same, with a message.
+    pub(crate) fn denial(
+        &self,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> Option<(i16, Option<StrBytes>)> {
+        let denied = self.authorize(operation, resource).err()?;
+        Some((self.code(denial_code(denied)), Some(denied.to_string().into())))
+    }
+
+    /// For a change that is not one of the metadata, which the engine would note by itself.
+    pub(crate) fn note_change(&self, summary: std::fmt::Arguments<'_>) {
+        self.engine().note_change(self.session(), &format!("in {}, {summary}", self.namespace()));
+    }
+
+    /// What the reply says of the time for which the connection will not be read.
+    pub(crate) fn throttle_ms(&self) -> i32 {
+        self.peer.muted_for().as_millis() as i32
+    }
+
+    /// Has a connection's first request wait for what others owe, or reconnecting would beat a quota.
+    pub(crate) async fn await_turn(&self, kind: QuotaKind) {
+        if !self.peer.has_had_turn.swap(true, Relaxed) {
+            let owed = self.peer.pace.lock().owed(kind);
+            if !owed.is_zero() {
+                tokio::time::sleep(owed.min(MAX_FIRST_WAIT)).await;
+            }
+        }
     }
 
     /// The client id, as far as a group's record can hold it.
@@ -90,7 +132,13 @@ impl Context {
         format!("/{}", self.peer.address.ip().to_canonical()).into()
     }
 
-    pub(crate) fn partition(&self, topic: &str, index: i32) -> Result<Partition, PartitionError> {
+    pub(crate) fn partition(
+        &self,
+        operation: Operation,
+        topic: &str,
+        index: i32,
+    ) -> Result<Partition, PartitionError> {
+        self.authorize(operation, Resource::Topic(topic))?;
         self.engine().topic_named(self.namespace(), topic)?.partition(index)
     }
 
@@ -131,6 +179,14 @@ impl Context {
         result.as_ref().err().map_or(0, code)
     }
 
+    pub(crate) async fn administer(
+        &self,
+        commands: Vec<Result<Command, AdminError>>,
+        validate_only: bool,
+    ) -> Vec<Result<Outcome, AdminError>> {
+        self.engine().administer(self.session(), commands, validate_only).await
+    }
+
     /// The code and the message.
     pub(crate) fn admin_result<T>(
         &self,
@@ -147,6 +203,9 @@ impl Context {
     pub(crate) fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Hangup> {
         let (client_id, request) = decode_request(frame)?;
         self.peer.client.asked(&client_id, self.key, self.version);
+        if let Some(session) = &self.session {
+            self.peer.pace.lock().follow(self.engine(), session, &client_id);
+        }
         self.client_id = client_id;
         Ok(request)
     }

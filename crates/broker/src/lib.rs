@@ -6,6 +6,8 @@ mod connection;
 mod context;
 mod listener;
 mod meters;
+mod peer;
+mod seats;
 
 pub use api::served_versions;
 pub use listener::{BindError, Broker, Listeners, bind, bind_controller};

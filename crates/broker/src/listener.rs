@@ -3,19 +3,20 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use klamm_engine::Engine;
 use klamm_metadata::settings::Address;
-use klamm_metadata::{Endpoint, Namespace, NodeSettings};
+use klamm_metadata::{Endpoint, NodeSettings};
 use klamm_protocol::Release;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::{self, Hangup};
-use crate::context::{Peer, Server};
+use crate::context::Server;
+use crate::peer::Peer;
+use crate::seats::{Seat, Seats};
 
 const BACKLOG: u32 = 4096;
 /// Left for the metadata log, the journal and the HTTP listener.
@@ -98,9 +99,9 @@ impl Listeners {
 
     pub fn serve(self, engine: Arc<Engine>) -> Broker {
         let server = Arc::new(Server::new(engine));
-        let (seats, stopping) = (Arc::default(), CancellationToken::new());
+        let (seats, stopping) = (Seats::default(), CancellationToken::new());
         let accept = |(socket, endpoint, release): (_, Endpoint, _)| {
-            let (server, seats) = (Arc::clone(&server), Arc::clone(&seats));
+            let (server, seats) = (Arc::clone(&server), seats.clone());
             let (listener, stopping) = (endpoint.listener.into(), stopping.clone());
             Acceptor { socket, listener, release, server, seats, stopping }.run()
         };
@@ -126,17 +127,8 @@ struct Acceptor {
     listener: Arc<str>,
     release: Option<Release>,
     server: Arc<Server>,
-    /// The connections on all listeners.
-    seats: Arc<AtomicUsize>,
+    seats: Seats,
     stopping: CancellationToken,
-}
-
-struct Seat(Arc<AtomicUsize>);
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 impl Acceptor {
@@ -157,30 +149,52 @@ impl Acceptor {
                     continue;
                 }
             };
-            let (seat, taken) = (Seat(Arc::clone(&self.seats)), self.seats.fetch_add(1, Relaxed));
-            let limit = self.server.engine.live_settings().max_connections.min(files);
-            if taken >= limit {
-                self.server.meters.hung_up(address, &Hangup::TooManyConnections(limit));
-                continue;
+            let limits = self.server.engine.live_settings().connections;
+            match self.seats.take(address.ip(), &limits, files) {
+                Ok(seat) => drop(connections.spawn(self.serve(stream, address, seat))),
+                Err(why) => self.server.meters.hung_up(address, &why),
             }
-            let peer = Peer {
-                server: Arc::clone(&self.server),
-                address,
-                listener: Arc::clone(&self.listener),
-                release: self.release,
-                refusals: Default::default(),
-                namespace: Namespace::public_default(),
-                client: self.server.engine.clients().admit(address.ip(), &self.listener),
-            };
-            let stopping = self.stopping.child_token();
-            connections.spawn(async move {
-                connection::serve(stream, peer, stopping).await;
-                drop(seat);
-            });
+            if let Some(rate) = limits.per_second.filter(|_| !self.is_for_brokers_alone()) {
+                let delay = self.server.engine.delay_after_accepting(rate);
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+            }
         }
         drop(self.socket);
         let finished = async { while connections.join_next().await.is_some() {} };
         let _ = tokio::time::timeout(GRACE, finished).await;
         connections.shutdown().await;
     }
+
+    fn is_for_brokers_alone(&self) -> bool {
+        let settings = self.server.engine.settings();
+        settings.listeners.len() > 1 && *self.listener == *settings.replication.listener
+    }
+
+    fn serve(
+        &self,
+        stream: TcpStream,
+        address: SocketAddr,
+        seat: Seat,
+    ) -> impl Future<Output = ()> + use<> {
+        let peer = Peer::new(&self.server, address, &self.listener, self.release);
+        let stopping = self.stopping.child_token();
+        async move {
+            match admit(&peer).await {
+                Ok(()) => connection::serve(stream, peer, stopping).await,
+                Err(why) => peer.server.meters.hung_up(address, &why),
+            }
+            drop(seat);
+        }
+    }
+}
+
+async fn admit(peer: &Peer) -> Result<(), Hangup> {
+    let (engine, host) = (&peer.server.engine, peer.address.ip());
+    let delay = engine.delay_of_connection(host).ok_or(Hangup::ConnectsTooFast)?;
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    Ok(peer.begin(engine.admit_anonymous(host, None)?)?)
 }

@@ -1,11 +1,14 @@
-//! Creating, growing, configuring and deleting topics on a client's behalf.
+//! Changing the metadata on a client's behalf.
 
 use klamm_metadata::settings::GroupTiming;
 use klamm_metadata::{
-    Command, ConfigResource, Image, InvalidTopicName, Outcome, Record, Refusal, decide,
+    AccessChange, Command, ConfigResource, Image, InvalidTopicName, Operation, Outcome, Record,
+    Refusal, TenancyChange, decide,
 };
+use klamm_security::{Resource, Session};
 
-use crate::{Engine, SubmitError};
+use crate::summary::summarize;
+use crate::{Denied, Engine, SubmitError};
 
 /// As many as Kafka's controller takes in one request.
 const MAX_COMMANDS: usize = 10_000;
@@ -17,13 +20,18 @@ pub enum AdminError {
     Malformed(&'static str),
     #[error(transparent)]
     InvalidName(#[from] InvalidTopicName),
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    /// With who may.
+    #[error("Only an administrator of {0} may do this.")]
+    NotAdministrator(&'static str),
     #[error("No topic has this id.")]
     UnknownTopicId,
     #[error("Only the broker may create, grow or delete an internal topic.")]
     InternalTopic,
     #[error("Topics cannot be deleted while delete.topic.enable is false.")]
     DeletionDisabled,
-    #[error("One request can change at most {MAX_COMMANDS} topics.")]
+    #[error("One request can change at most {MAX_COMMANDS} things.")]
     TooMany,
     #[error(transparent)]
     Submit(#[from] SubmitError),
@@ -38,8 +46,12 @@ impl From<Refusal> for AdminError {
 impl Engine {
     /// Carries out each command that is not already an error, many with one sync. With
     /// `validate_only` the results are the same, and nothing changes.
+    ///
+    /// The right to change a topic, a group or the brokers is the caller's to check, before it looks
+    /// anything up. That to change tenants, namespaces, ACLs, users and quotas is checked here.
     pub async fn administer(
         &self,
+        session: &Session,
         commands: Vec<Result<Command, AdminError>>,
         validate_only: bool,
     ) -> Vec<Result<Outcome, AdminError>> {
@@ -47,6 +59,7 @@ impl Engine {
         let mut accepted = Vec::new();
         let admit = |command: Result<Command, AdminError>| {
             let command = command?;
+            self.check_rights(session, &command)?;
             self.check_allowed(&image, &command)?;
             if accepted.len() == MAX_COMMANDS {
                 return Err(AdminError::TooMany);
@@ -66,12 +79,57 @@ impl Engine {
         let finish = |summary: Result<String, AdminError>| {
             let summary = summary?;
             let outcome = outcomes.next().expect("each command has an outcome")?;
-            if !validate_only {
-                tracing::info!("{summary}");
+            match &outcome {
+                _ if validate_only => {}
+                Outcome::DeletedAcls(acls) => {
+                    acls.iter()
+                        .for_each(|acl| self.note_change(session, &format!("{summary}: {acl}")));
+                }
+                _ => self.note_change(session, &summary),
             }
             Ok(outcome)
         };
         admitted.into_iter().map(finish).collect()
+    }
+
+    fn check_rights(&self, session: &Session, command: &Command) -> Result<(), AdminError> {
+        use TenancyChange::{
+            CreateNamespace, CreateTenant, DeleteNamespace, DeleteTenant, SetAdmins,
+        };
+        let rights = self.rights(session);
+        let (kind, name, is_allowed) = match command {
+            Command::ChangeTenancy(SetAdmins { tenant, .. } | DeleteTenant { tenant, .. })
+            | Command::ChangeTenancy(CreateTenant(klamm_metadata::Tenant {
+                name: tenant, ..
+            }))
+            | Command::AlterConfigs { resource: ConfigResource::Tenant(tenant), .. } => {
+                ("Tenant", &**tenant, rights.administers_cluster())
+            }
+            Command::ChangeTenancy(
+                CreateNamespace { namespace, .. } | DeleteNamespace { namespace, .. },
+            )
+            | Command::AlterConfigs { resource: ConfigResource::Namespace(namespace), .. } => {
+                ("Namespace", namespace.as_str(), rights.administers_namespace(namespace))
+            }
+            Command::ChangeAccess(namespace, change) if namespace == session.namespace() => {
+                let is_quota = matches!(change, AccessChange::Quotas { .. });
+                let operation = if is_quota { Operation::AlterConfigs } else { Operation::Alter };
+                return Ok(self.authorize(session, operation, Resource::Namespace)?);
+            }
+            Command::ChangeAccess(namespace, _) => {
+                ("Namespace", namespace.as_str(), rights.administers_namespace(namespace))
+            }
+            _ => return Ok(()),
+        };
+        if is_allowed {
+            return Ok(());
+        }
+        self.deny_other(session, Operation::Alter, kind, name);
+        Err(AdminError::NotAdministrator(if kind == "Tenant" {
+            "the cluster"
+        } else {
+            "the tenant"
+        }))
     }
 
     fn check_allowed(&self, image: &Image, command: &Command) -> Result<(), AdminError> {
@@ -79,6 +137,15 @@ impl Engine {
         match command {
             Command::DeleteTopic(_) if !self.settings.delete_topics => {
                 Err(AdminError::DeletionDisabled)
+            }
+            Command::ChangeTenancy(
+                TenancyChange::DeleteTenant { force: true, .. }
+                | TenancyChange::DeleteNamespace { force: true, .. },
+            ) if !self.settings.delete_topics => {
+                let is_lost =
+                    |it: &Record| matches!(it, Record::TopicRemoved(id) if !is_internal(*id));
+                let loses_topics = decide(image, command.clone())?.records.iter().any(is_lost);
+                if loses_topics { Err(AdminError::DeletionDisabled) } else { Ok(()) }
             }
             Command::CreateTopic(new)
                 if new.name.is_internal()
@@ -103,39 +170,5 @@ impl Engine {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// What the broker's log says once the command has succeeded.
-fn summarize(image: &Image, command: &Command) -> String {
-    let name =
-        |id| image.topic_by_id(id).map_or_else(|| id.to_string(), |topic| topic.name.to_string());
-    match command {
-        Command::CreateTopic(new) => format!("created topic {} with id {}", new.name, new.id),
-        Command::DeleteTopic(id) => format!("deleted topic {}", name(*id)),
-        Command::AddPartitions { topic, total, .. } => {
-            format!("grew topic {} to {total} partitions", name(*topic))
-        }
-        Command::AlterConfigs { resource: ConfigResource::Topic(id), .. } => {
-            format!("changed the settings of topic {}", name(*id))
-        }
-        Command::AlterConfigs { resource: ConfigResource::Group(group), .. } => {
-            format!("changed the settings of group {:?}", group.name)
-        }
-        Command::ChangeFeatures(_) => "changed the cluster's feature levels".to_owned(),
-        Command::AlterConfigs { .. } => "changed the brokers' settings".to_owned(),
-        Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
-        Command::Elect { election, partitions } => {
-            format!("held an election ({election:?}) for {} partition(s)", partitions.len())
-        }
-        Command::Reassign { moves, .. } => {
-            format!("took on the reassignment of {} partition(s)", moves.len())
-        }
-        Command::NameCluster(_)
-        | Command::RegisterBroker(_)
-        | Command::SetBrokerState { .. }
-        | Command::ChangeInSync(_)
-        | Command::Resign { .. }
-        | Command::AllocateProducerIds => "changed the cluster's metadata".to_owned(),
     }
 }

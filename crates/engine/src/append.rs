@@ -91,6 +91,9 @@ impl Engine {
                 if partition.is_internal {
                     return Err(PartitionError::Internal);
                 }
+                if let Some((namespace, _)) = &partition.account {
+                    engine.check_room(namespace)?;
+                }
                 let rules = rules(&partition.settings, batch_limit, now_ms);
                 let batch =
                     if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
@@ -234,6 +237,9 @@ impl Engine {
         drop(gate);
         partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);
         partition.topic.bytes_in.fetch_add(batch.header().size as u64, Relaxed);
+        if let Some((namespace, copies)) = &partition.account {
+            self.disk_quotas.appended(namespace, copies * batch.header().size as u64);
+        }
         Ok(self.announce(partition, appended))
     }
 

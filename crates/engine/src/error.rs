@@ -39,6 +39,8 @@ pub enum StartError {
     Register(#[from] klamm_quorum::SubmitError),
     #[error("{0}{advice}", advice = advice(.0))]
     Storage(#[from] StorageError),
+    #[error("cannot write the audit log in {}: {cause}; change klamm.audit.dir", path.display())]
+    Audit { path: PathBuf, cause: io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
 }
@@ -56,6 +58,11 @@ fn advice(error: &StorageError) -> &'static str {
 pub enum PartitionError {
     #[error("the topic or the partition does not exist")]
     Unknown,
+    #[error(transparent)]
+    Denied(#[from] crate::Denied),
+    /// If it `holds`, the producer is to try again.
+    #[error("the namespace or its tenant has used up klamm.quota.bytes")]
+    OverQuota { holds: bool },
     #[error("no topic has this id")]
     UnknownTopicId,
     #[error("this broker does not lead the partition")]

@@ -3,6 +3,7 @@
 //! Nothing here knows a wire format. Whatever may wait for the disk runs in the [`DiskPool`], so the
 //! async threads stay free for heartbeats and metadata.
 
+mod access;
 mod admin;
 mod append;
 mod auto_create;
@@ -20,14 +21,17 @@ mod offsets;
 mod partition;
 mod pool;
 mod producer_ids;
+mod quotas;
 mod replica;
+mod summary;
 mod topics;
 mod transactions;
 mod watch;
 
+pub use access::{Denied, NotAdmitted};
 pub use admin::AdminError;
 pub use append::{Formats, Written};
-pub use clients::{Client, Clients};
+pub use clients::{Client, Clients, Crowded};
 pub use cluster::ReplicationCounts;
 pub use error::{PartitionError, StartError};
 pub use groups::OffsetToCommit;
@@ -39,6 +43,7 @@ pub use node::{Engine, Meters, Options};
 pub use offsets::{Cutoff, Target};
 pub use partition::Partition;
 pub use pool::DiskPool;
+pub use quotas::Pace;
 pub use topics::{LocalTopic, TopicKey, TopicStats};
 pub use transactions::Transactor;
 

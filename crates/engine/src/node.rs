@@ -8,6 +8,7 @@ use klamm_metadata::settings::LiveSettings;
 use klamm_metadata::{BrokerOverrides, Endpoint, Image, NodeSettings};
 use klamm_protocol::NodeId;
 use klamm_quorum::Quorum;
+use klamm_security::Audit;
 use klamm_storage::disk::{Disk, OsDisk, OsDiskOptions};
 use klamm_storage::{Store, StoreOptions};
 use parking_lot::Mutex;
@@ -23,6 +24,7 @@ use crate::fetch::{ConversionMemory, Sessions};
 use crate::groups::Groups;
 use crate::lag::LagCache;
 use crate::producer_ids::ProducerIds;
+use crate::quotas::{DiskQuotas, Rates};
 use crate::topics::Topics;
 use crate::transactions::{RecentMarkers, Stamp};
 use crate::{Clients, DiskPool, StartError, now_ms};
@@ -56,6 +58,9 @@ pub struct Engine {
     pub(crate) sessions: Sessions,
     pub(crate) conversion_memory: ConversionMemory,
     clients: Clients,
+    pub(crate) audit: Arc<Audit>,
+    pub(crate) rates: Rates,
+    pub(crate) disk_quotas: DiskQuotas,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) groups: Shards<Groups>,
     pub(crate) lag_cache: LagCache,
@@ -74,6 +79,7 @@ impl Engine {
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
         let Options { settings, endpoints, controller, meters, sync, disk } = options;
         let data_dir = DataDir::lock(&settings.data_dir)?;
+        let audit = open_audit(&settings)?;
         let can_vote = controller.is_some();
         let quorum = Quorum::start(klamm_quorum::Options {
             dir: data_dir.metadata(),
@@ -120,6 +126,9 @@ impl Engine {
             sessions: Sessions::new(settings.fetch_session_slots),
             conversion_memory: ConversionMemory::default(),
             clients: Clients::default(),
+            audit: Arc::new(audit),
+            rates: Rates::default(),
+            disk_quotas: DiskQuotas::default(),
             producer_ids: ProducerIds::default(),
             groups: Shards::default(),
             lag_cache: LagCache::default(),
@@ -158,6 +167,8 @@ impl Engine {
             self.data_dir.note_clean_stop(self.membership.broker_epoch);
         }
         self.quorum.shutdown().await;
+        let audit = Arc::clone(&self.audit);
+        self.pool.run(move || audit.close()).await;
         self.data_dir.unlock();
         closed.inspect_err(|error| tracing::error!("the last checkpoint failed: {error}")).is_ok()
     }
@@ -170,7 +181,7 @@ impl Engine {
         let (image, mut live) = (self.image(), self.live.lock());
         live.take_if(|(from, _)| !Arc::ptr_eq(from, image.broker_overrides()));
         let resolve = || LiveSettings::resolve(&self.settings, &image);
-        live.get_or_insert_with(|| (Arc::clone(image.broker_overrides()), resolve())).1
+        live.get_or_insert_with(|| (Arc::clone(image.broker_overrides()), resolve())).1.clone()
     }
 
     /// The data directory's absolute path, with its disk's total and usable bytes.
@@ -211,6 +222,12 @@ impl Engine {
     pub fn spare_files() -> usize {
         file_limit() - max_open_segments()
     }
+}
+
+fn open_audit(settings: &NodeSettings) -> Result<Audit, StartError> {
+    let Some(dir) = &settings.access.audit_dir else { return Ok(Audit::default()) };
+    Audit::open(dir, settings.access.audit_file_bytes)
+        .map_err(|cause| StartError::Audit { path: dir.clone(), cause })
 }
 
 fn os_disk(

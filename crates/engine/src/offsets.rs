@@ -114,6 +114,7 @@ impl Engine {
         for result in deleted {
             let spread = async {
                 let (start, partition) = result?;
+                self.note_shrinking(partition.id().topic);
                 let is_everywhere = || partition.as_leader(|it| it.followers_start() >= start);
                 partition.until(is_everywhere).await.map(|_| start)
             };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_metadata::TopicSettings;
+use klamm_metadata::{Namespace, TopicSettings};
 use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
 use klamm_replication::Leadership;
 use klamm_storage::Bounds;
@@ -24,6 +24,8 @@ pub struct Partition {
     pub(crate) settings: Arc<TopicSettings>,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) is_internal: bool,
+    /// The namespace whose disk quota it counts against, and how many times.
+    pub(crate) account: Option<(Namespace, u64)>,
 }
 
 impl Partition {

@@ -55,7 +55,7 @@ pub struct TopicStats {
 }
 
 impl Engine {
-    pub fn topic(
+    pub(crate) fn topic(
         &self,
         namespace: &Namespace,
         key: &TopicKey,
@@ -148,6 +148,10 @@ impl Engine {
 }
 
 impl LocalTopic<'_> {
+    pub fn name(&self) -> &str {
+        self.topic.name.as_str()
+    }
+
     pub fn is_internal(&self) -> bool {
         self.topic.name.is_internal()
     }
@@ -198,6 +202,8 @@ impl LocalTopic<'_> {
             settings: Arc::clone(&self.settings),
             leader_epoch: self.image.leader_epoch(placement),
             is_internal: self.is_internal(),
+            account: (self.settings.is_metered)
+                .then(|| (self.topic.name.namespace().clone(), placement.target().len() as u64)),
         })
     }
 }

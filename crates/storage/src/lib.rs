@@ -25,7 +25,7 @@ mod store;
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{
     Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Cut,
-    Durability, Found, Isolation, Log, Piece, Retention, Upkeep,
+    Durability, Found, Isolation, Log, Piece, Retention, SegmentSize, Upkeep,
 };
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

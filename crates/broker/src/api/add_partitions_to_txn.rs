@@ -2,6 +2,7 @@
 //! brokers, for many transactions, and may only ask.
 
 use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
+use klamm_metadata::Operation;
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
@@ -10,6 +11,7 @@ use klamm_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use klamm_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{each_concurrently, each_partition, identity, merged};
@@ -22,6 +24,9 @@ const FIRST_BATCHED: i16 = 4;
 async fn handle(cx: &Context, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse {
     let response = AddPartitionsToTxnResponse::default();
     if cx.version >= FIRST_BATCHED {
+        if let Some(code) = cx.refusal(Operation::ClusterAction, Resource::Cluster) {
+            return response.with_error_code(code);
+        }
         let results = each_concurrently(request.transactions, |asked| answer(cx, asked));
         return response.with_results_by_transaction(results.await);
     }
@@ -68,10 +73,17 @@ async fn codes(
     partitions: &[(&str, i32)],
     only_asks: bool,
 ) -> Vec<i16> {
+    let is_clients = cx.version < FIRST_BATCHED;
+    if is_clients && let Some(code) = cx.refusal(Operation::Write, Resource::TransactionalId(id)) {
+        return vec![code; partitions.len()];
+    }
     let (engine, image) = (cx.engine(), cx.engine().image());
     let mut participants = Participants::new();
     let mut admit = |&(name, index): &(&str, i32)| match image.topic(cx.namespace(), name) {
-        Some(topic) if topic.name.is_internal() && cx.version < FIRST_BATCHED => {
+        _ if is_clients && cx.authorize(Operation::Write, Resource::Topic(name)).is_err() => {
+            Some(ErrorCode::TopicAuthorizationFailed)
+        }
+        Some(topic) if topic.name.is_internal() && is_clients => {
             Some(ErrorCode::TopicAuthorizationFailed)
         }
         Some(topic) if topic.partition(index).is_some() => {

@@ -1,12 +1,13 @@
 //! AlterPartitionReassignments (key 45) moves partitions to other brokers, or cancels their moves.
 
-use klamm_metadata::Command;
+use klamm_metadata::{Command, Operation};
 use klamm_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
 use klamm_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
 };
+use klamm_security::Resource;
 
 use super::Api;
 use super::partition_commands::administer_each;
@@ -28,7 +29,9 @@ async fn handle(
     }
     let may_resize = request.allow_replication_factor_change;
     let command = |moves| Command::Reassign { moves, may_resize };
-    let mut results = administer_each(cx, asked, command).await.into_iter();
+    let allowed = cx.authorize(Operation::Alter, Resource::Cluster);
+    let (code, message) = cx.admin_result(&allowed.map_err(Into::into));
+    let mut results = administer_each(cx, allowed, asked, command).await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
@@ -44,6 +47,7 @@ async fn handle(
     });
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_resize)
-        .with_error_message(None)
+        .with_error_code(code)
+        .with_error_message(message)
         .with_responses(topics.collect())
 }

@@ -14,8 +14,10 @@ use super::{Api, Reply, served_versions};
 use crate::connection::Hangup;
 use crate::context::Context;
 
-pub(super) const API: Api =
-    Api::new(ApiKey::ApiVersions as i16, 0..=5, |cx, frame| Box::pin(async { handle(cx, frame) }));
+pub(super) const API: Api = Api {
+    is_open: true,
+    ..Api::new(ApiKey::ApiVersions as i16, 0..=5, |cx, frame| Box::pin(async { handle(cx, frame) }))
+};
 
 /// With it came the client's name, and the range in a refusal (KIP-511).
 const FIRST_WITH_SOFTWARE: i16 = 3;

@@ -4,8 +4,11 @@ use std::collections::HashSet;
 
 use klamm_engine::{AdminError, SubmitError};
 use klamm_metadata::settings::Source;
-use klamm_metadata::{Command, ConfigChange, ConfigResource, GroupName, Image, Refusal, TopicName};
+use klamm_metadata::{
+    Command, ConfigChange, ConfigResource, GroupName, Image, Operation, Refusal, TopicName,
+};
 use klamm_protocol::{ErrorCode, NodeId, StrBytes};
+use klamm_security::Resource;
 
 use super::items::unambiguous;
 use crate::context::Context;
@@ -41,12 +44,28 @@ pub(super) fn resolve(
     }
 }
 
+/// A broker's settings belong to `brokers`.
+pub(super) fn authorize(
+    cx: &Context,
+    operation: Operation,
+    (kind, name): (i8, &str),
+    brokers: Resource<'_>,
+) -> Result<(), AdminError> {
+    let resource = match kind {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => brokers,
+    };
+    Ok(cx.authorize(operation, resource)?)
+}
+
 pub(super) fn source_code(kind: i8, source: Source) -> i8 {
     match source {
         Source::Own if kind == GROUP => 8,
         Source::Own => 1,
         Source::DynamicBroker => 2,
-        Source::DynamicClusterDefault => 3,
+        // Java throws on a source that it does not know.
+        Source::Inherited | Source::DynamicClusterDefault => 3,
         Source::Static => 4,
         Source::Default => 5,
     }
@@ -75,7 +94,8 @@ pub(super) async fn alter(
     let image = cx.engine().image();
     let convert =
         |(Alteration { kind, name, changes }, once): (Alteration, Result<(), AdminError>)| {
-            let command = once.and(changes).and_then(|changes| {
+            let allowed = authorize(cx, Operation::AlterConfigs, (kind, &name), Resource::Cluster);
+            let command = allowed.and(once).and(changes).and_then(|changes| {
                 let mut keys = HashSet::new();
                 if !changes.iter().all(|(key, _)| keys.insert(key)) {
                     return Err(AdminError::Malformed(
@@ -101,7 +121,7 @@ pub(super) async fn alter(
         };
     let asked = unambiguous(asked, |alteration| (alteration.kind, alteration.name.clone()));
     let (resources, commands): (Vec<_>, Vec<_>) = asked.into_iter().map(convert).unzip();
-    let results = cx.engine().administer(commands, validate_only).await;
+    let results = cx.administer(commands, validate_only).await;
 
     let answer = |((kind, name), result)| {
         let (code, message) = match result {

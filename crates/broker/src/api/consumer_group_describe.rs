@@ -1,13 +1,16 @@
 //! ConsumerGroupDescribe (key 69) shows groups that use the consumer protocol.
 
+use std::collections::BTreeSet;
+
 use klamm_coordinator::{ConsumerMember, Partitions};
-use klamm_metadata::Image;
+use klamm_metadata::{Image, Operation};
 use klamm_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use klamm_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
 };
+use klamm_security::Resource;
 
 use super::items::{by_topic, distinct, each_concurrently, wire_text};
 use super::{Api, operations};
@@ -20,15 +23,28 @@ async fn handle(
     cx: &Context,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
-    let allowed = operations::if_asked(request.include_authorized_operations, operations::GROUP);
+    let with_operations = request.include_authorized_operations;
     let ids = distinct(request.group_ids, Clone::clone);
-    let groups = each_concurrently(ids, |id| describe(cx, id, allowed)).await;
+    let groups = each_concurrently(ids, |id| describe(cx, id, with_operations)).await;
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 
-async fn describe(cx: &Context, id: GroupId, allowed: i32) -> DescribedGroup {
+async fn describe(cx: &Context, id: GroupId, with_operations: bool) -> DescribedGroup {
+    let group = DescribedGroup::default().with_group_id(id.clone());
+    if let Some((code, message)) = cx.denial(Operation::Describe, Resource::Group(&id)) {
+        return group.with_error_code(code).with_error_message(message);
+    }
     let result = cx.engine().describe_consumers(cx.namespace(), &id).await;
-    let (group, image) = (DescribedGroup::default().with_group_id(id), cx.engine().image());
+    let image = cx.engine().image();
+    let members = result.iter().flat_map(|found| &found.members);
+    let topics: BTreeSet<_> =
+        members.flat_map(|it| it.assigned.iter().chain(&it.target)).map(|it| it.topic).collect();
+    let mut names = topics.into_iter().filter_map(|id| Some(image.topic_by_id(id)?.name.as_str()));
+    if let Some((code, message)) =
+        names.find_map(|it| cx.denial(Operation::Describe, Resource::Topic(it)))
+    {
+        return group.with_error_code(code).with_error_message(message);
+    }
     match result {
         Ok(found) => group
             .with_group_state(found.state.name().into())
@@ -36,7 +52,7 @@ async fn describe(cx: &Context, id: GroupId, allowed: i32) -> DescribedGroup {
             .with_assignment_epoch(found.target_epoch)
             .with_assignor_name(found.assignor.into())
             .with_members(found.members.into_iter().map(|it| member(&image, it)).collect())
-            .with_authorized_operations(allowed),
+            .with_authorized_operations(operations::on_group(cx, with_operations, &id)),
         Err(error) => group
             .with_error_code(cx.group_code(&error))
             .with_error_message(Some(error.to_string().into())),

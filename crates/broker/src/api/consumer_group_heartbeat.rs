@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use klamm_coordinator::{Heartbeat, Partitions};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use klamm_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use klamm_protocol::{PartitionId, StrBytes, TopicId};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{by_topic, wire_text};
@@ -21,8 +23,14 @@ async fn handle(
     cx: &Context,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let beat = convert(cx, &request);
     let response = ConsumerGroupHeartbeatResponse::default();
+    let mut topics = request.subscribed_topic_names.iter().flatten();
+    let denial = (cx.denial(Operation::Read, Resource::Group(&request.group_id)))
+        .or_else(|| topics.find_map(|name| cx.denial(Operation::Describe, Resource::Topic(name))));
+    if let Some((code, message)) = denial {
+        return response.with_error_code(code).with_error_message(message);
+    }
+    let beat = convert(cx, &request);
     match cx.engine().consumer_heartbeat(cx.namespace(), &request.group_id, &beat).await {
         Ok(reply) => response
             .with_member_id(Some(wire_text(&reply.member)))
@@ -63,6 +71,7 @@ fn convert(cx: &Context, request: &ConsumerGroupHeartbeatRequest) -> Heartbeat {
         pattern: text(&request.subscribed_topic_regex),
         assignor: text(&request.server_assignor),
         owned,
+        sight: cx.session.clone().filter(|_| cx.engine().settings().access.has_authorizer),
     }
 }
 

@@ -1,10 +1,11 @@
 //! CreatePartitions (key 37) grows topics.
 
 use klamm_engine::AdminError;
-use klamm_metadata::{Command, Refusal};
+use klamm_metadata::{Command, Operation, Refusal};
 use klamm_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use klamm_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use klamm_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::unambiguous;
@@ -16,7 +17,7 @@ async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePartiti
     let topics = unambiguous(request.topics, |topic| topic.name.clone());
     let commands =
         topics.iter().map(|(topic, once)| once.clone().and_then(|()| convert(cx, topic))).collect();
-    let results = cx.engine().administer(commands, request.validate_only).await;
+    let results = cx.administer(commands, request.validate_only).await;
     let answers = topics.into_iter().zip(results).map(|((asked, _), result)| {
         let (code, message) = cx.admin_result(&result);
         CreatePartitionsTopicResult::default()
@@ -28,6 +29,7 @@ async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePartiti
 }
 
 fn convert(cx: &Context, asked: &CreatePartitionsTopic) -> Result<Command, AdminError> {
+    cx.authorize(Operation::Alter, Resource::Topic(&asked.name))?;
     let topic =
         cx.engine().image().topic(cx.namespace(), &asked.name).ok_or(Refusal::UnknownTopic)?.id;
     let assignments = asked.assignments.as_ref().map(|assignments| {

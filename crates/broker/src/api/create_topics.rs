@@ -1,16 +1,17 @@
 //! CreateTopics (key 19) makes topics. They can be used as soon as it answers.
 
-use klamm_engine::AdminError;
+use klamm_engine::{AdminError, Denied};
 use klamm_metadata::settings::{Layers, Scope};
 use klamm_metadata::{
-    Command, Layout, METADATA_TOPIC, NewTopic, Outcome, Refusal, Topic, TopicName,
+    Command, Layout, METADATA_TOPIC, NewTopic, Operation, Outcome, Refusal, Topic, TopicName,
 };
-use klamm_protocol::TopicId;
 use klamm_protocol::messages::create_topics_request::CreatableTopic;
 use klamm_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use klamm_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use klamm_protocol::{ErrorCode, TopicId};
+use klamm_security::Resource;
 
 use super::items::unambiguous;
 use super::{Api, configs};
@@ -26,7 +27,7 @@ async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsRespo
     let topics = unambiguous(request.topics, |topic| topic.name.clone());
     let commands =
         topics.iter().map(|(topic, once)| once.clone().and_then(|()| convert(cx, topic))).collect();
-    let results = cx.engine().administer(commands, request.validate_only).await;
+    let results = cx.administer(commands, request.validate_only).await;
 
     let mut answers = Vec::new();
     for ((asked, _), result) in topics.into_iter().zip(results) {
@@ -44,7 +45,15 @@ async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsRespo
     CreateTopicsResponse::default().with_topics(answers)
 }
 
+pub(super) fn authorize_creation(cx: &Context, name: &str) -> Result<(), Denied> {
+    match cx.rights().allows(Operation::Create, Resource::Namespace) {
+        true => Ok(()),
+        false => cx.authorize(Operation::Create, Resource::Topic(name)),
+    }
+}
+
 fn convert(cx: &Context, topic: &CreatableTopic) -> Result<Command, AdminError> {
+    authorize_creation(cx, &topic.name)?;
     if topic.name.as_str() == METADATA_TOPIC {
         return Err(AdminError::Malformed("This name is reserved."));
     }
@@ -91,8 +100,12 @@ fn layout(cx: &Context, topic: &CreatableTopic) -> Result<Layout, AdminError> {
 }
 
 fn created(cx: &Context, topic: &Topic) -> CreatableTopicResult {
+    let answer = CreatableTopicResult::default().with_topic_id(topic.id.uuid());
+    if !cx.rights().allows(Operation::DescribeConfigs, Resource::Topic(topic.name.as_str())) {
+        return answer.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    }
     let image = cx.engine().image();
-    let settings = Layers::new(cx.engine().settings(), &image)
+    let settings = Layers::of_topic(cx.engine().settings(), &image, &topic.name)
         .describe(Scope::Topic, &topic.overrides)
         .map(|config| {
             CreatableTopicConfigs::default()
@@ -100,8 +113,7 @@ fn created(cx: &Context, topic: &Topic) -> CreatableTopicResult {
                 .with_value(config.value.map(Into::into))
                 .with_config_source(configs::source_code(configs::TOPIC, config.source))
         });
-    CreatableTopicResult::default()
-        .with_topic_id(topic.id.uuid())
+    answer
         .with_num_partitions(topic.partition_count())
         .with_replication_factor(topic.replication_factor().try_into().unwrap_or(i16::MAX))
         .with_configs(Some(settings.collect()))

@@ -1,8 +1,10 @@
 //! DeleteGroups (key 42) removes empty groups with their offsets.
 
+use klamm_metadata::Operation;
 use klamm_protocol::messages::delete_groups_response::DeletableGroupResult;
 use klamm_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 use klamm_protocol::newer;
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{distinct, each_concurrently};
@@ -18,11 +20,21 @@ async fn handle(cx: &Context, request: DeleteGroupsRequest) -> DeleteGroupsRespo
 }
 
 async fn delete(cx: &Context, id: GroupId) -> DeletableGroupResult {
-    let result = cx.engine().delete_group(cx.namespace(), &id).await;
-    let error = result.as_ref().err().filter(|_| cx.version >= FIRST_WITH_MESSAGES);
-    let message = error.map(|error| newer::with_error_message(&error.to_string()));
+    let (code, message) = match cx.denial(Operation::Delete, Resource::Group(&id)) {
+        Some(denial) => denial,
+        None => {
+            let result = cx.engine().delete_group(cx.namespace(), &id).await;
+            if result.is_ok() {
+                cx.note_change(format_args!("deleted group {:?}", id.as_str()));
+            }
+            (cx.group_result(&result), result.err().map(|error| error.to_string().into()))
+        }
+    };
+    let message = message.filter(|_| cx.version >= FIRST_WITH_MESSAGES);
     DeletableGroupResult::default()
         .with_group_id(id)
-        .with_unknown_tagged_fields(message.unwrap_or_default())
-        .with_error_code(cx.group_result(&result))
+        .with_unknown_tagged_fields(
+            message.map(|it| newer::with_error_message(&it)).unwrap_or_default(),
+        )
+        .with_error_code(code)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use klamm_engine::{Cutoff, PartitionError};
+use klamm_metadata::Operation;
 use klamm_protocol::Offset;
 use klamm_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -16,7 +17,7 @@ pub(super) const API: Api = api!(DeleteRecords, DeleteRecordsRequest, 0..=2, han
 
 async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let asks = request.topics.iter().flat_map(|topic| {
-        let partition = |index| cx.partition(&topic.name, index);
+        let partition = |index| cx.partition(Operation::Delete, &topic.name, index);
         topic
             .partitions
             .iter()
@@ -31,6 +32,12 @@ async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsRes
 
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+            if let Ok(start) = &result {
+                let (topic, index) = (topic.name.as_str(), asked.partition_index);
+                cx.note_change(format_args!(
+                    "deleted the records of {topic}-{index} before offset {start}"
+                ));
+            }
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
                 .with_low_watermark(Offset::or_minus_one(result.as_ref().ok().copied()))

@@ -1,11 +1,12 @@
 //! DeleteTopics (key 20) removes topics by name, or from v6 by id.
 
 use klamm_engine::AdminError;
-use klamm_metadata::{Command, Image, Refusal};
+use klamm_metadata::{Command, Image, Operation, Refusal};
 use klamm_protocol::TopicId;
 use klamm_protocol::messages::delete_topics_request::DeleteTopicState;
 use klamm_protocol::messages::delete_topics_response::DeletableTopicResult;
 use klamm_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{unambiguous, wire_text};
@@ -26,7 +27,7 @@ async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsRespo
     let commands =
         topics.iter().map(|((_, id), once)| once.clone().and(id.clone()).map(Command::DeleteTopic));
     let commands = commands.collect();
-    let results = cx.engine().administer(commands, false).await;
+    let results = cx.administer(commands, false).await;
 
     let answers = topics.into_iter().zip(results).map(|(((topic, _), _), result)| {
         let (code, message) = cx.admin_result(&result);
@@ -42,17 +43,26 @@ async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsRespo
 /// Fills in whichever of the name and the id is missing, which also shows a topic that is named in
 /// both ways to be one.
 fn resolve(cx: &Context, image: &Image, asked: DeleteTopicState) -> Resolved {
+    let may_delete_all = cx.rights().allows(Operation::Delete, Resource::Namespace);
+    let authorize = |operation, name: &str| match may_delete_all {
+        true => Ok(()),
+        false => cx.authorize(operation, Resource::Topic(name)).map_err(AdminError::from),
+    };
     let found = match (&asked.name, TopicId::new(asked.topic_id)) {
-        (Some(name), None) => image.topic(cx.namespace(), name).ok_or(Refusal::UnknownTopic.into()),
-        (None, Some(id)) => {
-            image.topic_by_id_in(cx.namespace(), id).ok_or(AdminError::UnknownTopicId)
-        }
+        (Some(name), None) => authorize(Operation::Describe, name)
+            .and_then(|()| image.topic(cx.namespace(), name).ok_or(Refusal::UnknownTopic.into()))
+            .and_then(|topic| authorize(Operation::Delete, name).map(|()| topic)),
+        (None, Some(id)) => (image.topic_by_id_in(cx.namespace(), id))
+            .ok_or(AdminError::UnknownTopicId)
+            .and_then(|topic| authorize(Operation::Describe, topic.name.as_str()).map(|()| topic)),
         _ => Err(AdminError::Malformed("Give either a topic's name or its id.")),
     };
     match found {
         Ok(topic) => {
-            let name = wire_text(topic.name.as_str()).into();
-            (asked.with_name(Some(name)).with_topic_id(topic.id.uuid()), Ok(topic.id))
+            let name = topic.name.as_str();
+            let found =
+                asked.with_name(Some(wire_text(name).into())).with_topic_id(topic.id.uuid());
+            (found, authorize(Operation::Delete, name).map(|()| topic.id))
         }
         Err(error) => (asked, Err(error)),
     }

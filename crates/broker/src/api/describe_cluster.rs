@@ -44,5 +44,5 @@ async fn handle(cx: &Context, request: DescribeClusterRequest) -> DescribeCluste
         .with_cluster_id(image.cluster_id().to_owned().into())
         .with_controller_id(cx.engine().settings().node_id.get().into())
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations::if_asked(asked, operations::CLUSTER))
+        .with_cluster_authorized_operations(operations::on_cluster(cx, asked))
 }

@@ -5,18 +5,30 @@ use std::collections::HashSet;
 
 use klamm_engine::AdminError;
 use klamm_metadata::settings::{Described, Kind, Layers, Scope, Source};
-use klamm_metadata::{ConfigResource, Refusal};
+use klamm_metadata::{ConfigResource, Operation, Refusal};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use klamm_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use klamm_security::Resource;
 
 use super::items::{distinct, wire_text};
 use super::{Api, configs};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(DescribeConfigs, DescribeConfigsRequest, 0..=4, handle);
+
+const SHOWN_TO_NAMESPACES: [&str; 8] = [
+    "auto.create.topics.enable",
+    "broker.id",
+    "default.replication.factor",
+    "delete.topic.enable",
+    "inter.broker.protocol.version",
+    "node.id",
+    "num.partitions",
+    "transaction.max.timeout.ms",
+];
 
 async fn handle(cx: &Context, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let resources = std::mem::take(&mut request.resources);
@@ -44,22 +56,32 @@ fn describe(
     request: &DescribeConfigsRequest,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, AdminError> {
-    let image = cx.engine().image();
-    let layers = Layers::new(cx.engine().settings(), &image);
-    let all: Vec<_> =
-        match configs::resolve(cx, &image, resource.resource_type, &resource.resource_name)? {
-            ConfigResource::Topic(id) => layers
-                .describe(
-                    Scope::Topic,
-                    &image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?.overrides,
-                )
-                .collect(),
-            ConfigResource::Group(group) => {
-                layers.describe(Scope::Group, image.group_overrides(&group)).collect()
-            }
-            ConfigResource::Broker(Some(_)) => layers.describe_broker().collect(),
-            ConfigResource::Broker(None) => layers.describe_cluster().collect(),
-        };
+    let named = (resource.resource_type, resource.resource_name.as_str());
+    configs::authorize(cx, Operation::DescribeConfigs, named, Resource::Namespace)?;
+    let (image, node) = (cx.engine().image(), cx.engine().settings());
+    let layers = Layers::new(node, &image);
+    // Consoles in a namespace ask too. They learn what topics inherit, and nothing of the machine.
+    let is_shown = |config: &Described| {
+        config.setting.broker_key.is_some()
+            || SHOWN_TO_NAMESPACES.contains(&config.setting.name)
+            || cx.rights().allows(Operation::DescribeConfigs, Resource::Cluster)
+    };
+    let all: Vec<_> = match configs::resolve(cx, &image, named.0, named.1)? {
+        ConfigResource::Topic(id) => {
+            let topic = image.topic_by_id(id).ok_or(Refusal::UnknownTopic)?;
+            Layers::of_topic(node, &image, &topic.name)
+                .describe(Scope::Topic, &topic.overrides)
+                .collect()
+        }
+        ConfigResource::Group(group) => {
+            layers.describe(Scope::Group, image.group_overrides(&group)).collect()
+        }
+        ConfigResource::Broker(Some(_)) => layers.describe_broker().filter(is_shown).collect(),
+        ConfigResource::Broker(None) => layers.describe_cluster().filter(is_shown).collect(),
+        ConfigResource::Namespace(_) | ConfigResource::Tenant(_) => {
+            unreachable!("Kafka has no resource type for these")
+        }
+    };
     let keys: HashSet<_> =
         resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
     let wanted =
@@ -107,6 +129,6 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Short { .. } => 4,
         Kind::Long { .. } => 5,
         Kind::Ratio => 6,
-        Kind::List | Kind::Choices(_) | Kind::ReplicaList => 7,
+        Kind::List | Kind::Choices(_) | Kind::ReplicaList | Kind::AddressCounts => 7,
     }
 }

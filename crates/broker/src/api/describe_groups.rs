@@ -1,8 +1,10 @@
 //! DescribeGroups (key 15) shows groups with their members.
 
 use klamm_coordinator::{Description, GroupError};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use klamm_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
+use klamm_security::Resource;
 
 use super::items::{distinct, each_concurrently, wire_text};
 use super::{Api, operations};
@@ -14,13 +16,21 @@ pub(super) const API: Api = api!(DescribeGroups, DescribeGroupsRequest, 0..=6, h
 const FIRST_WITH_NOT_FOUND: i16 = 6;
 
 async fn handle(cx: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
-    let allowed = operations::if_asked(request.include_authorized_operations, operations::GROUP);
+    let with_operations = request.include_authorized_operations;
     let ids = distinct(request.groups, Clone::clone);
     DescribeGroupsResponse::default()
-        .with_groups(each_concurrently(ids, |id| describe(cx, id, allowed)).await)
+        .with_groups(each_concurrently(ids, |id| describe(cx, id, with_operations)).await)
 }
 
-async fn describe(cx: &Context, id: GroupId, allowed: i32) -> DescribedGroup {
+async fn describe(cx: &Context, id: GroupId, with_operations: bool) -> DescribedGroup {
+    if let Some((code, message)) = cx.denial(Operation::Describe, Resource::Group(&id)) {
+        let message = message.filter(|_| cx.version >= FIRST_WITH_NOT_FOUND);
+        return DescribedGroup::default()
+            .with_group_id(id)
+            .with_error_code(code)
+            .with_error_message(message);
+    }
+    let allowed = operations::on_group(cx, with_operations, &id);
     let dead = DescribedGroup::default().with_group_state("Dead".into());
     let group = match cx.engine().describe_group(cx.namespace(), &id).await {
         Ok(description) => described(description).with_authorized_operations(allowed),

@@ -1,11 +1,12 @@
 //! DescribeLogDirs (key 35) reports the size of each partition, and of the disk.
 
-use klamm_metadata::Topic;
+use klamm_metadata::{Operation, Topic};
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use klamm_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{merged, wire_text};
@@ -14,6 +15,9 @@ use crate::context::Context;
 pub(super) const API: Api = api!(DescribeLogDirs, DescribeLogDirsRequest, 0..=5, handle);
 
 async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Some(code) = cx.refusal(Operation::Describe, Resource::Namespace) {
+        return DescribeLogDirsResponse::default().with_error_code(code);
+    }
     let image = cx.engine().image();
     let asked: Vec<_> = match request.topics {
         None => image.topics_in(cx.namespace()).map(|topic| (topic, None)).collect(),
@@ -29,6 +33,12 @@ async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDir
         tokio::task::coop::consume_budget().await;
         let indexes = indexes.unwrap_or_else(|| (0..topic.partition_count()).collect());
         topics.extend(Some(describe(cx, topic, indexes)).filter(|it| !it.partitions.is_empty()));
+    }
+    // A namespace's own clients learn their sizes, and nothing of the machine.
+    if !cx.rights().allows(Operation::Describe, Resource::Cluster) {
+        let result =
+            DescribeLogDirsResult::default().with_log_dir(wire_text(cx.namespace().as_str()));
+        return DescribeLogDirsResponse::default().with_results(vec![result.with_topics(topics)]);
     }
     let result = match cx.engine().describe_data_dir().await {
         Ok((path, total, usable)) => DescribeLogDirsResult::default()

@@ -1,5 +1,6 @@
 //! DescribeProducers (key 61) shows what a partition remembers of its producers.
 
+use klamm_metadata::Operation;
 use klamm_protocol::Offset;
 use klamm_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -15,8 +16,9 @@ pub(super) const API: Api = api!(DescribeProducers, DescribeProducersRequest, 0.
 async fn handle(cx: &Context, request: DescribeProducersRequest) -> DescribeProducersResponse {
     let topics =
         merged(request.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
-    let asks =
-        topics.iter().flat_map(|(name, all)| all.iter().map(|&index| cx.partition(name, index)));
+    let asks = topics.iter().flat_map(|(name, all)| {
+        all.iter().map(|&index| cx.partition(Operation::Read, name, index))
+    });
     let asks = asks.collect();
     let mut results = cx.engine().describe_producers(asks).await.into_iter();
 

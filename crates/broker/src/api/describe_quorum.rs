@@ -2,21 +2,30 @@
 //! of an entry of the log.
 
 use klamm_engine::{MemberStatus, Status, now_ms};
-use klamm_metadata::METADATA_TOPIC;
+use klamm_metadata::{METADATA_TOPIC, Operation};
 use klamm_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use klamm_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 use klamm_protocol::{ErrorCode, NodeId};
+use klamm_security::Resource;
 
 use super::Api;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(DescribeQuorum, DescribeQuorumRequest, 0..=2, handle);
+pub(super) const API: Api = api!(DescribeQuorum, DescribeQuorumRequest, 0..=2, handle, untimed);
 
 const FIRST_WITH_NODES: i16 = 2;
 
 async fn handle(cx: &Context, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    if let Some((code, message)) = cx.denial(Operation::Describe, Resource::Cluster) {
+        let response = DescribeQuorumResponse::default().with_error_code(code);
+        return if cx.version >= FIRST_WITH_NODES {
+            response.with_error_message(message)
+        } else {
+            response
+        };
+    }
     let is_ours = matches!(&request.topics[..], [only]
         if only.topic_name.as_str() == METADATA_TOPIC && matches!(&only.partitions[..], [it] if it.partition_index == 0));
     let status = match is_ours {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use klamm_metadata::{Image, Topic, TopicName};
+use klamm_metadata::{Image, Operation, Topic, TopicName};
 use klamm_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
 use klamm_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use klamm_protocol::{ErrorCode, NodeId};
+use klamm_security::Resource;
 
 use super::items::{broker_ids, offline_replicas, wire_text};
 use super::{Api, operations};
@@ -31,11 +32,13 @@ async fn handle(
         let refusals = asked.iter().map(|name| failed(cx, name, ErrorCode::InvalidRequest));
         return response.with_topics(refusals.collect());
     }
+    let rights = cx.rights();
     let all = asked.is_empty().then(|| image.topics_from(cx.namespace(), first_name));
     let names = all
         .into_iter()
         .flatten()
         .map(|topic| topic.name.as_str())
+        .filter(|name| rights.allows(Operation::Describe, Resource::Topic(name)))
         .chain(asked.range(first_name..).copied());
 
     let most = cx.engine().settings().max_described_partitions as i32;
@@ -47,6 +50,11 @@ async fn handle(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
+        if cx.authorize(Operation::Describe, Resource::Topic(name)).is_err() {
+            response.topics.push(failed(cx, name, ErrorCode::TopicAuthorizationFailed));
+            continue;
+        }
+        let allowed = operations::on_topic(cx, true, name);
         let Some(topic) = image.topic(cx.namespace(), name) else {
             let is_valid = TopicName::check(name).is_ok();
             let error = if is_valid {
@@ -54,15 +62,15 @@ async fn handle(
             } else {
                 ErrorCode::InvalidTopicException
             };
-            response
-                .topics
-                .push(failed(cx, name, error).with_topic_authorized_operations(operations::TOPIC));
+            response.topics.push(failed(cx, name, error).with_topic_authorized_operations(allowed));
             continue;
         };
         let start = if name == first_name { first_index.min(topic.partition_count()) } else { 0 };
         let end = topic.partition_count().min(start.saturating_add(room));
         room -= end - start;
-        response.topics.push(describe(&image, topic, start..end));
+        response
+            .topics
+            .push(describe(&image, topic, start..end).with_topic_authorized_operations(allowed));
         if end < topic.partition_count() {
             return response.with_next_cursor(Some(cursor(name, end)));
         }
@@ -99,5 +107,4 @@ fn describe(
         .with_topic_id(topic.id.uuid())
         .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())
-        .with_topic_authorized_operations(operations::TOPIC)
 }

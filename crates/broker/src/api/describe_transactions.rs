@@ -1,9 +1,11 @@
 //! DescribeTransactions (key 65) shows the state of transactional ids.
 
+use klamm_metadata::Operation;
 use klamm_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use klamm_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, TransactionalId,
 };
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{distinct, each_concurrently, wire_text};
@@ -21,12 +23,18 @@ async fn handle(
 }
 
 async fn describe(cx: &Context, id: TransactionalId) -> TransactionState {
+    if let Some(code) = cx.refusal(Operation::Describe, Resource::TransactionalId(&id)) {
+        return TransactionState::default().with_transactional_id(id).with_error_code(code);
+    }
     let result = cx.engine().describe_transaction(cx.namespace(), &id).await;
     let state = TransactionState::default()
         .with_transactional_id(id)
         .with_error_code(cx.transaction_result(&result));
     let Ok(transaction) = result else { return state };
-    let topics = transaction.participants.into_iter().map(|(name, partitions)| {
+    let (rights, topics) = (cx.rights(), transaction.participants.into_iter());
+    let topics =
+        topics.filter(|(name, _)| rights.allows(Operation::Describe, Resource::Topic(name)));
+    let topics = topics.map(|(name, partitions)| {
         TopicData::default()
             .with_topic(wire_text(&name).into())
             .with_partitions(partitions.into_iter().collect())

@@ -1,7 +1,9 @@
 //! EndTxn (key 26) commits or aborts a transaction. From v5 it also ends the producer's epoch.
 
 use klamm_engine::Transactor;
+use klamm_metadata::Operation;
 use klamm_protocol::messages::{EndTxnRequest, EndTxnResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{identity, verdict};
@@ -12,6 +14,11 @@ pub(super) const API: Api = api!(EndTxn, EndTxnRequest, 0..=5, handle);
 const FIRST_THAT_ENDS_THE_EPOCH: i16 = 5;
 
 async fn handle(cx: &Context, request: EndTxnRequest) -> EndTxnResponse {
+    if let Some(code) =
+        cx.refusal(Operation::Write, Resource::TransactionalId(&request.transactional_id))
+    {
+        return EndTxnResponse::default().with_error_code(code);
+    }
     let is_implicit = cx.version >= FIRST_THAT_ENDS_THE_EPOCH;
     let transactor =
         Transactor { namespace: cx.namespace(), id: &request.transactional_id, is_implicit };

@@ -1,7 +1,8 @@
 //! Fetch (key 1) reads batches, and waits for them if there are none. From v13 it names topics by id.
 //!
-//! A fetch is a follower's only if it names a broker and its epoch, on the listener between brokers.
+//! A fetch is a follower's only if it names a broker and its epoch, on a node's connection.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -9,7 +10,8 @@ use klamm_engine::fetch::{
     Abilities, Conversion, Fetch, Fetched, Follower, HeldMemory, News, PartitionKey, Records,
     SessionAsk, SessionError, Want,
 };
-use klamm_engine::{Isolation, PartitionError, Slice, TopicKey};
+use klamm_engine::{Denied, Isolation, PartitionError, Slice, TopicKey};
+use klamm_metadata::{Operation, QuotaKind, ResourceKind};
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::messages::fetch_request::FetchPartition;
 use klamm_protocol::messages::fetch_response::{
@@ -20,12 +22,14 @@ use klamm_protocol::{
     ErrorCode, Hole, LeaderEpoch, NodeId, Offset, RequestHead, StrBytes, TopicId,
     encode_response_with_holes,
 };
+use klamm_security::Resource;
 
 use super::items::{isolation, topic_key};
 use super::leader_hints::Hints;
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
-use crate::context::{Context, Peer};
+use crate::context::Context;
+use crate::peer::Peer;
 
 pub(super) const API: Api =
     Api::new(ApiKey::Fetch as i16, 0..=18, |cx, frame| Box::pin(handle(cx, frame)));
@@ -47,12 +51,34 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let request = cx.decode::<FetchRequest>(frame)?;
     let read_committed = isolation(request.isolation_level) == Isolation::Committed;
     // Nothing of the frame is kept while the request waits.
-    let fetch = convert(&cx, request);
+    let names_replica = *request.replica_id >= 0 || *request.replica_state.replica_id >= 0;
+    let mut fetch = convert(&cx, request);
     cx.client_id = StrBytes::new();
+    let is_follower = fetch.abilities.follower.is_some();
+    if is_follower {
+        cx.peer.replicates.store(true, Relaxed);
+    } else {
+        cx.await_turn(QuotaKind::Consume).await;
+        // So that a throttled consumer waits often and briefly, and its requests do not time out.
+        let burst = cx.peer.pace.lock().burst(QuotaKind::Consume);
+        let burst = burst.filter(|_| cx.version >= FIRST_WITH_SOFT_LIMITS);
+        fetch.max_bytes = fetch.max_bytes.min(burst.unwrap_or(usize::MAX));
+    }
+    let fetched = match names_replica && !is_follower {
+        true if cx.authorize(Operation::ClusterAction, Resource::Cluster).is_err() => {
+            Ok(refuse(fetch))
+        }
+        _ => cx.engine().fetch(cx.session(), fetch).await,
+    };
 
     let (mut slices, mut memory) = (Vec::new(), HeldMemory::default());
-    let response = match cx.engine().fetch(cx.namespace(), fetch).await {
+    let response = match fetched {
         Ok(mut fetched) => {
+            if !is_follower {
+                let news = fetched.partitions.iter().flat_map(|(_, result)| result);
+                let bytes = news.map(|news| news.records.len()).sum();
+                cx.peer.pace.lock().spend_bytes(QuotaKind::Consume, bytes);
+            }
             memory = std::mem::take(&mut fetched.memory);
             respond(&cx, fetched, read_committed, &mut slices)
         }
@@ -67,13 +93,20 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         &mut bytes,
         cx.correlation_id,
         cx.version,
-        &response,
+        &response.with_throttle_time_ms(cx.throttle_ms()),
     )?;
     Ok(Reply::Now(Outgoing {
         bytes,
         slices: holes.iter().map(|hole| hole.at).zip(slices).collect(),
         _memory: memory,
     }))
+}
+
+/// Kafka answers one who poses as a replica as if every topic were forbidden.
+fn refuse(fetch: Fetch) -> Fetched {
+    let denied = Denied { operation: Operation::Read, kind: ResourceKind::Topic };
+    let partitions = fetch.wants.into_iter().map(|(key, _)| (key, Err(denied.into()))).collect();
+    Fetched { session_id: 0, partitions, memory: HeldMemory::default() }
 }
 
 fn convert(cx: &Context, request: FetchRequest) -> Fetch {

@@ -1,9 +1,11 @@
 //! FindCoordinator (key 10) names the broker that coordinates a group or a transactional id. From v4
 //! it takes many.
 
+use klamm_metadata::Operation;
 use klamm_protocol::messages::find_coordinator_response::Coordinator;
 use klamm_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use klamm_protocol::{ErrorCode, StrBytes};
+use klamm_security::Resource;
 
 use super::Api;
 use crate::context::Context;
@@ -36,6 +38,14 @@ async fn find(cx: &Context, key_type: i8, key: StrBytes) -> Coordinator {
     let (engine, namespace) = (cx.engine(), cx.namespace());
     let nobody =
         Coordinator::default().with_node_id((-1).into()).with_port(-1).with_key(key.clone());
+    let resource = match key_type {
+        GROUP => Some(Resource::Group(&key)),
+        TRANSACTION => Some(Resource::TransactionalId(&key)),
+        _ => None,
+    };
+    if let Some((code, message)) = resource.and_then(|it| cx.denial(Operation::Describe, it)) {
+        return nobody.with_error_code(code).with_error_message(message);
+    }
     let refuse = |code, message: &'static str| {
         nobody.with_error_code(cx.code(code)).with_error_message(Some(message.into()))
     };

@@ -11,11 +11,14 @@ use futures_util::future::join_all;
 use klamm_coordinator::Partitions;
 use klamm_coordinator::transactions::Identity;
 use klamm_engine::{AdminError, Isolation, TopicKey};
-use klamm_metadata::{Image, Partition};
+use klamm_metadata::{Image, Operation, Partition};
 use klamm_protocol::batch::Verdict;
 use klamm_protocol::messages::{BrokerId, TopicName};
 use klamm_protocol::{NodeId, ProducerId, StrBytes, TopicId};
+use klamm_security::Resource;
 use uuid::Uuid;
+
+use crate::context::Context;
 
 /// Enough for many groups to share a sync.
 const CONCURRENT_ITEMS: usize = 256;
@@ -26,6 +29,26 @@ pub(super) fn wire_text(text: &str) -> StrBytes {
 
 pub(super) fn topic_key(by_id: bool, name: &str, id: Uuid) -> TopicKey {
     if by_id { TopicKey::Id(TopicId::new(id)) } else { TopicKey::Name(name.into()) }
+}
+
+/// The code that refuses a topic, unless the client has the right. An unknown id passes, and is found
+/// to be unknown by whoever looks it up next.
+pub(super) fn topic_refusal(cx: &Context, operation: Operation, topic: &TopicKey) -> Option<i16> {
+    let image = cx.engine().image();
+    let name = match topic {
+        TopicKey::Name(name) => name,
+        TopicKey::Id(id) => image.topic_by_id_in(cx.namespace(), (*id)?)?.name.as_str(),
+    };
+    cx.refusal(operation, Resource::Topic(name))
+}
+
+/// A code for each item: its refusal, or else the next of the codes of those that went ahead.
+pub(super) fn interleave(
+    refusals: Vec<Option<i16>>,
+    codes: impl IntoIterator<Item = i16>,
+) -> impl Iterator<Item = i16> {
+    let mut codes = codes.into_iter();
+    refusals.into_iter().filter_map(move |refusal| refusal.or_else(|| codes.next()))
 }
 
 /// A negative id becomes one that no producer has.

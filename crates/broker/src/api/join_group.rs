@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_coordinator::{GroupError, Join, Joined, Profile, Protocol};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::join_group_response::JoinGroupResponseMember;
 use klamm_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use klamm_security::Resource;
 use uuid::Uuid;
 
 use super::Api;
@@ -19,6 +21,9 @@ const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
 const FIRST_THAT_SKIPS_ASSIGNMENT: i16 = 9;
 
 async fn handle(cx: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
+    if let Some(code) = cx.refusal(Operation::Read, Resource::Group(&request.group_id)) {
+        return failed(cx, code);
+    }
     let result = match convert(cx, &request) {
         Ok(join) => cx.engine().join_group(cx.namespace(), &request.group_id, join).await,
         Err(error) => Err(error),
@@ -74,8 +79,11 @@ fn refused(cx: &Context, error: &GroupError, request: JoinGroupRequest) -> JoinG
         GroupError::MemberIdRequired(id) => wire_text(id),
         _ => request.member_id,
     };
+    failed(cx, cx.group_code(error)).with_member_id(member_id)
+}
+
+fn failed(cx: &Context, code: i16) -> JoinGroupResponse {
     JoinGroupResponse::default()
-        .with_error_code(cx.group_code(error))
+        .with_error_code(code)
         .with_protocol_name((cx.version < FIRST_WITH_NULL_PROTOCOL).then(Default::default))
-        .with_member_id(member_id)
 }

@@ -1,7 +1,9 @@
 //! LeaveGroup (key 13) removes one member, or from v3 many.
 
+use klamm_metadata::Operation;
 use klamm_protocol::messages::leave_group_response::MemberResponse;
 use klamm_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use crate::context::Context;
@@ -11,6 +13,9 @@ pub(super) const API: Api = api!(LeaveGroup, LeaveGroupRequest, 0..=5, handle);
 const FIRST_BATCHED: i16 = 3;
 
 async fn handle(cx: &Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    if let Some(code) = cx.refusal(Operation::Read, Resource::Group(&request.group_id)) {
+        return LeaveGroupResponse::default().with_error_code(code);
+    }
     let leavers: Vec<_> = if cx.version < FIRST_BATCHED {
         vec![(request.member_id.as_str(), None)]
     } else {

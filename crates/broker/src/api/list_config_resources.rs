@@ -1,9 +1,11 @@
 //! ListConfigResources (key 74) names what has configs. Version 0 asks only for subscriptions to
 //! client metrics, of which there are none.
 
+use klamm_metadata::Operation;
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::list_config_resources_response::ConfigResource;
 use klamm_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::configs::{BROKER, GROUP, TOPIC};
@@ -17,6 +19,9 @@ const CLIENT_METRICS: i8 = 16;
 
 async fn handle(cx: &Context, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
     let (kinds, response) = (request.resource_types, ListConfigResourcesResponse::default());
+    if let Some(code) = cx.refusal(Operation::DescribeConfigs, Resource::Namespace) {
+        return response.with_error_code(code);
+    }
     if !kinds.iter().all(|kind| [TOPIC, BROKER, LOGGERS, CLIENT_METRICS, GROUP].contains(kind)) {
         return response.with_error_code(cx.code(ErrorCode::UnsupportedVersion));
     }

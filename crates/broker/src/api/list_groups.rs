@@ -1,9 +1,11 @@
 //! ListGroups (key 16) names the groups that this broker coordinates.
 
 use klamm_coordinator::State;
+use klamm_metadata::Operation;
 use klamm_protocol::StrBytes;
 use klamm_protocol::messages::list_groups_response::ListedGroup;
 use klamm_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::wire_text;
@@ -18,10 +20,13 @@ async fn handle(cx: &Context, request: ListGroupsRequest) -> ListGroupsResponse 
         ["classic", "consumer"].map(|kind| passes(&request.types_filter, kind).then_some(kind));
     let result = cx.engine().list_groups(cx.namespace()).await;
     let response = ListGroupsResponse::default().with_error_code(cx.group_result(&result));
+    let rights = cx.rights();
+    let sees_all = rights.allows(Operation::Describe, Resource::Namespace);
     let groups = result
         .into_iter()
         .flatten()
         .filter(|group| states.contains(&group.state) && kinds.contains(&Some(group.kind)))
+        .filter(|group| sees_all || rights.allows(Operation::Describe, Resource::Group(&group.id)))
         .map(|group| {
             ListedGroup::default()
                 .with_group_id(wire_text(&group.id).into())

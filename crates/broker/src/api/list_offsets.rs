@@ -3,14 +3,17 @@
 use std::collections::HashMap;
 
 use klamm_engine::Target;
+use klamm_metadata::Operation;
 use klamm_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use klamm_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use klamm_protocol::{ErrorCode, LeaderEpoch};
+use klamm_security::Resource;
 
 use super::items::isolation;
 use super::{Api, list_offsets_0};
+use crate::codes::denial_code;
 use crate::context::Context;
 
 pub(super) const API: Api = Api::new(FROM_1.key, 0..=11, |cx, frame| {
@@ -36,15 +39,20 @@ async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRespons
             let index = asked.partition_index;
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
             let is_repeated = mentions[&(&topic.name, index)] > 1;
-            match if is_repeated {
+            match if let Err(denied) =
+                cx.authorize(Operation::Describe, Resource::Topic(&topic.name))
+            {
+                Err(denial_code(denied))
+            } else if is_repeated {
                 Err(ErrorCode::InvalidRequest)
             } else {
                 target(asked.timestamp, cx.version)
             } {
                 Ok(target) => {
                     let epoch = LeaderEpoch::new(asked.current_leader_epoch);
-                    let partition =
-                        cx.partition(&topic.name, index).and_then(|p| p.at_epoch(epoch));
+                    let partition = cx
+                        .partition(Operation::Describe, &topic.name, index)
+                        .and_then(|p| p.at_epoch(epoch));
                     asks.push(
                         partition.map(|partition| (partition, target.unwrap_or(Target::Latest))),
                     );

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use klamm_engine::Target;
+use klamm_metadata::Operation;
 use klamm_protocol::{ErrorCode, OldListOffsetsRequest, OldListOffsetsResponse, OldOffsets};
 
 use super::Api;
 use crate::context::Context;
 
-pub(super) const API: Api = api!(ListOffsets, OldListOffsetsRequest, 0..=0, handle);
+pub(super) const API: Api = api!(ListOffsets, OldListOffsetsRequest, 0..=0, handle, untimed);
 
 async fn handle(cx: &Context, mut request: OldListOffsetsRequest) -> OldListOffsetsResponse {
     // Sixteen bytes can ask for a long list, so a partition is answered once.
@@ -19,7 +20,10 @@ async fn handle(cx: &Context, mut request: OldListOffsetsRequest) -> OldListOffs
     let asks = request.topics.iter().flat_map(|(name, asks)| {
         asks.iter().filter_map(|ask| {
             let target = target(ask.timestamp)?;
-            Some(cx.partition(name, ask.partition).map(|partition| (partition, target)))
+            Some(
+                cx.partition(Operation::Describe, name, ask.partition)
+                    .map(|partition| (partition, target)),
+            )
         })
     });
     let asks = asks.collect();

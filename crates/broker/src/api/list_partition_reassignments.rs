@@ -1,12 +1,13 @@
 //! ListPartitionReassignments (key 46) names the moves that are under way.
 
-use klamm_metadata::Topic;
+use klamm_metadata::{Operation, Topic};
 use klamm_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use klamm_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{broker_ids, merged, wire_text};
@@ -19,6 +20,15 @@ async fn handle(
     cx: &Context,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Some((code, message)) = cx.denial(Operation::Describe, Resource::Namespace) {
+        let echoes = request.topics.into_iter().flatten().map(|topic| {
+            let echo = |index| OngoingPartitionReassignment::default().with_partition_index(index);
+            let partitions = topic.partition_indexes.into_iter().map(echo).collect();
+            OngoingTopicReassignment::default().with_name(topic.name).with_partitions(partitions)
+        });
+        let response = ListPartitionReassignmentsResponse::default().with_topics(echoes.collect());
+        return response.with_error_code(code).with_error_message(message);
+    }
     let image = cx.engine().image();
     let mut topics: Vec<_> = match request.topics {
         None => {

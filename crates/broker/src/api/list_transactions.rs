@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use klamm_coordinator::transactions::{Stage, Transaction};
 use klamm_coordinator::{Pattern, Text};
 use klamm_engine::now_ms;
+use klamm_metadata::Operation;
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::list_transactions_response::TransactionState;
 use klamm_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{distinct, wire_text};
@@ -47,6 +49,10 @@ async fn handle(cx: &Context, request: ListTransactionsRequest) -> ListTransacti
     let result = cx.engine().list_transactions(cx.namespace(), pick).await;
     let code = cx.transaction_result(&result);
     let mut found = result.unwrap_or_default();
+    let rights = cx.rights();
+    found.retain(|it| {
+        rights.allows(Operation::Describe, Resource::TransactionalId(&it.transactional_id))
+    });
     if let Some(pattern) = pattern {
         // Long ids and a large pattern take a while, for which no coordinator or worker waits.
         let matching = cx.engine().pool().run(move || {

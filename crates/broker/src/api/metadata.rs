@@ -1,16 +1,19 @@
 //! Metadata (key 3) describes brokers and topics, and creates a topic on its first use.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use klamm_engine::SubmitError;
-use klamm_metadata::{Image, Refusal, Topic, TopicName};
+use klamm_metadata::{Image, Operation, Refusal, Topic, TopicName};
 use klamm_protocol::messages::metadata_request::MetadataRequestTopic;
 use klamm_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use klamm_protocol::messages::{MetadataRequest, MetadataResponse};
 use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId};
+use klamm_security::Resource;
 
+use super::create_topics::authorize_creation;
 use super::items::{broker_ids, offline_replicas};
 use super::{Api, operations};
 use crate::connection::Hangup;
@@ -34,7 +37,15 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     let mut topics = match request.topics.filter(|topics| cx.version > 0 || !topics.is_empty()) {
         None => {
             let image = cx.engine().image();
-            image.topics_in(cx.namespace()).map(|topic| describe(&image, topic)).collect()
+            let rights = cx.rights();
+            let is_seen = |it: &&Arc<Topic>| {
+                rights.allows(Operation::Describe, Resource::Topic(it.name.as_str()))
+            };
+            image
+                .topics_in(cx.namespace())
+                .filter(is_seen)
+                .map(|topic| describe(&image, topic))
+                .collect()
         }
         Some(asked)
             if asked.iter().all(|topic| topic.topic_id.is_nil() && topic.name.is_some()) =>
@@ -50,12 +61,13 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
             asked.into_iter().map(refuse).collect()
         }
     };
-    let allowed =
-        operations::if_asked(request.include_topic_authorized_operations, operations::TOPIC);
-    topics
-        .iter_mut()
-        .filter(|topic| topic.name.is_some())
-        .for_each(|topic| topic.topic_authorized_operations = allowed);
+    let is_refused = |code| code == ErrorCode::TopicAuthorizationFailed.code();
+    for topic in topics.iter_mut().filter(|topic| !is_refused(topic.error_code)) {
+        if let Some(name) = &topic.name {
+            let asked = request.include_topic_authorized_operations;
+            topic.topic_authorized_operations = operations::on_topic(cx, asked, name);
+        }
+    }
 
     let image = cx.engine().image();
     let brokers = cx.reachable_brokers(&image).map(|(broker, endpoint)| {
@@ -71,7 +83,7 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
         .with_cluster_id(Some(image.cluster_id().to_owned().into()))
         .with_controller_id(cx.engine().settings().node_id.get().into())
         .with_topics(topics)
-        .with_cluster_authorized_operations(operations::if_asked(asked, operations::CLUSTER))
+        .with_cluster_authorized_operations(operations::on_cluster(cx, asked))
 }
 
 async fn by_name(
@@ -82,23 +94,37 @@ async fn by_name(
     let mut seen = HashSet::new();
     let names: Vec<_> =
         asked.iter().flat_map(|topic| &topic.name).filter(|&name| seen.insert(name)).collect();
+    let is_hidden = |name: &str| cx.authorize(Operation::Describe, Resource::Topic(name)).is_err();
+    let mut forbidden: HashSet<_> = names.iter().copied().filter(|name| is_hidden(name)).collect();
     let mut refusals = HashMap::new();
     if may_create && cx.engine().settings().auto_create_topics {
         let image = cx.engine().image();
         let missing = names.iter().filter(|name| image.topic(cx.namespace(), name).is_none());
+        let missing = missing.filter(|&&name| {
+            if !forbidden.contains(name) && authorize_creation(cx, name).is_err() {
+                forbidden.insert(name);
+            }
+            !forbidden.contains(name)
+        });
         let missing =
             missing.filter_map(|&name| Some((name, TopicName::new(cx.namespace(), name).ok()?)));
         // An internal topic is made by its coordinator, with settings of its own.
         let missing = missing.filter(|(_, name)| !name.is_internal()).take(MAX_CREATIONS);
         let (spelled, missing): (Vec<_>, Vec<_>) = missing.unzip();
         if !missing.is_empty() {
-            refusals
-                .extend(spelled.into_iter().zip(cx.engine().create_on_first_use(missing).await));
+            refusals.extend(
+                spelled
+                    .into_iter()
+                    .zip(cx.engine().create_on_first_use(cx.session(), missing).await),
+            );
         }
     }
 
     let image = cx.engine().image();
     let answer = |name: &klamm_protocol::messages::TopicName| {
+        if forbidden.contains(name) {
+            return failed(cx, ErrorCode::TopicAuthorizationFailed).with_name(Some(name.clone()));
+        }
         if let Some(topic) = image.topic(cx.namespace(), name) {
             return describe(&image, topic);
         }
@@ -125,9 +151,14 @@ fn creation_code(refusal: &Refusal) -> ErrorCode {
 /// As in Kafka, a request that names any id is answered for its ids alone.
 fn by_id(cx: &Context, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
     let (image, mut seen) = (cx.engine().image(), HashSet::new());
-    let answer = |id| match image.topic_by_id_in(cx.namespace(), id) {
-        Some(topic) => describe(&image, topic),
-        None => failed(cx, ErrorCode::UnknownTopicId).with_name(None).with_topic_id(id.uuid()),
+    let is_seen = |name: &str| cx.authorize(Operation::Describe, Resource::Topic(name)).is_ok();
+    let answer = |id| {
+        let error = match image.topic_by_id_in(cx.namespace(), id) {
+            Some(topic) if is_seen(topic.name.as_str()) => return describe(&image, topic),
+            Some(_) => ErrorCode::TopicAuthorizationFailed,
+            None => ErrorCode::UnknownTopicId,
+        };
+        failed(cx, error).with_name(None).with_topic_id(id.uuid())
     };
     let ids = asked.iter().filter_map(|topic| TopicId::new(topic.topic_id));
     ids.filter(|&id| seen.insert(id)).map(answer).collect()

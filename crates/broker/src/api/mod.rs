@@ -1,38 +1,52 @@
 //! The one table of what is served. It drives dispatch, ApiVersions and the docs.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use klamm_engine::NotAdmitted;
+use klamm_metadata::QuotaKind;
 use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{Release, RequestHead};
 
 use crate::connection::{Hangup, Outgoing};
-use crate::context::{Context, Peer};
+use crate::context::Context;
+use crate::peer::Peer;
 
 /// An [`Api`] whose handler is an `async fn(&Context, Request) -> Response`. The handler may be
-/// dropped at any await, when its client goes away.
+/// dropped at any await, when its client goes away. `untimed` is for a reply with no throttle time.
 macro_rules! api {
     ($key:ident, $request:ty, $versions:expr, $handle:path) => {
+        api!(@ $key, $request, $versions, $handle, |cx, reply| reply.with_throttle_time_ms(cx.throttle_ms()))
+    };
+    ($key:ident, $request:ty, $versions:expr, $handle:path, untimed) => {
+        api!(@ $key, $request, $versions, $handle, |cx, reply| reply)
+    };
+    (@ $key:ident, $request:ty, $versions:expr, $handle:path, |$cx:ident, $reply:ident| $finished:expr) => {
         $crate::api::Api::new(
             klamm_protocol::messages::ApiKey::$key as i16,
             $versions,
-            |mut cx, frame| {
+            |mut $cx, frame| {
                 Box::pin(async move {
-                    let request = cx.decode::<$request>(frame)?;
-                    let response = $handle(&cx, request).await;
-                    cx.encode::<$request>(&response).map($crate::api::Reply::Now)
+                    let request = $cx.decode::<$request>(frame)?;
+                    let $reply = $handle(&$cx, request).await;
+                    $cx.encode::<$request>(&$finished).map($crate::api::Reply::Now)
                 })
             },
         )
     };
 }
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod client_quotas;
 mod configs;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -51,6 +65,7 @@ mod describe_topic_partitions;
 mod describe_transactions;
 mod elect_leaders;
 mod end_txn;
+mod enter_namespace;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -72,6 +87,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod operations;
 mod partition_commands;
 mod peer;
 mod produce;
@@ -108,6 +124,9 @@ pub(crate) static APIS: &[Api] = &[
     end_txn::API,
     write_txn_markers::API,
     txn_offset_commit::API,
+    acls::DESCRIBE,
+    acls::CREATE,
+    acls::DELETE,
     describe_configs::API,
     alter_configs::API,
     describe_log_dirs::API,
@@ -118,6 +137,8 @@ pub(crate) static APIS: &[Api] = &[
     alter_partition_reassignments::API,
     list_partition_reassignments::API,
     offset_delete::API,
+    client_quotas::DESCRIBE,
+    client_quotas::ALTER,
     describe_quorum::API,
     update_features::API,
     describe_cluster::API,
@@ -133,9 +154,11 @@ pub(crate) static APIS: &[Api] = &[
     raft_voters::REMOVE,
     list_clients::API,
     peer::API,
+    enter_namespace::API,
 ];
 
-type Serve = fn(Context, Bytes) -> BoxFuture<'static, Result<Reply, Hangup>>;
+type Serving = BoxFuture<'static, Result<Reply, Hangup>>;
+type Serve = fn(Context, Bytes) -> Serving;
 pub(crate) type Pending = BoxFuture<'static, Result<Outgoing, Hangup>>;
 
 pub(crate) struct Api {
@@ -143,9 +166,11 @@ pub(crate) struct Api {
     pub(crate) versions: RangeInclusive<i16>,
     /// Klamm's own APIs are served on every listener, and advertised on none.
     is_own: bool,
+    /// Whether it is served before the login.
+    is_open: bool,
     /// Whether a request may begin while earlier ones wait for their replies.
     pub(crate) overlaps: bool,
-    pub(crate) serve: Serve,
+    serve: Serve,
 }
 
 pub(crate) enum Reply {
@@ -157,7 +182,29 @@ pub(crate) enum Reply {
 
 impl Api {
     const fn new(key: i16, versions: RangeInclusive<i16>, serve: Serve) -> Self {
-        Self { key, versions, is_own: false, overlaps: false, serve }
+        Self { key, versions, is_own: false, is_open: false, overlaps: false, serve }
+    }
+
+    /// The one way to a handler, so that none can forget the login or the quota on its time.
+    pub(crate) fn begin(&self, cx: Context, frame: Bytes) -> Result<Serving, Hangup> {
+        match &cx.session {
+            None if !self.is_open => return Err(Hangup::NotLoggedIn(self.key)),
+            // Nobody is ever put out of `public/default`.
+            Some(it) if !it.namespace().is_public_default() && !cx.rights().is_admitted() => {
+                return Err(NotAdmitted.into());
+            }
+            _ => {}
+        }
+        let is_timed = cx.peer.pace.lock().is_limited(QuotaKind::RequestTime);
+        if !is_timed || cx.peer.replicates.load(Relaxed) {
+            return Ok((self.serve)(cx, frame));
+        }
+        let (peer, mut serving) = (Arc::clone(&cx.peer), (self.serve)(cx, frame));
+        Ok(Box::pin(std::future::poll_fn(move |task| {
+            let (began, poll) = (Instant::now(), serving.as_mut().poll(task));
+            peer.pace.lock().spend_time(began.elapsed());
+            poll
+        })))
     }
 
     /// What a listener serves that keeps to `release`. It may be nothing.
@@ -191,26 +238,4 @@ pub fn served_versions(
 ) -> impl Iterator<Item = (i16, RangeInclusive<i16>)> {
     let all = APIS.iter().filter(|api| !api.is_own);
     all.map(move |api| (api.key, api.versions_in(release))).filter(|(_, range)| !range.is_empty())
-}
-
-/// The operations that a client may perform, as Kafka's bit field. There is no authorizer yet, so
-/// they are all that the kind of resource has.
-mod operations {
-    const fn bits(codes: &[i32]) -> i32 {
-        match codes {
-            [] => 0,
-            [code, rest @ ..] => 1 << *code | bits(rest),
-        }
-    }
-
-    /// Read, write, create, delete, alter, describe, and both for configs.
-    pub(super) const TOPIC: i32 = bits(&[3, 4, 5, 6, 7, 8, 10, 11]);
-    /// Create, alter, describe, cluster action, both for configs, and idempotent write.
-    pub(super) const CLUSTER: i32 = bits(&[5, 7, 8, 9, 10, 11, 12]);
-    /// Read, delete, describe, and both for configs.
-    pub(super) const GROUP: i32 = bits(&[3, 6, 8, 10, 11]);
-
-    pub(super) fn if_asked(asked: bool, operations: i32) -> i32 {
-        if asked { operations } else { i32::MIN }
-    }
 }

@@ -5,14 +5,16 @@
 
 use klamm_coordinator::{Caller, Committed, Committer};
 use klamm_engine::{OffsetToCommit, now_ms};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use klamm_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use klamm_protocol::{LeaderEpoch, StrBytes, newer};
+use klamm_security::Resource;
 
 use super::Api;
-use super::items::topic_key;
+use super::items::{interleave, topic_key, topic_refusal};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(OffsetCommit, OffsetCommitRequest, 0..=10, handle);
@@ -40,7 +42,11 @@ async fn handle(cx: &Context, request: OffsetCommitRequest) -> OffsetCommitRespo
             OffsetToCommit { topic: key.clone(), partition: asked.partition_index, committed }
         })
     });
-    let offsets = offsets.collect();
+    let (mut offsets, mut refusals) = (offsets.collect::<Vec<_>>(), Vec::new());
+    let for_all = cx.refusal(Operation::Read, Resource::Group(&request.group_id));
+    let refusal = |topic: &_| for_all.or_else(|| topic_refusal(cx, Operation::Read, topic));
+    offsets.retain(|offset| refusals.push_mut(refusal(&offset.topic)).is_none());
+    let is_all_refused = offsets.is_empty() && (for_all.is_some() || !refusals.is_empty());
     let caller = Caller {
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
@@ -49,13 +55,14 @@ async fn handle(cx: &Context, request: OffsetCommitRequest) -> OffsetCommitRespo
     let knows_epochs = cx.version >= FIRST_WITH_MEMBER_EPOCHS;
     let committer = Committer { caller, transaction: None, knows_epochs };
     let results = cx.engine().commit_offsets(cx.namespace(), &request.group_id, committer, offsets);
-    let mut results = results.await.into_iter();
+    let results = if is_all_refused { Vec::new() } else { results.await };
+    let mut codes = interleave(refusals, results.iter().map(|result| cx.group_result(result)));
 
     let topics = request.topics.into_iter().map(|topic| {
-        let answers = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+        let answers = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(cx.group_result(&result))
+                .with_error_code(code)
         });
         OffsetCommitResponseTopic::default()
             .with_partitions(answers.collect())

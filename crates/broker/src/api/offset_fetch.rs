@@ -2,8 +2,9 @@
 //!
 //! Whatever is missing, be it the group, the topic or the commit, is offset -1 and no error.
 
-use klamm_coordinator::{Caller, Committed, GroupError, Offsets};
+use klamm_coordinator::{Caller, Committed, Offsets};
 use klamm_engine::TopicKey;
+use klamm_metadata::Operation;
 use klamm_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use klamm_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -11,6 +12,7 @@ use klamm_protocol::messages::offset_fetch_response::{
 };
 use klamm_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use klamm_protocol::{ErrorCode, LeaderEpoch, TopicId, newer};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::{distinct, each_concurrently, merged, topic_key, wire_text};
@@ -60,7 +62,7 @@ async fn batched_group(
     let result = read(cx, &group.group_id, reader, &Question { topics, require_stable }).await;
     OffsetFetchResponseGroup::default()
         .with_group_id(group.group_id)
-        .with_error_code(cx.group_result(&result))
+        .with_error_code(result.as_ref().err().copied().unwrap_or(0))
         .with_topics(result.unwrap_or_default())
 }
 
@@ -74,7 +76,7 @@ async fn single_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchR
     });
     let question = Question { topics, require_stable: request.require_stable };
     let result = read(cx, &request.group_id, None, &question).await;
-    let code = cx.group_result(&result);
+    let code = result.as_ref().err().copied().unwrap_or(0);
     let topics = match result {
         Ok(topics) => topics,
         // With nowhere else to put the error, every partition carries it.
@@ -99,22 +101,28 @@ async fn single_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchR
     OffsetFetchResponse::default().with_error_code(code).with_topics(topics.collect())
 }
 
+/// An error is its code.
 async fn read(
     cx: &Context,
     group: &str,
     reader: Option<Caller<'_>>,
     question: &Question,
-) -> Result<Vec<OffsetFetchResponseTopics>, GroupError> {
+) -> Result<Vec<OffsetFetchResponseTopics>, i16> {
+    cx.refusal(Operation::Describe, Resource::Group(group)).map_or(Ok(()), Err)?;
     cx.engine()
         .read_offsets(cx.namespace(), group, reader, |offsets| look_up(cx, offsets, question))
         .await
+        .map_err(|error| cx.group_code(&error))
 }
 
 fn look_up(cx: &Context, offsets: &Offsets, question: &Question) -> Vec<OffsetFetchResponseTopics> {
     let refuse = |index, error| partition(index, None).with_error_code(cx.code(error));
     let topic =
         |name: Option<&str>, id: Option<TopicId>, indexes: &mut dyn Iterator<Item = &i32>| {
+            let is_denied = name
+                .is_some_and(|it| cx.authorize(Operation::Describe, Resource::Topic(it)).is_err());
             let partitions = indexes.map(|&index| match name {
+                _ if is_denied => refuse(index, ErrorCode::TopicAuthorizationFailed),
                 None => refuse(index, ErrorCode::UnknownTopicId),
                 Some(name) if question.require_stable && offsets.is_pending(name, index) => {
                     refuse(index, ErrorCode::UnstableOffsetCommit)
@@ -127,8 +135,10 @@ fn look_up(cx: &Context, offsets: &Offsets, question: &Question) -> Vec<OffsetFe
                 .with_partitions(partitions.collect())
         };
     let Some(topics) = &question.topics else {
+        let rights = cx.rights();
         return offsets
             .topics()
+            .filter(|(name, ..)| rights.allows(Operation::Describe, Resource::Topic(name)))
             .map(|(name, id, all)| topic(Some(name), Some(id), &mut all.keys()))
             .collect();
     };

@@ -1,11 +1,13 @@
 //! OffsetForLeaderEpoch (key 23) tells where an epoch's records end, so that a reader can find out
 //! whether its position has been truncated away (KIP-320).
 
+use klamm_metadata::Operation;
 use klamm_protocol::LeaderEpoch;
 use klamm_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
 use klamm_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use crate::context::Context;
@@ -16,9 +18,16 @@ async fn handle(
     cx: &Context,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
+    let sees_all = cx.rights().allows(Operation::ClusterAction, Resource::Namespace);
     let asks = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|asked| {
-            let partition = cx.partition(&topic.topic, asked.partition)?;
+            let partition = match sees_all {
+                true => cx
+                    .engine()
+                    .topic_named(cx.namespace(), &topic.topic)?
+                    .partition(asked.partition)?,
+                false => cx.partition(Operation::Describe, &topic.topic, asked.partition)?,
+            };
             let partition = partition.at_epoch(LeaderEpoch::new(asked.current_leader_epoch))?;
             Ok((partition, LeaderEpoch::new(asked.leader_epoch)))
         })

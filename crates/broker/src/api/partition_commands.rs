@@ -1,6 +1,6 @@
 //! What the APIs share that give the controller a list of partitions.
 
-use klamm_engine::AdminError;
+use klamm_engine::{AdminError, Denied};
 use klamm_metadata::{Command, Outcome, Refusal};
 use klamm_protocol::PartitionId;
 
@@ -9,11 +9,13 @@ use crate::context::Context;
 /// Returns a result for each partition, all of which take effect in one step.
 pub(super) async fn administer_each<T>(
     cx: &Context,
+    allowed: Result<(), Denied>,
     asked: Vec<(&str, i32, T)>,
     command: impl FnOnce(Vec<(PartitionId, T)>) -> Command,
 ) -> Vec<Result<(), AdminError>> {
     let (image, mut known) = (cx.engine().image(), Vec::new());
     let resolve = |(name, index, detail)| {
+        allowed?;
         let topic = image.topic(cx.namespace(), name).ok_or(Refusal::UnknownTopic)?.id;
         known.push((PartitionId { topic, index }, detail));
         Ok(())
@@ -23,7 +25,7 @@ pub(super) async fn administer_each<T>(
         return results;
     }
     let open = results.iter_mut().filter(|result| result.is_ok());
-    match cx.engine().administer(vec![Ok(command(known))], false).await.remove(0) {
+    match cx.administer(vec![Ok(command(known))], false).await.remove(0) {
         Ok(Outcome::Each(outcomes)) => {
             open.zip(outcomes).for_each(|(result, it)| *result = it.map_err(Into::into))
         }

@@ -13,6 +13,7 @@ pub(super) const API: Api = Api {
             if !cx.peer.is_between_brokers() {
                 return Err(Hangup::NotServed { key: cx.key, version: cx.version });
             }
+            cx.peer.replicates.store(true, std::sync::atomic::Ordering::Relaxed);
             let request = cx.decode::<PeerRequest>(frame)?;
             let payload = cx.engine().answer_peer(&request.payload).await.unwrap_or_default();
             cx.encode::<PeerRequest>(&PeerResponse { payload }).map(Reply::Now)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_engine::{Formats, LocalTopic, Partition, PartitionError, TopicKey, Transactor, Written};
+use klamm_metadata::{Operation, QuotaKind};
 use klamm_protocol::batch::{BatchError, BatchHeader, ProducerStamp};
 use klamm_protocol::messages::produce_request::PartitionProduceData;
 use klamm_protocol::messages::produce_response::{
@@ -11,6 +12,7 @@ use klamm_protocol::messages::produce_response::{
 };
 use klamm_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use klamm_protocol::{Compression, ErrorCode, Offset, StrBytes};
+use klamm_security::Resource;
 use tokio::time::{Instant, timeout_at};
 
 use super::items::topic_key;
@@ -31,19 +33,24 @@ const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 const FIRST_WITH_IDS: i16 = 13;
 /// Kafka does not count its own disk against a request's timeout, so clients send tiny ones.
 const MIN_TIMEOUT_MS: i32 = 5_000;
+const HOLD: Duration = Duration::from_millis(500);
 
 type Results = Vec<Result<Written, PartitionError>>;
 
 async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
+    let size = frame.len();
     let mut request = cx.decode::<ProduceRequest>(frame)?;
+    cx.await_turn(QuotaKind::Produce).await;
+    cx.peer.pace.lock().spend_bytes(QuotaKind::Produce, size);
     let (mut response, mut batches) = (ProduceResponse::default(), Vec::new());
-    let mut stamps = Vec::new();
+    let (mut stamps, mut is_transactional) = (Vec::new(), false);
     for asked in std::mem::take(&mut request.topic_data) {
         let key = topic_key(cx.version >= FIRST_WITH_IDS, &asked.name, asked.topic_id);
-        let topic = cx.engine().topic(cx.namespace(), &key);
+        let topic = cx.engine().authorized_topic(cx.session(), Operation::Write, &key);
         let answers = asked.partition_data.into_iter().map(|data| {
             let answer = PartitionProduceResponse::default().with_index(data.index);
             let header = data.records.as_ref().and_then(|records| BatchHeader::parse(records).ok());
+            is_transactional |= header.is_some_and(|header| header.is_transactional());
             stamps.push(header.and_then(|header| header.producer()));
             batches.push(batch(&topic, data, header, request.acks, cx.version));
             answer.with_base_offset(-1)
@@ -54,6 +61,9 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         response.responses.push(answers.with_name(name).with_topic_id(asked.topic_id));
     }
     cx.client_id = StrBytes::new();
+    if is_transactional && let Err(error) = authorize_transaction(&cx, &request) {
+        batches.fill(Err(error));
+    }
 
     if !(-1..=1).contains(&request.acks) {
         for (answer, batch) in answers(&mut response).zip(&batches) {
@@ -70,14 +80,18 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         id.as_ref().map(|id| Transactor { namespace: cx.namespace(), id, is_implicit });
     refuse_overtakers(&cx, &response, &stamps, &mut batches);
     let mut results = cx.engine().produce(batches, formats, transactor).await;
+    let is_held =
+        results.iter().any(|it| matches!(it, Err(PartitionError::OverQuota { holds: true })));
     if results.iter().any(Result::is_err) {
+        let delay = cx.peer.muted_for() + if is_held { HOLD } else { Duration::ZERO };
         let mut refusals = cx.peer.refusals.lock();
         for (((topic, index), stamp), result) in named(&cx, &response).zip(stamps).zip(&results) {
             stamp
                 .zip(result.as_ref().err())
-                .inspect(|(stamp, error)| refusals.note(&topic, index, *stamp, error));
+                .inspect(|(stamp, error)| refusals.note(&topic, index, *stamp, error, delay));
         }
     }
+    let held_since = is_held.then(Instant::now);
     match request.acks {
         0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
             Ok(Reply::Nothing),
@@ -86,25 +100,42 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
                 Err(Hangup::UnacknowledgedFailure(error.to_string()))
             },
         ),
-        -1 if !results.iter().flatten().all(Written::is_committed) => {
+        -1 if is_held || !results.iter().flatten().all(Written::is_committed) => {
             let patience = Duration::from_millis(request.timeout_ms.max(MIN_TIMEOUT_MS) as u64);
             let deadline = Instant::now() + patience;
             Ok(Reply::Later(Box::pin(async move {
                 await_commits(&mut results, deadline).await;
+                hold(held_since, &mut response).await;
                 finish(&cx, response, results)
             })))
         }
-        1 if cx.engine().quorum().is_in_doubt() => Ok(Reply::Later(Box::pin(async move {
-            for result in &mut results {
-                if let Ok(written) = result
-                    && let Err(error) = written.still_led().await
-                {
-                    *result = Err(error);
+        1 if is_held || cx.engine().quorum().is_in_doubt() => {
+            Ok(Reply::Later(Box::pin(async move {
+                hold(held_since, &mut response).await;
+                for result in &mut results {
+                    if let Ok(written) = result
+                        && let Err(error) = written.still_led().await
+                    {
+                        *result = Err(error);
+                    }
                 }
-            }
-            finish(&cx, response, results)
-        }))),
+                finish(&cx, response, results)
+            })))
+        }
         _ => finish(&cx, response, results).map(Reply::Now),
+    }
+}
+
+fn authorize_transaction(cx: &Context, request: &ProduceRequest) -> Result<(), PartitionError> {
+    let id = request.transactional_id.as_ref().ok_or(PartitionError::NoTransactionalId)?;
+    Ok(cx.authorize(Operation::Write, Resource::TransactionalId(id))?)
+}
+
+/// Slows a producer that is going to retry until its namespace has room.
+async fn hold(since: Option<Instant>, response: &mut ProduceResponse) {
+    if let Some(since) = since {
+        tokio::time::sleep_until(since + HOLD).await;
+        response.throttle_time_ms = HOLD.as_millis() as i32;
     }
 }
 
@@ -202,6 +233,7 @@ fn finish(
             }
         }
     }
+    response.throttle_time_ms = response.throttle_time_ms.max(cx.throttle_ms());
     cx.encode::<ProduceRequest>(&response)
 }
 

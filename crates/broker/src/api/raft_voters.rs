@@ -2,11 +2,12 @@
 //! the quorum its own address, so the one in a request is not used.
 
 use klamm_engine::{VoterChange, VoterError};
-use klamm_metadata::DirectoryId;
+use klamm_metadata::{DirectoryId, Operation};
 use klamm_protocol::messages::{
     AddRaftVoterRequest, AddRaftVoterResponse, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
 };
 use klamm_protocol::{ErrorCode, NodeId, StrBytes};
+use klamm_security::Resource;
 use uuid::Uuid;
 
 use super::Api;
@@ -34,6 +35,9 @@ async fn change(
     (node, directory): (i32, Uuid),
     change: fn(NodeId, DirectoryId) -> VoterChange,
 ) -> (i16, Option<StrBytes>) {
+    if let Some(denial) = cx.denial(Operation::Alter, Resource::Cluster) {
+        return denial;
+    }
     let refuse = |code, message: String| (cx.code(code), Some(message.into()));
     let image = cx.engine().image();
     if cluster.is_some_and(|cluster| *cluster != *image.cluster_id()) {
@@ -48,8 +52,12 @@ async fn change(
             "Name the voter's id and its directory id.".into(),
         );
     };
-    let result =
-        cx.engine().quorum().change_voters(change(node, DirectoryId::new(directory))).await;
+    let change = change(node, DirectoryId::new(directory));
+    let verb = if matches!(change, VoterChange::Add(..)) { "added" } else { "removed" };
+    let result = cx.engine().quorum().change_voters(change).await;
+    if result.is_ok() {
+        cx.engine().note_change(cx.session(), &format!("{verb} voter {node}"));
+    }
     result
         .err()
         .map_or((0, None), |error: VoterError| refuse(voter_code(&error), error.to_string()))

@@ -1,7 +1,9 @@
 //! SyncGroup (key 14) takes the leader's assignment, and gives each member its share.
 
 use klamm_coordinator::{Caller, GroupError, Sync};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::wire_text;
@@ -12,6 +14,9 @@ pub(super) const API: Api = api!(SyncGroup, SyncGroupRequest, 0..=5, handle);
 const FIRST_THAT_NAMES_THE_PROTOCOL: i16 = 5;
 
 async fn handle(cx: &Context, request: SyncGroupRequest) -> SyncGroupResponse {
+    if let Some(code) = cx.refusal(Operation::Read, Resource::Group(&request.group_id)) {
+        return SyncGroupResponse::default().with_error_code(code);
+    }
     let shares = request.assignments.iter();
     let sync = Sync {
         caller: Caller {

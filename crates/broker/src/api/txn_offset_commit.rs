@@ -2,14 +2,16 @@
 
 use klamm_coordinator::Caller;
 use klamm_engine::{OffsetToCommit, Transactor, now_ms};
+use klamm_metadata::Operation;
 use klamm_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use klamm_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use klamm_protocol::newer;
+use klamm_security::Resource;
 
 use super::Api;
-use super::items::{identity, topic_key};
+use super::items::{identity, interleave, topic_key, topic_refusal};
 use super::offset_commit::committed;
 use crate::context::Context;
 
@@ -36,8 +38,14 @@ async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetCommi
     });
     let (image, mut offsets) = (cx.engine().image(), offsets.collect::<Vec<_>>());
     let mut refusals = Vec::new();
+    let for_all = (cx
+        .refusal(Operation::Write, Resource::TransactionalId(&request.transactional_id)))
+    .or_else(|| cx.refusal(Operation::Read, Resource::Group(&request.group_id)));
     offsets.retain(|offset| {
-        refusals.push_mut(offset.find_topic(&image, cx.namespace()).err()).is_none()
+        let unknown =
+            || offset.find_topic(&image, cx.namespace()).err().map(|it| cx.group_code(&it));
+        let refusal = for_all.or_else(|| topic_refusal(cx, Operation::Read, &offset.topic));
+        refusals.push_mut(refusal.or_else(unknown)).is_none()
     });
     let caller = Caller {
         member: &request.member_id,
@@ -61,10 +69,7 @@ async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetCommi
         refusal => vec![cx.transaction_result(&refusal); count],
     };
 
-    let mut codes = codes.into_iter();
-    let mut codes = refusals
-        .iter()
-        .filter_map(|it| it.as_ref().map(|it| cx.group_code(it)).or_else(|| codes.next()));
+    let mut codes = interleave(refusals, codes);
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
             TxnOffsetCommitResponsePartition::default()

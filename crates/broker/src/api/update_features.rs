@@ -1,10 +1,11 @@
 //! UpdateFeatures (key 57) raises or lowers feature levels, all of them or none.
 
 use klamm_engine::AdminError;
-use klamm_metadata::{Command, FeatureChange, Refusal};
+use klamm_metadata::{Command, FeatureChange, Operation, Refusal};
 use klamm_protocol::messages::update_features_request::FeatureUpdateKey;
 use klamm_protocol::messages::update_features_response::UpdatableFeatureResult;
 use klamm_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
+use klamm_security::Resource;
 
 use super::Api;
 use super::items::distinct;
@@ -17,8 +18,9 @@ const LAST_WITH_EACH_RESULT: i16 = 1;
 async fn handle(cx: &Context, request: UpdateFeaturesRequest) -> UpdateFeaturesResponse {
     let updates = distinct(request.feature_updates, |update| update.feature.clone());
     let changes: Result<_, _> = updates.iter().map(change).collect();
-    let command = vec![changes.map(Command::ChangeFeatures)];
-    let result = cx.engine().administer(command, request.validate_only).await.remove(0);
+    let allowed = cx.authorize(Operation::Alter, Resource::Cluster).map_err(AdminError::from);
+    let command = vec![allowed.and(changes).map(Command::ChangeFeatures)];
+    let result = cx.administer(command, request.validate_only).await.remove(0);
     let (code, message) = cx.admin_result(&result);
     let listed = updates.into_iter().filter(|_| code == 0 && cx.version <= LAST_WITH_EACH_RESULT);
     let results = listed.map(|update| {

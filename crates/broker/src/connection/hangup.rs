@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use klamm_engine::{Crowded, NotAdmitted};
 use klamm_protocol::{DecodeError, EncodeError, FrameError, Release};
 
 use crate::meters::api_name;
@@ -21,6 +22,16 @@ pub(crate) enum Hangup {
     Idle,
     #[error("there are {0} connections, all that max.connections and the open-file limit allow")]
     TooManyConnections(usize),
+    #[error("its address has {0} connections, all that max.connections.per.ip allows")]
+    TooManyFromAddress(usize),
+    #[error("its address opens connections faster than its connection_creation_rate")]
+    ConnectsTooFast,
+    #[error(transparent)]
+    Crowded(#[from] Crowded),
+    #[error(transparent)]
+    NotAdmitted(#[from] NotAdmitted),
+    #[error("it sent {} before logging in", api_name(*.0))]
+    NotLoggedIn(i16),
     #[error("{0}{hint}", hint = frame_hint(.0))]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -53,7 +64,11 @@ impl Hangup {
         Some(match self {
             Self::Closed | Self::Io(_) | Self::Stopping | Self::OutOfTouch => return None,
             Self::Idle => "idle",
-            Self::TooManyConnections(_) => "too_many_connections",
+            Self::TooManyConnections(_)
+            | Self::TooManyFromAddress(_)
+            | Self::ConnectsTooFast
+            | Self::Crowded(_) => "too_many_connections",
+            Self::NotAdmitted(_) | Self::NotLoggedIn(_) => "not_admitted",
             Self::Frame(_) | Self::Decode(_) => "malformed",
             Self::NotServed { .. } | Self::NotInRelease { .. } => "not_served",
             Self::HalfSent(_) | Self::Hoarding => "half_sent",

@@ -25,7 +25,8 @@ use self::outbox::Outbox;
 pub(crate) use self::outbox::Outgoing;
 pub(crate) use self::refusals::Refusals;
 use crate::api::{self, Pending, Reply};
-use crate::context::{Context, Peer};
+use crate::context::Context;
+use crate::peer::Peer;
 
 /// No further request is read while this many wait for their replies, or this many bytes of them.
 const MAX_PENDING: usize = 1024;
@@ -79,7 +80,7 @@ impl Connection<'_> {
                 biased;
                 reply = oldest(&mut self.pending) => self.send_from(reply).await?,
                 () = self.stopping.cancelled() => return Err(Hangup::Stopping),
-                frame = self.inbox.next(), if has_room => self.handle(frame?).await?,
+                frame = next_frame(&mut self.inbox, self.peer), if has_room => self.handle(frame?).await?,
             }
         }
     }
@@ -87,7 +88,7 @@ impl Connection<'_> {
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
         let (head, size) = (RequestHead::peek(&frame)?, frame.len());
         let api = api::find(head, self.peer)?;
-        let serve = (api.serve)(Context::new(self.peer, head), frame);
+        let serve = api.begin(Context::new(self.peer, head), frame)?;
         let reply = if api.overlaps {
             serve.await?
         } else {
@@ -136,6 +137,15 @@ impl Connection<'_> {
         }
         Ok(())
     }
+}
+
+/// Loses nothing if cancelled.
+async fn next_frame(inbox: &mut Inbox<'_>, peer: &Peer) -> Result<Bytes, Hangup> {
+    let muted_for = peer.muted_for();
+    if !muted_for.is_zero() {
+        tokio::time::sleep(muted_for).await;
+    }
+    inbox.next().await
 }
 
 /// Waits for the oldest reply, which stays in the queue; for ever if there is none.

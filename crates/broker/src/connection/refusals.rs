@@ -25,20 +25,25 @@ impl Refusals {
         self.0.is_empty()
     }
 
+    /// `delay` is how long quotas hold up the refusal, or the batches behind it.
     pub(crate) fn note(
         &mut self,
         topic: &TopicKey,
         index: i32,
         stamp: ProducerStamp,
         error: &PartitionError,
+        delay: Duration,
     ) {
         use PartitionError::{Disk, NotLeader, TooFewInSync, Transaction, Unknown, UnknownTopicId};
         let passes = match error {
             Transaction(error) => error.is_passing(),
+            PartitionError::OverQuota { holds } => *holds,
             error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };
         if passes && self.0.len() < MAX_REMEMBERED {
-            self.0.entry((topic.clone(), index, stamp.id)).or_insert((stamp, Instant::now()));
+            self.0
+                .entry((topic.clone(), index, stamp.id))
+                .or_insert((stamp, Instant::now() + delay));
         }
     }
 

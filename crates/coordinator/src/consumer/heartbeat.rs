@@ -1,9 +1,11 @@
 //! ConsumerGroupHeartbeat, by which a member joins, stays and leaves; and who may commit.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_protocol::PartitionId;
+use klamm_security::Session;
 
 use super::{AWAY, Consumer, Holdings, Partitions, Phase, Progress, Subscription};
 use crate::{Caller, Commit, GroupError, Pattern, Profile, Step, Surroundings, Text};
@@ -29,6 +31,8 @@ pub struct Heartbeat {
     pub pattern: Option<Text>,
     pub assignor: Option<Text>,
     pub owned: Option<Partitions>,
+    /// Whose rights limit what its pattern matches. `None` where there is no authorizer.
+    pub sight: Option<Arc<Session>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +134,17 @@ impl Consumer {
             former.filter(|f| beat.is_joining() && (*f != id || beat.instance.is_some()))
         {
             self.take_over(step, &former, &id);
+        }
+        let subscription = wanted.as_ref().or(self.members.get(&id).map(|it| &it.subscription));
+        if let Some((source, sight)) =
+            subscription.and_then(|it| it.pattern.as_ref()).zip(beat.sight.as_ref())
+        {
+            let has_pattern = |other: &Text| {
+                self.members
+                    .get(other)
+                    .is_some_and(|it| it.subscription.pattern.as_ref() == Some(source))
+            };
+            self.interest.offer_sight((source, &id), sight, has_pattern);
         }
         self.update(step, around, &id, wanted, false);
         let has_changed = self.reconcile(step, &id, beat.owned.as_ref());

@@ -29,7 +29,7 @@ impl Consumer {
         }
         self.refresh(step, around, has_changed);
         // Topics grow without a word from the members, so this is the only check of their size.
-        if self.epoch != self.target_epoch && step.has_reserve {
+        if self.epoch != self.target_epoch && step.has_reserve && !self.interest.is_blind(around) {
             let waited_ms = step.now.unix_ms.abs_diff(self.assigned_at_ms).into();
             let is_due = around.timing(&self.id).assignment_interval.as_millis() <= waited_ms;
             if at_once || is_due || self.members.len() == 1 {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use klamm_metadata::{Image, Topic};
+use klamm_metadata::{Image, Operation, Topic};
+use klamm_security::{Resource, Rights, Session};
 
 use super::Subscription;
 use crate::{Pattern, Surroundings, Text};
@@ -13,6 +14,9 @@ pub(super) struct Interest {
     /// Each with the number of members that have it.
     names: HashMap<Text, usize>,
     patterns: HashMap<Text, Wanted>,
+    /// A pattern matches only what a member may describe. As in Kafka, the rights of one decide for all
+    /// that have it. They are not logged.
+    sights: HashMap<Text, (Text, Arc<Session>)>,
     /// Stands for the topics' ids and sizes in the group's epoch.
     pub(super) hash: i64,
     /// The image that `hash` is true for.
@@ -70,6 +74,29 @@ impl Interest {
         }
     }
 
+    /// Has the member's rights decide for its pattern, unless those of one that `is_present` do.
+    pub(super) fn offer_sight(
+        &mut self,
+        (source, member): (&Text, &Text),
+        sight: &Arc<Session>,
+        is_present: impl Fn(&Text) -> bool,
+    ) {
+        let stands = self.sights.get(source).is_some_and(|(holder, held)| {
+            if holder == member { Arc::ptr_eq(held, sight) } else { is_present(holder) }
+        });
+        if !stands {
+            self.sights.insert(source.clone(), (member.clone(), Arc::clone(sight)));
+            self.patterns.get_mut(source).map(|wanted| wanted.seen.take());
+            self.seen = None;
+        }
+    }
+
+    /// Whether a pattern waits for a heartbeat to tell what it may match, as after a failover.
+    pub(super) fn is_blind(&self, around: &Surroundings) -> bool {
+        around.node.access.has_authorizer
+            && self.patterns.keys().any(|source| !self.sights.contains_key(source))
+    }
+
     pub(super) fn includes(&self, topic: &str) -> bool {
         self.names.contains_key(topic) || self.patterns.values().any(|wanted| wanted.matches(topic))
     }
@@ -77,16 +104,29 @@ impl Interest {
     /// Whether the topics have changed. Unless they may have, this costs only what is new in the image.
     pub(super) fn refresh(&mut self, around: &Surroundings) -> bool {
         let Surroundings { image, namespace, .. } = around;
-        if self.seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, image)) {
+        if self.seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, image)) || self.is_blind(around)
+        {
             return false;
         }
+        self.sights.retain(|source, _| self.patterns.contains_key(source));
         let before = self.seen.replace(Arc::clone(image));
         let mut has_news = have_changed(before, around, |name| self.names.contains_key(name));
-        for wanted in self.patterns.values_mut() {
-            let before = wanted.seen.replace(Arc::clone(image));
+        for (source, wanted) in &mut self.patterns {
+            let sight = self.sights.get(source).map(|(_, sight)| sight);
+            let has_same_rights = |before: &Arc<Image>| {
+                sight.is_none() || Arc::ptr_eq(before.tenancy(), image.tenancy())
+            };
+            let before = wanted.seen.replace(Arc::clone(image)).filter(has_same_rights);
             if have_changed(before, around, |name| wanted.matches(name)) {
-                let matching =
-                    image.topics_in(namespace).filter(|t| wanted.matches(t.name.as_str()));
+                let rights =
+                    sight.map(|it| Rights::new(&around.node.access, image.tenancy().clone(), it));
+                let is_seen = |name| {
+                    rights
+                        .as_ref()
+                        .is_none_or(|it| it.allows(Operation::Describe, Resource::Topic(name)))
+                };
+                let is_wanted = |name| wanted.matches(name) && is_seen(name);
+                let matching = image.topics_in(namespace).filter(|it| is_wanted(it.name.as_str()));
                 (wanted.topics, has_news) = (matching.cloned().collect(), true);
             }
         }

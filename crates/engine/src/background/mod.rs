@@ -53,6 +53,7 @@ impl Engine {
             tasks.push(tokio::spawn(Arc::clone(self).keep_registered()));
             tasks.push(tokio::spawn(Arc::clone(self).review_followers()));
             tasks.push(tokio::spawn(Arc::clone(self).send_proposals()));
+            tasks.push(tokio::spawn(self.start_disk_quotas().await));
         }
         *self.background.tasks.lock() = tasks;
         self.background.upkeep.review(self.store.topics());

@@ -133,6 +133,9 @@ impl Engine {
         if partition.bounds().is_ok_and(|after| after.start > before.start) {
             replica.wake();
         }
+        if partition.bounds().is_ok_and(|after| after.bytes != before.bytes) {
+            self.note_shrinking(id.topic);
+        }
         outcome.unwrap_or_else(|error| {
             if !matches!(error, StorageError::Deleted) {
                 tracing::error!(partition = %id, "compaction failed: {error}");

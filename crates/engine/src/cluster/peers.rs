@@ -33,6 +33,7 @@ pub(crate) enum Call {
     },
     Mark(Marking),
     Measure(Vec<(PartitionId, Offset)>),
+    Report(NodeId, Vec<crate::quotas::Report>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +41,7 @@ pub(crate) enum Reply {
     Confirmed(Vec<Result<(), TransactionError>>),
     Marked(Vec<Result<(), MarkingFault>>, Stamp),
     Measured(Vec<Option<Distance>>),
+    Noted,
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -111,6 +113,10 @@ impl Engine {
                 Reply::Marked(self.mark_here(marking).await, self.recent_markers.now())
             }
             Call::Measure(offsets) => Reply::Measured(self.measure(offsets).await),
+            Call::Report(node, reports) => {
+                self.disk_quotas.receive(node, reports);
+                Reply::Noted
+            }
         };
         postcard::to_stdvec(&reply).ok()
     }

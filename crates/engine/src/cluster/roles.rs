@@ -69,7 +69,7 @@ impl Roles {
             let id = |(index, _)| PartitionId { topic: topic.id, index };
             if now.is_none() {
                 deleted.push(topic.id);
-            } else if before.is_some_and(|before| before.overrides != topic.overrides) {
+            } else if before.is_some_and(|before| !before.has_settings_of(topic)) {
                 engine.background.upkeep.review([topic.id]);
             } else {
                 changed.extend(topic.partitions_changed_since(before).map(id));
@@ -92,6 +92,7 @@ impl Roles {
             changed.extend(self.everything());
         }
         if !deleted.is_empty() {
+            engine.review_coordinators();
             engine.review_groups();
             self.tasks.spawn(Arc::clone(&engine).drop_topics(deleted));
         }

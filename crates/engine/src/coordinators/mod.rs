@@ -131,10 +131,11 @@ impl<M: Machine> Shards<M> {
         Arc::clone(shard)
     }
 
-    /// Retires those whose epoch has ended.
+    /// Retires those whose epoch has ended, or whose namespace has.
     fn review(&self, image: &Image) {
         let has_ended = |shard: &Shard<M>| {
             image.partition(shard.id).is_some_and(|(_, it)| image.leader_epoch(it) > shard.epoch)
+                || image.was_deleted(shard.id.topic)
         };
         let ended: Vec<_> = self.known.write().extract_if(|_, shard| has_ended(shard)).collect();
         ended.iter().for_each(|(_, shard)| shard.retire());

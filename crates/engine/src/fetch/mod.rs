@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use klamm_metadata::Namespace;
 use klamm_protocol::{LeaderEpoch, Offset};
+use klamm_security::Session;
 use klamm_storage::{Aborted, Bounds, Isolation, Slice};
 use tokio::time::Instant;
 
@@ -100,14 +100,10 @@ pub enum Records {
 
 impl Engine {
     /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed.
-    pub async fn fetch(
-        &self,
-        namespace: &Namespace,
-        fetch: Fetch,
-    ) -> Result<Fetched, SessionError> {
+    pub async fn fetch(&self, session: &Session, fetch: Fetch) -> Result<Fetched, SessionError> {
         let deadline = Instant::now() + fetch.max_wait;
         let (mut reader, lease) = self.sessions.take(
-            namespace,
+            session,
             fetch.session,
             fetch.by_id,
             fetch.abilities.follower.is_some(),
@@ -119,7 +115,7 @@ impl Engine {
 
         let waits = !fetch.max_wait.is_zero() && fetch.min_bytes > 0 && !reader.is_empty();
         if !waits {
-            for partition in reader.look(self, namespace, &fetch.abilities).take_partitions() {
+            for partition in reader.look(self, session, &fetch.abilities).take_partitions() {
                 // A failure shows again below.
                 let _ = partition.caught_up().await;
             }
@@ -129,7 +125,7 @@ impl Engine {
             max_bytes: fetch.max_bytes.min(self.settings.max_fetch_bytes).min(Budget::MAX_BYTES),
         };
         let (results, memory) =
-            self.poll(&mut reader, namespace, budget, deadline, &fetch.abilities).await;
+            self.poll(&mut reader, session, budget, deadline, &fetch.abilities).await;
         let partitions = reader.report(results, &fetch.abilities);
         let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
         Ok(Fetched { session_id, partitions, memory })
@@ -138,7 +134,7 @@ impl Engine {
     async fn poll(
         &self,
         reader: &mut Reader,
-        namespace: &Namespace,
+        session: &Session,
         mut budget: Budget,
         mut deadline: Instant,
         abilities: &Abilities,
@@ -152,7 +148,7 @@ impl Engine {
             {
                 deadline = deadline.min(Instant::now() + UNSETTLED_WAIT);
             }
-            let reader = reader.look(self, namespace, abilities);
+            let reader = reader.look(self, session, abilities);
             // Checked here too, since a stream of small appends would never let the timer fire.
             if reader.has_error() || Instant::now() >= deadline {
                 budget.min_bytes = 0;

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_metadata::Namespace;
+use klamm_metadata::Operation;
 use klamm_protocol::{Compression, Offset};
+use klamm_security::Session;
 use klamm_storage::Bounds;
 
 use super::reading::Read;
@@ -75,7 +76,7 @@ impl Reader {
     pub(super) fn look(
         &mut self,
         engine: &Engine,
-        namespace: &Namespace,
+        session: &Session,
         abilities: &Abilities,
     ) -> &mut Self {
         for number in self.watcher.take_changed() {
@@ -96,7 +97,8 @@ impl Reader {
                 (TopicKey::Id(Some(id)), Some(_)) => {
                     engine.topic_in(&engine.image(), *id).ok_or(PartitionError::UnknownTopicId)
                 }
-                _ => engine.topic(namespace, key),
+                // At every look, so that a session outlives no right.
+                _ => engine.authorized_topic(session, Operation::Read, key),
             };
             let (_, topic) = last_topic.get_or_insert_with(|| (key.clone(), find()));
             let partition =

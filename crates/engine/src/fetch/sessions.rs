@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use klamm_metadata::Namespace;
+use klamm_metadata::{Namespace, User};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -52,8 +52,11 @@ struct Cache {
     weight: usize,
 }
 
+/// Only it may use or end a session.
+type Owner = (Namespace, User);
+
 struct Session {
-    namespace: Namespace,
+    owner: Owner,
     by_id: bool,
     next_epoch: i32,
     weight: usize,
@@ -77,26 +80,30 @@ impl Sessions {
 
     pub(super) fn take(
         &self,
-        namespace: &Namespace,
+        client: &klamm_security::Session,
         ask: SessionAsk,
         by_id: bool,
         is_follower: bool,
     ) -> Result<(Reader, Option<Lease>), SessionError> {
+        let is_clients = |Session { owner: (namespace, user), .. }: &Session| {
+            namespace == client.namespace() && user == client.user()
+        };
         let mut cache = self.cache.lock();
         let closing = match ask {
             SessionAsk::Without { closing } | SessionAsk::Start { closing } => closing,
             SessionAsk::Continue { id, epoch } => {
-                let session = cache.sessions.get_mut(&id).filter(|s| s.namespace == *namespace);
+                let session = cache.sessions.get_mut(&id).filter(|it| is_clients(it));
                 let reader = session.ok_or(SessionError::NotFound)?.resume(epoch, by_id)?;
                 return Ok((reader, Some(Lease { id, is_new: false, is_follower })));
             }
         };
-        let is_own = cache.sessions.get(&closing).is_some_and(|s| s.namespace == *namespace);
+        let is_own = cache.sessions.get(&closing).is_some_and(is_clients);
         let closed = is_own.then(|| cache.remove(closing));
         let slots = self.slots + if is_follower { FOLLOWER_SLOTS } else { 0 };
         let starts = matches!(ask, SessionAsk::Start { .. }) && cache.sessions.len() < slots;
+        let owner = || (client.namespace().clone(), client.user().clone());
         let lease =
-            starts.then(|| Lease { id: cache.insert(namespace, by_id), is_new: true, is_follower });
+            starts.then(|| Lease { id: cache.insert(owner(), by_id), is_new: true, is_follower });
         drop((cache, closed));
         Ok((Reader::default(), lease))
     }
@@ -138,12 +145,12 @@ impl Sessions {
 }
 
 impl Cache {
-    fn insert(&mut self, namespace: &Namespace, by_id: bool) -> i32 {
+    fn insert(&mut self, owner: Owner, by_id: bool) -> i32 {
         let mut ids = std::iter::repeat_with(|| fastrand::i32(1..));
         let id = ids.find(|id| !self.sessions.contains_key(id)).expect("the draws never end");
-        let (namespace, used) = (namespace.clone(), Instant::now());
+        let used = Instant::now();
         self.sessions
-            .insert(id, Session { namespace, by_id, next_epoch: 1, weight: 0, used, reader: None });
+            .insert(id, Session { owner, by_id, next_epoch: 1, weight: 0, used, reader: None });
         id
     }
 

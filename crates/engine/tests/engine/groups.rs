@@ -125,7 +125,7 @@ async fn offsets_go_with_a_topic_that_was_deleted_while_they_were_not_loaded() {
     let node = node.restart(&[]).await;
 
     let orders = node.engine.image().topic(&node.namespace, "orders").unwrap().id;
-    node.engine.administer(vec![Ok(Command::DeleteTopic(orders))], false).await.remove(0).unwrap();
+    node.administer(Command::DeleteTopic(orders)).await;
     node.create_orders().await;
     let node = node.restart(&[]).await;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use klamm_engine::{Engine, Options};
 use klamm_metadata::settings::Sources;
-use klamm_metadata::{Namespace, NodeSettings, TopicName};
+use klamm_metadata::{Command, Namespace, NodeSettings, TopicName};
+use klamm_security::Session;
 
 use crate::moody_disk::{Mood, Moody};
 
@@ -50,8 +51,16 @@ impl Node {
         Self::start(self.dir, settings).await
     }
 
+    fn session(&self) -> Session {
+        self.engine.admit_anonymous([127, 0, 0, 1].into(), None).unwrap()
+    }
+
+    pub(crate) async fn administer(&self, command: Command) {
+        self.engine.administer(&self.session(), vec![Ok(command)], false).await.remove(0).unwrap();
+    }
+
     pub(crate) async fn create_orders(&self) {
         let name = TopicName::new(&self.namespace, "orders").unwrap();
-        self.engine.create_on_first_use(vec![name]).await.remove(0).unwrap();
+        self.engine.create_on_first_use(&self.session(), vec![name]).await.remove(0).unwrap();
     }
 }

@@ -18,7 +18,7 @@ async fn synced_topics(node_durability: &str, other_durability: &str) -> Vec<&'s
         layout: Layout::Spread { partitions: 1, replication_factor: 1 },
         overrides: [("klamm.durability".to_owned(), other_durability.to_owned())].into(),
     };
-    engine.administer(vec![Ok(Command::CreateTopic(other))], false).await.remove(0).unwrap();
+    node.administer(Command::CreateTopic(other)).await;
 
     let caller = engine.init_transactions(namespace, "id", 60_000, None).await.unwrap();
     let both = ["orders", "other"].map(|topic| (topic.into(), [0].into())).into();

@@ -26,7 +26,7 @@ pub use producers::{ActiveProducer, Admission};
 pub use read::{Found, Isolation, Piece};
 pub(crate) use record::{Capture, LogRecord};
 pub use transactions::Aborted;
-pub use upkeep::{Retention, Upkeep};
+pub use upkeep::{Retention, SegmentSize, Upkeep};
 
 use crate::error::{Result, StorageError};
 use crate::journal::Entry;

@@ -20,7 +20,26 @@ pub struct Upkeep {
     pub compaction: Option<Compaction>,
 }
 
+/// A segment, as far as it matters to whoever wants its space.
+#[derive(Clone, Copy, Debug)]
+pub struct SegmentSize {
+    pub end: Offset,
+    pub newest_ms: i64,
+    pub bytes: u64,
+}
+
 impl Log {
+    /// The first `count`, oldest first.
+    pub fn oldest_segments(&self, count: usize) -> Vec<SegmentSize> {
+        let state = self.state.lock();
+        let sizes = state.extents.iter().take(count).map(|extent| SegmentSize {
+            end: extent.span.end,
+            newest_ms: extent.newest_ms(),
+            bytes: extent.bytes(),
+        });
+        sizes.collect()
+    }
+
     /// Makes `offset` the log's start, unless that is later already, and returns the start.
     /// The change is durable after the next checkpoint.
     pub fn delete_before(&self, offset: Offset) -> Result<Offset, ReadError> {

@@ -1,0 +1,107 @@
+//! What the logs say once a command has succeeded. It holds no secret, and no line break.
+
+use klamm_metadata::{AccessChange, Command, ConfigChange, ConfigResource, Image, TenancyChange};
+
+/// A setting's value is cut to this length.
+const MAX_VALUE_BYTES: usize = 200;
+
+pub(crate) fn summarize(image: &Image, command: &Command) -> String {
+    let name =
+        |id| image.topic_by_id(id).map_or_else(|| id.to_string(), |topic| topic.name.to_string());
+    match command {
+        Command::CreateTopic(new) => format!("created topic {} with id {}", new.name, new.id),
+        Command::DeleteTopic(id) => format!("deleted topic {}", name(*id)),
+        Command::AddPartitions { topic, total, .. } => {
+            format!("grew topic {} to {total} partitions", name(*topic))
+        }
+        Command::AlterConfigs { resource, changes, replace } => {
+            let subject = match resource {
+                ConfigResource::Topic(id) => format!("topic {}", name(*id)),
+                ConfigResource::Group(group) => format!("group {:?}", group.name),
+                ConfigResource::Namespace(namespace) => format!("namespace {namespace}"),
+                ConfigResource::Tenant(tenant) => format!("tenant {tenant}"),
+                ConfigResource::Broker(Some(node)) => format!("broker {node}"),
+                ConfigResource::Broker(None) => "all brokers".to_owned(),
+            };
+            let verb = if *replace { "replaced" } else { "changed" };
+            let changes: Vec<_> = changes.iter().map(config_change).collect();
+            format!("{verb} the settings of {subject}: {}", changes.join(", "))
+        }
+        Command::ChangeFeatures(_) => "changed the cluster's feature levels".to_owned(),
+        Command::ChangeTenancy(change) => tenancy_change(change),
+        Command::ChangeAccess(namespace, change) => {
+            format!("in {namespace}, {}", access_change(change))
+        }
+        Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
+        Command::Elect { election, partitions } => {
+            format!("held an election ({election:?}) for {} partition(s)", partitions.len())
+        }
+        Command::Reassign { moves, .. } => {
+            format!("took on the reassignment of {} partition(s)", moves.len())
+        }
+        Command::NameCluster(_)
+        | Command::RegisterBroker(_)
+        | Command::SetBrokerState { .. }
+        | Command::ChangeInSync(_)
+        | Command::Resign { .. }
+        | Command::SeedUsers(_)
+        | Command::AllocateProducerIds => "changed the cluster's metadata".to_owned(),
+    }
+}
+
+/// No setting that can change at run time is a secret, and a refused one is never logged.
+fn config_change((key, change): &(String, ConfigChange)) -> String {
+    let cut =
+        |text: &str| text[..text.floor_char_boundary(MAX_VALUE_BYTES)].escape_debug().to_string();
+    match change {
+        ConfigChange::Set(value) => format!("{}={}", cut(key), cut(value)),
+        ConfigChange::Append(items) => format!("{}+={}", cut(key), cut(items)),
+        ConfigChange::Subtract(items) => format!("{}-={}", cut(key), cut(items)),
+        ConfigChange::Delete => format!("{} unset", cut(key)),
+    }
+}
+
+fn tenancy_change(change: &TenancyChange) -> String {
+    match change {
+        TenancyChange::CreateTenant(new) => {
+            format!(
+                "created tenant {} with administrators {:?} and settings {:?}",
+                new.name, new.admins, new.overrides
+            )
+        }
+        TenancyChange::SetAdmins { tenant, admins } => {
+            format!("made {admins:?} the administrators of tenant {tenant}")
+        }
+        TenancyChange::DeleteTenant { tenant, .. } => format!("deleted tenant {tenant}"),
+        TenancyChange::CreateNamespace { namespace, overrides } => {
+            format!("created namespace {namespace} with settings {overrides:?}")
+        }
+        TenancyChange::DeleteNamespace { namespace, .. } => {
+            format!("deleted namespace {namespace}")
+        }
+    }
+}
+
+fn access_change(change: &AccessChange) -> String {
+    match change {
+        AccessChange::CreateAcl(acl) => format!("created an ACL: {acl}"),
+        AccessChange::DeleteAcls(_) => "deleted an ACL".to_owned(),
+        AccessChange::User { name, changes } => {
+            let changes = changes.iter().map(|(mechanism, credential)| {
+                format!(
+                    "{} {}",
+                    mechanism.name(),
+                    if credential.is_some() { "set" } else { "deleted" }
+                )
+            });
+            format!("changed user {name:?}: {}", changes.collect::<Vec<_>>().join(", "))
+        }
+        AccessChange::Quotas { entity, changes } => {
+            let changes = changes.iter().map(|(kind, rate)| match rate {
+                Some(rate) => format!("{}={}", kind.name(), rate.0),
+                None => format!("{} unset", kind.name()),
+            });
+            format!("changed the quotas of {entity}: {}", changes.collect::<Vec<_>>().join(", "))
+        }
+    }
+}
