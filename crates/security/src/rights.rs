@@ -282,3 +282,6 @@ fn naming<'a>(sorted: &'a [Grant], principal: &'a str) -> impl Iterator<Item = &
     let first = sorted.partition_point(|grant| *grant.principal < *principal);
     sorted[first..].iter().take_while(move |grant| *grant.principal == *principal)
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,7 @@
 mod cluster;
 mod exposition;
 mod metrics;
+mod namespaces;
 mod server;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

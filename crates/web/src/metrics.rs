@@ -133,6 +133,7 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     );
     render_clients(&mut page, engine);
     crate::cluster::render(&mut page, engine);
+    crate::namespaces::render(&mut page, engine);
     page.0
 }
 

@@ -174,3 +174,66 @@ impl Ledger {
         Some(victims)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use klamm_metadata::{Image, Record, Tenant};
+    use klamm_protocol::TopicId;
+
+    use super::*;
+
+    fn node(id: i32) -> NodeId {
+        NodeId::new(id).unwrap()
+    }
+
+    /// The tenant `t` may store 100 bytes. `t/a` evicts, and `t/b` refuses.
+    fn tenancy() -> (Image, [Namespace; 2]) {
+        let setting =
+            |key: &str, value: &str| [(format!("klamm.quota.{key}"), value.to_owned())].into();
+        let tenant =
+            Tenant { name: "t".into(), overrides: setting("bytes", "100"), ..Tenant::default() };
+        let (mut image, names) =
+            (Image::default(), ["t/a", "t/b"].map(|it| Namespace::parse(it).unwrap()));
+        image.apply(1, &[Record::Tenant(tenant.into())]);
+        for (namespace, action) in names.clone().into_iter().zip(["evict", "refuse"]) {
+            image.apply(
+                1,
+                &[Record::Namespace { namespace, id: 1, overrides: setting("action", action) }],
+            );
+        }
+        (image, names)
+    }
+
+    /// Segments of 20 bytes, with these times.
+    fn report(namespace: &Namespace, layout: u64, times: &[i64]) -> Report {
+        let partition = PartitionId { topic: TopicId::random(), index: 0 };
+        let victim =
+            |&newest_ms| Victim { newest_ms, partition, end: Offset::default(), bytes: 20 };
+        let (bytes, oldest) = (20 * times.len() as u64, times.iter().map(victim).collect());
+        Report { namespace: namespace.clone(), namespace_id: 1, layout, bytes, oldest }
+    }
+
+    #[test]
+    fn each_broker_evicts_its_own_among_the_oldest_unless_leaders_are_changing() {
+        let ((image, [a, b]), mut ledger) = (tenancy(), Ledger::default());
+        let times = |ledger: &mut Ledger, id| -> Vec<_> {
+            ledger.victims(node(id), &a, image.tenancy()).iter().map(|it| it.newest_ms).collect()
+        };
+        ledger.set_live([node(1), node(2)].into());
+        ledger.enter(node(1), report(&b, 7, &[0, 0]), 0);
+        ledger.enter(node(1), report(&a, 7, &[1, 3, 5]), 0);
+        ledger.enter(node(2), report(&a, 8, &[2, 4, 6]), 0);
+        assert_eq!(times(&mut ledger, 1), [0; 0]);
+
+        ledger.enter(node(2), report(&a, 7, &[2, 4, 6]), 0);
+        assert_eq!([times(&mut ledger, 1), times(&mut ledger, 2)], [vec![1, 3], vec![2]]);
+        let verdict = |ledger: &Ledger, it| ledger.verdict(it, image.tenancy().space(it).unwrap());
+        assert_eq!([verdict(&ledger, &a), verdict(&ledger, &b)], [None, Some(QuotaAction::Refuse)]);
+
+        ledger.set_live([node(2)].into());
+        assert_eq!(verdict(&ledger, &b), None);
+        ledger.close(&a, 1);
+        ledger.add(&b, 99);
+        assert_eq!((ledger.total(&a), verdict(&ledger, &b)), (0, None));
+    }
+}

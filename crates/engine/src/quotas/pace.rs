@@ -3,6 +3,7 @@
 //! As in Kafka, a request is served and answered with the delay that it has earned, and its connection
 //! is then not read for that long (KIP-219). A throttled client so holds no memory here.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use klamm_metadata::settings::Limits;
 use klamm_metadata::{Namespace, QuotaEntity, QuotaKind, Space, Tenancy};
 use klamm_security::Session;
 
-use super::rates::{Gate, Sharers};
+use super::rates::{Gate, Rates, Sharers};
 use crate::Engine;
 
 /// A connection that its address would have to wait longer for is closed instead.
@@ -21,6 +22,8 @@ const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct Pace {
+    /// Where its waits are counted.
+    account: Option<(Arc<Rates>, Namespace)>,
     resolved_from: Weak<Tenancy>,
     client_id: String,
     gates: Vec<(QuotaKind, Gate)>,
@@ -54,6 +57,7 @@ impl Pace {
             let gate = |(sharers, rate)| (kind, engine.rates.gate(sharers, kind, rate, now));
             self.gates.extend(all.into_iter().flatten().map(gate));
         }
+        self.account = Some((Arc::clone(&engine.rates), namespace.clone()));
     }
 
     pub fn is_limited(&self, kind: QuotaKind) -> bool {
@@ -85,8 +89,11 @@ impl Pace {
 
     fn spend(&mut self, kind: QuotaKind, amount: f64) {
         let delay = self.delay_after(kind, amount);
-        if !delay.is_zero() {
-            self.muted_until = self.muted_until.max(Some(Instant::now() + delay));
+        if let Some((rates, namespace)) = self.account.as_ref().filter(|_| !delay.is_zero()) {
+            let now = Instant::now();
+            let before = self.muted_until.map_or(now, |until| until.max(now));
+            let until = *self.muted_until.insert(before.max(now + delay));
+            *rates.throttled.lock().entry(namespace.clone()).or_default() += until - before;
         }
     }
 
@@ -135,6 +142,13 @@ fn limit(limits: &Limits, kind: QuotaKind) -> Option<f64> {
 }
 
 impl Engine {
+    /// For how long quotas have made each namespace's connections wait, since the start.
+    pub fn throttled_times(&self) -> HashMap<Namespace, Duration> {
+        let (image, mut times) = (self.image(), self.rates.throttled.lock());
+        times.retain(|namespace, _| image.tenancy().space(namespace).is_some());
+        times.clone()
+    }
+
     /// How long to wait before accepting another connection, under `max.connection.creation.rate`.
     pub fn delay_after_accepting(&self, per_second: u32) -> Duration {
         let now = Instant::now();

@@ -54,7 +54,11 @@ impl Gate {
 }
 
 #[derive(Default)]
-pub(crate) struct Rates(Mutex<Buckets>);
+pub(crate) struct Rates {
+    buckets: Mutex<Buckets>,
+    /// For how long each namespace's connections have been made to wait.
+    pub(super) throttled: Mutex<HashMap<Namespace, Duration>>,
+}
 
 #[derive(Default)]
 struct Buckets {
@@ -65,7 +69,7 @@ struct Buckets {
 impl Rates {
     /// A bucket outlives its connections until it is empty, so reconnecting gains nothing.
     pub(super) fn gate(&self, sharers: Sharers, kind: QuotaKind, rate: f64, now: Instant) -> Gate {
-        let mut all = self.0.lock();
+        let mut all = self.buckets.lock();
         if all.gates.len() >= all.sweep_at {
             all.gates.retain(|_, Gate(bucket)| {
                 let (is_held, mut bucket) = (Arc::strong_count(bucket) > 1, bucket.lock());
@@ -99,7 +103,7 @@ mod tests {
         for other in 0..1000 {
             rates.gate(Sharers::Tenant(other.to_string()), QuotaKind::Produce, 1.0, start);
         }
-        assert!(rates.0.lock().gates.len() < 100);
+        assert!(rates.buckets.lock().gates.len() < 100);
         assert_eq!(gate(200.0, after(2)).spend(0.0, after(2)), Duration::from_secs(3));
         assert_eq!(gate(200.0, after(100)).spend(400.0, after(100)), Duration::from_secs(1));
     }

@@ -54,7 +54,7 @@ impl AccessSettings {
         let authorizer = settings.text(AUTHORIZER);
         if !authorizer.is_empty() && !AUTHORIZERS.contains(&authorizer) {
             let reason =
-                format!("Klamm loads no classes; its own authorizer is {}", AUTHORIZERS[0]);
+                format!("Klamm loads no classes; name {}, or leave it unset", AUTHORIZERS[0]);
             return Err(settings.error(AUTHORIZER, reason));
         }
         let principals = settings.text(SUPER_USERS).split(';').map(str::trim);

@@ -11,7 +11,7 @@ fn with_topic() -> (Cluster, ConfigResource) {
 }
 
 impl Cluster {
-    fn alter(
+    pub(crate) fn alter(
         &mut self,
         resource: ConfigResource,
         key: &str,

@@ -2,6 +2,7 @@ mod configs;
 mod leaders;
 mod reference;
 mod settings;
+mod tenancy;
 mod topics;
 
 use std::sync::Arc;
