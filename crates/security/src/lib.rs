@@ -1,9 +1,25 @@
-//! Who a connection is, and what it may do.
+//! Who a connection is, and what it may do: TLS and SASL for both ends, rights, and the audit log.
 
 mod audit;
+mod dialer;
+mod fetch;
+mod gate;
+mod halves;
+mod reloading;
 mod rights;
+pub mod sasl;
+pub mod scram;
 mod session;
+mod setup_error;
+mod stream;
+mod tls;
 
 pub use audit::{Attempt, Audit};
+pub use dialer::Dialer;
+pub use gate::{Certified, Gate};
+pub use halves::{Reader, Writer};
 pub use rights::{Operations, Resource, Rights};
 pub use session::{Login, Session};
+pub use setup_error::SetupError;
+pub use stream::Stream;
+pub use tls::http_config;

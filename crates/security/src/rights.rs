@@ -181,8 +181,14 @@ impl<'a> Rights<'a> {
         is_in_reach && self.standing_in(namespace) != Standing::Outside
     }
 
-    /// Whether it is a super user, or an ACL gives it ClusterAction. The lack of ACLs never does.
-    pub fn is_named_as_node(&self) -> bool {
+    /// Whether it has this node's `own_login`, is a super user, or has ClusterAction from an ACL.
+    /// The lack of ACLs never makes a node.
+    pub fn is_node(&self, own_login: Option<&str>) -> bool {
+        let is_own = own_login == Some(&self.session.user().name) && self.session.may_roam();
+        self.session.namespace().is_public_default() && (is_own || self.is_named_as_node())
+    }
+
+    fn is_named_as_node(&self) -> bool {
         let (acls, cluster) = (self.acls(&Namespace::public_default()), Resource::Cluster);
         let is_granted = acls.and_then(|acls| self.granted(acls, cluster));
         self.session.may_roam()

@@ -76,7 +76,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::optional("advertised.listeners", Kind::List,
         "The address that each listener gives its clients, if it is not the one that it listens on."),
     Setting::new("listener.security.protocol.map", Kind::List, PROTOCOLS,
-        "The protocol of each listener, as NAME:PROTOCOL. Only PLAINTEXT can be served."),
+        "The protocol of each listener, as NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."),
     Setting::new("controller.listener.names", Kind::List, "",
         "The listener on which the quorum reaches this node. It serves no clients."),
     Setting::optional("klamm.protocol.release", Kind::Text,

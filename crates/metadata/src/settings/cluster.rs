@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use klamm_protocol::NodeId;
 
-use super::listeners::controller_listener;
+use super::listeners::{controller_listener, controller_protocol, protocol};
 use super::sources::Checked;
-use super::{Address, Listener, SettingError, split_list};
+use super::{Address, ClientSecurity, Listener, SettingError, split_list};
 
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
 const INTER_BROKER: &str = "inter.broker.listener.name";
+const INTER_BROKER_PROTOCOL: &str = "security.inter.broker.protocol";
+const BROKERS_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
+const QUORUMS_MECHANISM: &str = "sasl.mechanism.controller.protocol";
 
 #[derive(Clone, Debug)]
 pub struct QuorumSettings {
     /// Whether this node can be a voter.
     pub is_controller: bool,
     pub listener: Option<Listener>,
+    /// How this node reaches the controller listeners of the others.
+    pub security: ClientSecurity,
     /// Where the voters are. Empty for a node that founds a cluster by itself.
     pub contacts: Vec<Contact>,
     pub election_timeout: Duration,
@@ -38,6 +43,7 @@ pub struct Contact {
 pub struct ReplicationSettings {
     /// The listener on which brokers reach each other.
     pub listener: String,
+    pub security: ClientSecurity,
     pub max_lag: Duration,
     pub fetch_wait: Duration,
     pub partition_fetch_bytes: i32,
@@ -85,8 +91,19 @@ impl QuorumSettings {
                 settings.error(if contacts[0].id.is_some() { VOTERS } else { BOOTSTRAP }, reason)
             );
         }
+        let first_name = split_list(settings.text("controller.listener.names")).next();
+        let name = listener.as_ref().map(|it| &*it.name).or(first_name).unwrap_or_default();
+        let (protocol, is_alone) =
+            (controller_protocol(settings, name)?, is_alone(is_controller, &contacts));
         let quorum = Self {
             is_controller,
+            security: ClientSecurity::of_node(
+                settings,
+                name,
+                protocol,
+                QUORUMS_MECHANISM,
+                is_alone,
+            )?,
             listener,
             contacts,
             election_timeout: millis("controller.quorum.election.timeout.ms"),
@@ -103,6 +120,11 @@ impl QuorumSettings {
         };
         Ok(quorum)
     }
+}
+
+/// Whether the settings know of no other node.
+pub(super) fn is_alone(is_controller: bool, contacts: &[Contact]) -> bool {
+    is_controller && contacts.len() <= 1
 }
 
 fn contacts(settings: &Checked) -> Result<Vec<Contact>, SettingError> {
@@ -129,17 +151,17 @@ fn contacts(settings: &Checked) -> Result<Vec<Contact>, SettingError> {
 }
 
 impl ReplicationSettings {
-    pub(super) fn load(settings: &Checked, listeners: &[Listener]) -> Result<Self, SettingError> {
+    pub(super) fn load(
+        settings: &Checked,
+        listeners: &[Listener],
+        is_alone: bool,
+    ) -> Result<Self, SettingError> {
         let millis = |key| Duration::from_millis(settings.get(key));
-        let find = |name: &str| listeners.iter().find(|it| it.name.eq_ignore_ascii_case(name));
-        let listener = match settings.given(INTER_BROKER).filter(|name| !name.is_empty()) {
-            Some(name) if find(name).is_none() && !listeners.is_empty() => {
-                let reason = format!("listeners has none for brokers called {name}");
-                return Err(settings.error(INTER_BROKER, reason));
-            }
-            Some(name) => find(name),
-            None => find("PLAINTEXT").or(listeners.first()),
-        };
+        let listener = between_brokers(settings, listeners)?;
+        let security = listener.map(|Listener { name, .. }| {
+            let protocol = protocol(settings, name)?;
+            ClientSecurity::of_node(settings, name, protocol, BROKERS_MECHANISM, is_alone)
+        });
         let selector = settings.given("replica.selector.class").unwrap_or_default();
         let reads_nearby = selector.ends_with("RackAwareReplicaSelector");
         if !reads_nearby && !selector.is_empty() {
@@ -148,6 +170,7 @@ impl ReplicationSettings {
         }
         Ok(Self {
             listener: listener.map(|it| it.name.clone()).unwrap_or_default(),
+            security: security.transpose()?.unwrap_or_default(),
             max_lag: millis("replica.lag.time.max.ms"),
             fetch_wait: millis("replica.fetch.wait.max.ms"),
             partition_fetch_bytes: settings.get("replica.fetch.max.bytes"),
@@ -156,4 +179,26 @@ impl ReplicationSettings {
             hands_over: settings.get("controlled.shutdown.enable"),
         })
     }
+}
+
+/// One that is bound to a namespace will not do: brokers copy the partitions of all.
+fn between_brokers<'a>(
+    settings: &Checked,
+    listeners: &'a [Listener],
+) -> Result<Option<&'a Listener>, SettingError> {
+    let open = || listeners.iter().filter(|it| it.namespace.is_none());
+    let find = |name: &str| open().find(|it| it.name.eq_ignore_ascii_case(name));
+    let named = |key| Some((key, settings.given(key).filter(|name| !name.is_empty())?));
+    let (key, listener, wanted) = match named(INTER_BROKER).or(named(INTER_BROKER_PROTOCOL)) {
+        Some((key, name)) => (key, find(name), format!(" called {name}")),
+        None => ("listeners", find("PLAINTEXT").or(open().next()), String::new()),
+    };
+    let is_needed =
+        !wanted.is_empty() || settings.given(VOTERS).or(settings.given(BOOTSTRAP)).is_some();
+    if listener.is_none() && is_needed && !listeners.is_empty() {
+        let reason =
+            format!("listeners has none for brokers{wanted} that is free of klamm.namespace");
+        return Err(settings.error(key, reason));
+    }
+    Ok(listener)
 }

@@ -21,6 +21,8 @@ pub enum Kind {
     /// From 0 to 1.
     Ratio,
     Text,
+    /// Text that is never shown.
+    Password,
     Choice(&'static [&'static str]),
     List,
     Choices(&'static [&'static str]),
@@ -56,7 +58,7 @@ impl Kind {
 
     /// Checks a value, and spells it as Kafka reports it.
     pub(crate) fn normalize(self, text: &str) -> Result<String, InvalidValue> {
-        if text.len() > Self::MAX_VALUE_BYTES {
+        if text.len() > Self::MAX_VALUE_BYTES && self != Self::Password {
             return Err(InvalidValue::TooLong);
         }
         let text = text.trim();
@@ -86,7 +88,7 @@ impl Kind {
                 let ratio = text.parse::<f64>().ok()?;
                 (0.0..=1.0).contains(&ratio).then(|| format!("{ratio:?}"))
             }
-            Self::Text => Some(text.into()),
+            Self::Text | Self::Password => Some(text.into()),
             Self::Choice(choices) => choices.contains(&text).then(|| text.into()),
             Self::List => list(&|_| true),
             Self::Choices(choices) => list(&|item| choices.contains(&item)),
@@ -118,6 +120,7 @@ impl fmt::Display for Kind {
             Self::Long { min } => write!(f, "a whole number from {min} up"),
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Text => f.write_str("text"),
+            Self::Password => f.write_str("secret text"),
             Self::Choice(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List => f.write_str("a list"),
             Self::Choices(choices) => write!(f, "a list of {}", choices.join(", ")),

@@ -5,14 +5,17 @@ use std::net::IpAddr;
 
 use klamm_protocol::Release;
 
+use super::security::{self, Protocol};
 use super::sources::Checked;
-use super::{SettingError, split_list};
-use crate::Endpoint;
+use super::{HTTP_LISTENER, ListenerSecurity, Mechanism, SettingError, split_list};
+use crate::{Endpoint, Namespace};
 
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+const CONTROLLERS: &str = "controller.listener.names";
 const RELEASE: &str = "klamm.protocol.release";
+const NAMESPACE: &str = "klamm.namespace";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -45,7 +48,7 @@ impl fmt::Display for Address {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Listener {
     /// In capitals.
     pub name: String,
@@ -53,6 +56,9 @@ pub struct Listener {
     advertised: Address,
     /// The Kafka release to whose API versions it keeps.
     pub release: Option<Release>,
+    /// The one namespace that its clients can be in.
+    pub namespace: Option<Namespace>,
+    pub security: ListenerSecurity,
 }
 
 impl Listener {
@@ -77,7 +83,7 @@ impl Listener {
 pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, SettingError> {
     let bound = parse_list(settings, LISTENERS)?;
     let advertised = parse_list(settings, ADVERTISED)?;
-    let controllers = settings.text("controller.listener.names");
+    let controllers = settings.text(CONTROLLERS);
     let is_for_clients =
         |name: &str| !split_list(controllers).any(|c| c.eq_ignore_ascii_case(name));
 
@@ -90,13 +96,17 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
     }
     let mut listeners = Vec::new();
     for (name, bind) in bound.iter().filter(|(name, _)| is_for_clients(name)) {
-        check_protocol(settings, name)?;
-        let advertised = find(&advertised, name).unwrap_or(bind).clone();
-        let release = release(settings, name)?;
-        listeners.push(Listener { name: name.clone(), bind: bind.clone(), advertised, release });
+        listeners.push(Listener {
+            name: name.clone(),
+            bind: bind.clone(),
+            advertised: find(&advertised, name).unwrap_or(bind).clone(),
+            release: release(settings, name)?,
+            namespace: namespace(settings, name)?,
+            security: ListenerSecurity::load(settings, name, protocol(settings, name)?)?,
+        });
     }
     for key in settings.values.keys() {
-        if let Some((name, _)) = split_listener_key(key)
+        if let Some((name, RELEASE | NAMESPACE)) = split_listener_key(key)
             && !listeners.iter().any(|listener| listener.name.eq_ignore_ascii_case(name))
         {
             return Err(
@@ -114,23 +124,71 @@ pub(super) fn client_listeners(settings: &Checked) -> Result<Vec<Listener>, Sett
 /// Where the quorum reaches this node.
 pub(super) fn controller_listener(settings: &Checked) -> Result<Option<Listener>, SettingError> {
     let (bound, advertised) = (parse_list(settings, LISTENERS)?, parse_list(settings, ADVERTISED)?);
-    let mut names = split_list(settings.text("controller.listener.names")).map(str::to_uppercase);
+    let mut names = split_list(settings.text(CONTROLLERS)).map(str::to_uppercase);
     let Some((bind, name)) = names.find_map(|name| Some((find(&bound, &name)?.clone(), name)))
     else {
         return Ok(None);
     };
-    // As in Kafka, this one listener may go without an entry in the map.
-    if protocol(settings, &name).is_some() {
-        check_protocol(settings, &name)?;
-    }
+    let security = ListenerSecurity::load(settings, &name, controller_protocol(settings, &name)?)?;
     let advertised = find(&advertised, &name).unwrap_or(&bind).clone();
-    Ok(Some(Listener { name, bind, advertised, release: None }))
+    Ok(Some(Listener { name, bind, advertised, release: None, namespace: None, security }))
 }
 
-/// The listener and the setting in `listener.name.NAME.SETTING`, if a listener can have that one.
-pub(super) fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
-    let name = key.strip_prefix("listener.name.")?.strip_suffix(RELEASE)?.strip_suffix('.')?;
-    Some((name, RELEASE))
+/// As in Kafka, it may go without an entry in the map only while no listener is secured.
+pub(super) fn controller_protocol(
+    settings: &Checked,
+    listener: &str,
+) -> Result<Protocol, SettingError> {
+    let is_secured =
+        |name: &str| protocol(settings, name).is_ok_and(|it| it != Protocol::PLAINTEXT);
+    let is_any_secured = parse_list(settings, LISTENERS)?.iter().any(|(name, _)| is_secured(name));
+    match mapped(settings, listener) {
+        None if listener.is_empty() || !is_any_secured => Ok(Protocol::PLAINTEXT),
+        _ => protocol(settings, listener),
+    }
+}
+
+/// The listener and the setting in `listener.name.NAME.SETTING`. A setting of SASL may have a
+/// mechanism before it.
+pub(super) fn split_listener_key(key: &str) -> Option<(&str, &str)> {
+    let (name, rest) = key.strip_prefix("listener.name.")?.split_once('.')?;
+    let (first, after) = rest.split_once('.').unwrap_or_default();
+    let is_mechanism = first.eq_ignore_ascii_case("gssapi") || Mechanism::parse(first).is_ok();
+    let is_of_sasl = after.starts_with("sasl.") || after == "connections.max.reauth.ms";
+    Some((name, if is_mechanism && is_of_sasl { after } else { rest }))
+}
+
+pub(super) fn can_be_a_listeners(setting: &str) -> bool {
+    matches!(setting, RELEASE | NAMESPACE)
+        || security::keys::ALL.iter().any(|it| it.name == setting)
+}
+
+/// A slip in a listener's name would leave it less secured than was meant.
+pub(super) fn check_listener_keys(settings: &Checked) -> Result<(), SettingError> {
+    if settings.given(NAMESPACE).is_some_and(|it| !it.is_empty()) {
+        return Err(settings.error(NAMESPACE, "put listener.name.NAME. before it"));
+    }
+    let is_known = |name: &str| {
+        let mut others = split_list(settings.text(CONTROLLERS)).chain([HTTP_LISTENER]);
+        mapped(settings, name).is_some() || others.any(|it| it.eq_ignore_ascii_case(name))
+    };
+    for key in settings.keys() {
+        if let Some((name, _)) = split_listener_key(key).filter(|(name, _)| !is_known(name)) {
+            let reason = format!(
+                "no listener is called {name} (in a variable, each _ of a name is written __)"
+            );
+            return Err(settings.error(key, reason));
+        }
+    }
+    Ok(())
+}
+
+/// The key, as it was typed, that gives this listener its own value of a setting.
+fn own_key<'a>(settings: &'a Checked, listener: &str, setting: &str) -> Option<&'a str> {
+    settings.keys().find(|key| {
+        split_listener_key(key)
+            .is_some_and(|(name, own)| own == setting && name.eq_ignore_ascii_case(listener))
+    })
 }
 
 /// A listener's own value wins, and an empty one lifts the broker's.
@@ -139,11 +197,14 @@ fn release(settings: &Checked, listener: &str) -> Result<Option<Release>, Settin
         let given = settings.given(key).filter(|text| !text.is_empty());
         given.map(str::parse).transpose().map_err(|unknown| settings.error(key, unknown))
     };
-    let is_own = |key: &&String| {
-        split_listener_key(key).is_some_and(|(name, _)| name.eq_ignore_ascii_case(listener))
-    };
     let brokers = parse(RELEASE)?;
-    settings.values.keys().find(is_own).map_or(Ok(brokers), |own| parse(own))
+    own_key(settings, listener, RELEASE).map_or(Ok(brokers), parse)
+}
+
+fn namespace(settings: &Checked, listener: &str) -> Result<Option<Namespace>, SettingError> {
+    let Some(key) = own_key(settings, listener, NAMESPACE) else { return Ok(None) };
+    let given = settings.given(key).filter(|text| !text.is_empty());
+    given.map(Namespace::parse).transpose().map_err(|why| settings.error(key, why))
 }
 
 fn find<'a>(list: &'a [(String, Address)], wanted: &str) -> Option<&'a Address> {
@@ -173,24 +234,16 @@ fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, S
     Ok(list)
 }
 
-fn protocol<'a>(settings: &'a Checked, listener: &str) -> Option<&'a str> {
+fn mapped<'a>(settings: &'a Checked, listener: &str) -> Option<&'a str> {
     let mapped = split_list(settings.text(PROTOCOL_MAP))
         .filter_map(|item| item.split_once(':'))
         .find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
     mapped.map(|(_, protocol)| protocol.trim())
 }
 
-fn check_protocol(settings: &Checked, listener: &str) -> Result<(), SettingError> {
-    match protocol(settings, listener) {
-        Some(protocol) if protocol.eq_ignore_ascii_case("PLAINTEXT") => Ok(()),
-        Some(protocol) => {
-            let reason = format!("{listener} needs {protocol}, and Klamm serves only PLAINTEXT");
-            Err(settings.error(LISTENERS, reason))
-        }
-        None => {
-            let reason =
-                format!("the listener {listener} has no protocol; add {listener}:PLAINTEXT");
-            Err(settings.error(PROTOCOL_MAP, reason))
-        }
-    }
+pub(super) fn protocol(settings: &Checked, listener: &str) -> Result<Protocol, SettingError> {
+    let missing =
+        || format!("the listener {listener} has no protocol; add one, as in {listener}:PLAINTEXT");
+    let protocol = mapped(settings, listener).ok_or_else(missing).and_then(Protocol::parse);
+    protocol.map_err(|why| settings.error(PROTOCOL_MAP, why))
 }

@@ -12,6 +12,7 @@ mod listeners;
 mod live;
 mod node;
 mod registry;
+mod security;
 mod sources;
 mod topic;
 mod topic_keys;
@@ -29,6 +30,11 @@ pub use node::{
     GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,
 };
 pub use registry::{Scope, Setting};
+pub use security::{
+    ClientAuth, ClientLogin, ClientSecurity, HTTP_LISTENER, ListenerSecurity, Mechanism, Place,
+    PrincipalRules, SaslSettings, Secret, Store, StoreContents, TlsSettings, TokenSettings,
+    TokenSource, Url,
+};
 pub use sources::{SettingError, Sources};
 pub use topic::{CleanupPolicy, Durability, Throttled, TimestampType, TopicSettings};
 pub(crate) use unused::is_unused_broker_key;

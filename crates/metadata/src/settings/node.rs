@@ -7,11 +7,11 @@ use klamm_protocol::NodeId;
 
 use super::sources::Checked;
 use super::{
-    Address, Listener, QuorumSettings, ReplicationSettings, SettingError, Sources, cluster,
-    listeners, split_list,
+    Address, Listener, ListenerSecurity, QuorumSettings, ReplicationSettings, Secret, SettingError,
+    Sources, cluster, listeners, security, split_list,
 };
-use crate::Overrides;
 use crate::image::ELECTION_KEYS;
+use crate::{Overrides, User};
 
 const DEFAULT_QUEUED_REQUEST_BYTES: usize = 512 << 20;
 
@@ -31,6 +31,10 @@ pub struct NodeSettings {
     pub replication: ReplicationSettings,
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
+    pub http_security: ListenerSecurity,
+    pub http_takes_anonymous: bool,
+    /// With their passwords.
+    pub initial_users: Vec<(User, Secret)>,
     /// `None` keeps a silent connection for ever.
     pub connection_max_idle: Option<Duration>,
     pub max_request_bytes: usize,
@@ -132,11 +136,13 @@ impl Default for NodeSettings {
 impl NodeSettings {
     /// Returns the settings, and a warning for each key that will have no effect.
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), SettingError> {
-        let (settings, warnings) = sources.check()?;
+        let (settings, mut warnings) = sources.check()?;
         let node_id = node_id(&settings)?;
         let is_broker = cluster::has_role(&settings, "broker");
         let listeners =
             if is_broker { listeners::client_listeners(&settings)? } else { Vec::new() };
+        listeners::check_listener_keys(&settings)?;
+        let quorum = QuorumSettings::load(&settings, node_id)?;
         let millis = |key| Duration::from_millis(settings.get(key));
         let positive = |key| u64::try_from(settings.get::<i64>(key)).ok().filter(|&n| n > 0);
         let buffer = |key| positive(key).and_then(|bytes| u32::try_from(bytes).ok());
@@ -163,8 +169,18 @@ impl NodeSettings {
             },
             portable_io: settings.get("klamm.io.portable"),
             is_broker,
-            quorum: QuorumSettings::load(&settings, node_id)?,
-            replication: ReplicationSettings::load(&settings, &listeners)?,
+            replication: ReplicationSettings::load(
+                &settings,
+                &listeners,
+                cluster::is_alone(quorum.is_controller, &quorum.contacts),
+            )?,
+            http_takes_anonymous: settings.given("klamm.http.anonymous").map_or_else(
+                || !listeners.iter().chain(&quorum.listener).any(|it| it.security.has_logins()),
+                |given| given == "true",
+            ),
+            quorum,
+            http_security: ListenerSecurity::for_http(&settings, &listeners)?,
+            initial_users: security::initial_users(&settings)?,
             listeners,
             http_listener: http_listener(&settings)?,
             connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
@@ -196,9 +212,36 @@ impl NodeSettings {
                 },
             },
             access: super::AccessSettings::load(&settings, &data_dir(&settings)?)?,
-            given: settings.values.clone(),
+            given: settings.without_secrets(),
         };
+        warnings.extend(node.open_door().into_iter().chain(node.closed_door()));
         Ok((node, warnings))
+    }
+
+    fn open_door(&self) -> Option<String> {
+        let Listener { name, security, .. } = self.quorum.listener.as_ref()?;
+        let is_guarded = security.has_logins() || self.access.has_authorizer;
+        (self.listeners.iter().any(|it| it.security.has_logins()) && !is_guarded).then(|| {
+            format!(
+                "the listener {name} asks for no login, so whoever reaches it can act as a node"
+            )
+        })
+    }
+
+    /// Kafka lets `allow.everyone.if.no.acl.found` make a node of anybody, and Klamm does not.
+    fn closed_door(&self) -> Option<String> {
+        let between_brokers = self.listeners.iter().find(|it| it.name == self.replication.listener);
+        let mut of_nodes = self.quorum.listener.iter().chain(between_brokers);
+        let name = &of_nodes.find(|it| !it.security.has_logins())?.name;
+        let is_closed = self.access.has_authorizer
+            && !self.access.super_users.contains(User::ANONYMOUS)
+            && !cluster::is_alone(self.quorum.is_controller, &self.quorum.contacts);
+        is_closed.then(|| {
+            format!(
+                "on the listener {name} other nodes are User:ANONYMOUS, who is no super user; give \
+                 it a login, or name that user in super.users"
+            )
+        })
     }
 
     /// What the controller has to know of the settings.

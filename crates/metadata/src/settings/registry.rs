@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::{Kind, access, broker_keys, group_keys, limits, topic_keys};
+use super::{Kind, access, broker_keys, group_keys, limits, security, topic_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -63,7 +63,8 @@ static NAMESPACE: LazyLock<Table> = LazyLock::new(|| {
 
 static BROKER: LazyLock<Table> = LazyLock::new(|| {
     let topic_defaults = TOPIC.values().flat_map(Setting::broker_settings);
-    let all = broker_keys::ALL.iter().chain(access::KEYS).copied().chain(topic_defaults);
+    let tables = [broker_keys::ALL, access::KEYS, security::keys::ALL, security::keys::OF_THE_NODE];
+    let all = tables.into_iter().flatten().copied().chain(topic_defaults);
     all.map(|setting| (setting.name, setting)).collect()
 });
 
@@ -88,6 +89,10 @@ impl Setting {
     /// In order of name.
     pub fn all(scope: Scope) -> impl Iterator<Item = &'static Self> {
         table(scope).values()
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.kind == Kind::Password
     }
 
     /// The known key that `name` is most likely a slip for.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::listeners::split_listener_key;
+use super::listeners::{can_be_a_listeners, split_listener_key};
 use super::unused::{self, Unused};
 use super::{Kind, Scope, Setting};
 use crate::Overrides;
@@ -19,12 +19,14 @@ const SCRIPT_VARIABLES: &[&str] = &[
     "TOOLS_LOG4J_LOGLEVEL", "VERSION",
 ];
 
+const JAAS_FILE: &str = "java.security.auth.login.config";
+
 /// One line that names the setting, where it was set and what would be valid.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SettingError(String);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Given {
     value: String,
     origin: String,
@@ -32,7 +34,7 @@ struct Given {
 
 /// Settings as they were given, not yet checked. Of two values for a key the later one wins, so add
 /// the file, then the environment, then the overrides.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Sources(BTreeMap<String, Given>);
 
 impl Sources {
@@ -63,6 +65,9 @@ impl Sources {
             let Some(name) = variable.strip_prefix("KAFKA_") else {
                 continue;
             };
+            if name == "OPTS" && value.contains(JAAS_FILE) {
+                self.set(JAAS_FILE, "", format_args!("the variable {variable}"));
+            }
             if !SCRIPT_VARIABLES.contains(&name) {
                 let key =
                     name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
@@ -73,23 +78,38 @@ impl Sources {
 
     /// Checks each value on its own, and returns a warning for each key that will have no effect.
     pub(super) fn check(&self) -> Result<(Checked<'_>, Vec<String>), SettingError> {
+        self.check_with(&[])
+    }
+
+    /// `others` are keys outside the registry, whose values are taken as they are.
+    pub(super) fn check_with(
+        &self,
+        others: &[&str],
+    ) -> Result<(Checked<'_>, Vec<String>), SettingError> {
         let mut checked = Checked { sources: self, values: Overrides::new() };
         let mut warnings = Vec::new();
         for (key, Given { value, origin }) in &self.0 {
             let name = split_listener_key(key).map_or(key.as_str(), |(_, setting)| setting);
-            if let Some(setting) = Setting::find(Scope::Broker, name) {
+            if others.contains(&name) {
+                checked.values.insert(key.clone(), value.clone());
+                continue;
+            }
+            let known = Setting::find(Scope::Broker, name);
+            if let Some(setting) = known.filter(|_| name == key || can_be_a_listeners(name)) {
                 let value = respell_choice(setting.kind, value);
                 let value = setting.kind.normalize(value).map_err(|why| checked.error(key, why))?;
                 checked.values.insert(key.clone(), value);
                 continue;
             }
-            let warning = match unused::classify(key) {
+            let warning = match unused::classify(name, value) {
                 Some(Unused::Vital) if !value.is_empty() => {
                     return Err(checked.error(key, "Klamm cannot honour it; leave it unset"));
                 }
                 Some(Unused::Vital | Unused::Harmless) => continue,
+                _ if key == JAAS_FILE => "Klamm reads no JAAS file; use sasl.jaas.config".into(),
+                _ if known.is_some() => "it has no effect for one listener".to_owned(),
                 Some(Unused::Missed) => "it has no effect in Klamm".to_owned(),
-                None => match suggestion(key) {
+                None => match suggestion(name) {
                     Some(known) => format!("unknown setting; did you mean {known}?"),
                     None => "unknown setting".to_owned(),
                 },
@@ -134,10 +154,29 @@ impl Checked<'_> {
         self.text(key).parse().expect("the value was checked against its kind")
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.sources.0.keys().map(String::as_str)
+    }
+
+    /// The given values, with each secret left empty.
+    pub(super) fn without_secrets(&self) -> Overrides {
+        let shown = |(key, value): (&String, &String)| {
+            let name = split_listener_key(key).map_or(key.as_str(), |(_, setting)| setting);
+            let is_secret = Setting::find(Scope::Broker, name).is_some_and(Setting::is_secret);
+            (key.clone(), if is_secret { String::new() } else { value.clone() })
+        };
+        self.values.iter().map(shown).collect()
+    }
+
+    /// The key, and where it was set.
+    pub(super) fn origin(&self, key: &str) -> String {
+        match self.sources.0.get(key) {
+            Some(given) => format!("{key} (set in {})", given.origin),
+            None => format!("{key} (left at its default)"),
+        }
+    }
+
     pub(super) fn error(&self, key: &str, reason: impl Display) -> SettingError {
-        SettingError(match self.sources.0.get(key) {
-            Some(given) => format!("{key} (set in {}): {reason}", given.origin),
-            None => format!("{key} (left at its default): {reason}"),
-        })
+        SettingError(format!("{}: {reason}", self.origin(key)))
     }
 }

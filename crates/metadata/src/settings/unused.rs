@@ -14,13 +14,30 @@ pub(super) enum Unused {
 #[rustfmt::skip]
 const VITAL: &[&str] = &[
     "alter.config.policy.class.name", "config.providers",
-    "create.topic.policy.class.name",
+    "create.topic.policy.class.name", "sasl.oauthbearer.assertion.",
+];
+
+/// Klamm loads no classes. Each of these keys may name those of Kafka's own whose work Klamm does.
+#[rustfmt::skip]
+const PLUG_INS: &[(&str, &[&str])] = &[
+    ("principal.builder.class", &["DefaultKafkaPrincipalBuilder"]),
+    ("sasl.client.callback.handler.class", &["SaslClientCallbackHandler"]),
+    ("sasl.login.callback.handler.class", &["OAuthBearerLoginCallbackHandler"]),
+    ("sasl.login.class", &["DefaultLogin", "OAuthBearerRefreshingLogin"]),
+    ("sasl.oauthbearer.jwt.retriever.class",
+        &["DefaultJwtRetriever", "ClientCredentialsJwtRetriever", "FileJwtRetriever"]),
+    ("sasl.oauthbearer.jwt.validator.class",
+        &["DefaultJwtValidator", "BrokerJwtValidator", "ClientJwtValidator"]),
+    ("sasl.server.callback.handler.class",
+        &["OAuthBearerValidatorCallbackHandler", "PlainServerCallbackHandler"]),
+    ("ssl.engine.factory.class", &["DefaultSslEngineFactory"]),
 ];
 
 #[rustfmt::skip]
 const MISSED: &[&str] = &[
     "client.quota.callback.class", "log.cleaner.enable", "log.cleaner.io.max.bytes.per.second",
-    "metadata.log.dir", "principal.builder.class", "remote.log.storage.system.enable",
+    "metadata.log.dir", "delegation.token.secret.key", "java.security.auth.login.config",
+    "sasl.oauthbearer.header.urlencode", "remote.log.storage.system.enable",
     "transaction.two.phase.commit.enable", "zookeeper.connect",
 ];
 
@@ -42,17 +59,23 @@ const HARMLESS: &[&str] = &[
     "alter.log.dirs.", "controlled.shutdown.", "controller.quorum.", "controller.quota.",
     "controller.socket.timeout.ms", "early.start.listeners", "follower.fetch.",
     "initial.broker.registration.timeout.ms", "inter.broker.", "leader.imbalance.", "replica.",
-    "replication.quota.", "request.timeout.ms", "security.inter.broker.protocol",
+    "replication.quota.", "request.timeout.ms",
     "socket.connection.setup.", "zookeeper.",
-    // Security, which matters only to a listener or an authorizer that would stop the start
-    "connection.failed.authentication.delay.ms",
-    "connections.max.reauth.ms", "delegation.token.", "listener.name.", "quota.window.", "sasl.",
-    "ssl.",
+    // Java's providers, Kerberos, and the pace of retries and renewals
+    "delegation.token.", "quota.window.", "sasl.kerberos.", "sasl.login.",
+    "sasl.oauthbearer.jwks.endpoint.retry.", "sasl.oauthbearer.scope.claim.name", "ssl.allow.",
+    "ssl.keymanager.algorithm", "ssl.provider", "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
     // APIs that are not advertised
     "errors.deadletterqueue.", "group.share.", "group.streams.", "remote.", "share.",
 ];
 
-pub(super) fn classify(key: &str) -> Option<Unused> {
+pub(super) fn classify(key: &str, value: &str) -> Option<Unused> {
+    if let Some((_, classes)) = PLUG_INS.iter().find(|(plug_in, _)| *plug_in == key) {
+        let class = value.strip_prefix("org.apache.kafka.").and_then(|it| it.rsplit('.').next());
+        let is_built_in = class.is_some_and(|class| classes.contains(&class));
+        return Some(if is_built_in { Unused::Harmless } else { Unused::Vital });
+    }
     let matches = |pattern: &&str| {
         if pattern.ends_with('.') { key.starts_with(pattern) } else { key == *pattern }
     };
@@ -62,5 +85,5 @@ pub(super) fn classify(key: &str) -> Option<Unused> {
 }
 
 pub(crate) fn is_unused_broker_key(key: &str) -> bool {
-    classify(key).is_some()
+    classify(key, "").is_some() || key.starts_with("listener.name.")
 }

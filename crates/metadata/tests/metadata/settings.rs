@@ -79,12 +79,11 @@ fn what_cannot_be_honoured_stops_the_start_with_one_line() {
     for (line, advice) in [
         ("num.partitions=many", "from 1 to"),
         ("klamm.durability=fsync", "one of sync, os"),
-        ("listeners=SSL://:9093", "only PLAINTEXT"),
         ("listeners=localhost:9092", "NAME://host:port"),
         ("listeners=PLAINTEXT://:1,plaintext://:2", "twice"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect"),
         ("advertised.listeners=OUTSIDE://example.org:9092", "listeners must have"),
-        ("authorizer.class.name=Any", "leave it unset"),
+        ("authorizer.class.name=Any", "loads no classes"),
         ("controller.quorum.voters=1@a:1,2@b:1", "needs a listener"),
         ("controller.quorum.voters=1@a:1,b:1", "not id@host:port"),
         ("controller.quorum.voters=1@a:1,1@b:1", "repeats"),
