@@ -5,9 +5,10 @@ mod codes;
 mod connection;
 mod context;
 mod listener;
+mod login;
 mod meters;
 mod peer;
 mod seats;
 
 pub use api::served_versions;
-pub use listener::{BindError, Broker, Listeners, bind, bind_controller};
+pub use listener::{BindError, Broker, ListenError, Listeners, bind, bind_controller};

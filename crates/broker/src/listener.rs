@@ -9,12 +9,15 @@ use klamm_engine::Engine;
 use klamm_metadata::settings::Address;
 use klamm_metadata::{Endpoint, NodeSettings};
 use klamm_protocol::Release;
+use klamm_security::{Gate, Reader, SetupError, Writer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::{self, Hangup};
 use crate::context::Server;
+use crate::login::Door;
 use crate::peer::Peer;
 use crate::seats::{Seat, Seats};
 
@@ -30,6 +33,14 @@ pub struct BindError {
     address: Address,
     key: &'static str,
     cause: io::Error,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Security(#[from] SetupError),
 }
 
 fn advice(cause: &io::Error) -> &'static str {
@@ -74,10 +85,10 @@ fn machine_name() -> String {
 }
 
 /// Bound, but not yet accepting. Clients that connect meanwhile wait in the kernel's queue.
-pub struct Listeners(Vec<(TcpListener, Endpoint, Option<Release>)>);
+pub struct Listeners(Vec<(TcpListener, Endpoint, Option<Release>, Door)>);
 
 impl Listeners {
-    pub async fn bind(settings: &NodeSettings) -> Result<Self, BindError> {
+    pub async fn bind(settings: &NodeSettings) -> Result<Self, ListenError> {
         let size_buffers = |socket: &TcpSocket| {
             settings
                 .send_buffer_bytes
@@ -86,24 +97,29 @@ impl Listeners {
         };
         let mut bound = Vec::new();
         for listener in &settings.listeners {
+            let door = Door {
+                gate: Gate::new(&listener.security)?,
+                namespace: listener.namespace.clone(),
+            };
             let (socket, local) = bind(&listener.bind, "listeners", size_buffers).await?;
-            bound.push((socket, listener.endpoint(local.port(), machine_name), listener.release));
+            let endpoint = listener.endpoint(local.port(), machine_name);
+            bound.push((socket, endpoint, listener.release, door));
         }
         Ok(Self(bound))
     }
 
     /// The address that each listener gives its clients.
     pub fn endpoints(&self) -> Vec<Endpoint> {
-        self.0.iter().map(|(_, endpoint, _)| endpoint.clone()).collect()
+        self.0.iter().map(|(_, endpoint, ..)| endpoint.clone()).collect()
     }
 
     pub fn serve(self, engine: Arc<Engine>) -> Broker {
         let server = Arc::new(Server::new(engine));
         let (seats, stopping) = (Seats::default(), CancellationToken::new());
-        let accept = |(socket, endpoint, release): (_, Endpoint, _)| {
+        let accept = |(socket, endpoint, release, door): (_, Endpoint, _, Door)| {
             let (server, seats) = (Arc::clone(&server), seats.clone());
             let (listener, stopping) = (endpoint.listener.into(), stopping.clone());
-            Acceptor { socket, listener, release, server, seats, stopping }.run()
+            Acceptor { socket, listener, release, door: door.into(), server, seats, stopping }.run()
         };
         Broker { acceptors: self.0.into_iter().map(accept).collect(), stopping }
     }
@@ -126,6 +142,7 @@ struct Acceptor {
     socket: TcpListener,
     listener: Arc<str>,
     release: Option<Release>,
+    door: Arc<Door>,
     server: Arc<Server>,
     seats: Seats,
     stopping: CancellationToken,
@@ -178,11 +195,13 @@ impl Acceptor {
         address: SocketAddr,
         seat: Seat,
     ) -> impl Future<Output = ()> + use<> {
-        let peer = Peer::new(&self.server, address, &self.listener, self.release);
+        let peer = Peer::new(&self.server, address, &self.listener, self.release, &self.door);
         let stopping = self.stopping.child_token();
         async move {
-            match admit(&peer).await {
-                Ok(()) => connection::serve(stream, peer, stopping).await,
+            // On the heap, the state of a TLS handshake does not outlast it.
+            let admitted = stopping.run_until_cancelled(Box::pin(admit(&peer, stream))).await;
+            match admitted.unwrap_or(Err(Hangup::Stopping)) {
+                Ok((halves, deadline)) => connection::serve(halves, peer, deadline, stopping).await,
                 Err(why) => peer.server.meters.hung_up(address, &why),
             }
             drop(seat);
@@ -190,11 +209,16 @@ impl Acceptor {
     }
 }
 
-async fn admit(peer: &Peer) -> Result<(), Hangup> {
+/// Returns the time by which the connection must have logged in, too.
+async fn admit(peer: &Peer, tcp: TcpStream) -> Result<((Reader, Writer), Instant), Hangup> {
     let (engine, host) = (&peer.server.engine, peer.address.ip());
     let delay = engine.delay_of_connection(host).ok_or(Hangup::ConnectsTooFast)?;
     if !delay.is_zero() {
         tokio::time::sleep(delay).await;
     }
-    Ok(peer.begin(engine.admit_anonymous(host, None)?)?)
+    let patience = peer.door.gate.login_timeout;
+    let deadline = Instant::now() + patience;
+    let stream =
+        timeout_at(deadline, peer.open(tcp)).await.or(Err(Hangup::LoginTooSlow(patience)))?;
+    Ok((stream?.into_halves()?, deadline))
 }

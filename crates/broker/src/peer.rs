@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::connection::Refusals;
 use crate::context::Server;
+use crate::login::{Door, Sasl};
 
 pub(crate) struct Peer {
     pub(crate) server: Arc<Server>,
@@ -20,6 +21,8 @@ pub(crate) struct Peer {
     pub(crate) listener: Arc<str>,
     /// The Kafka release to whose versions that listener keeps.
     pub(crate) release: Option<Release>,
+    pub(crate) door: Arc<Door>,
+    pub(crate) sasl: Mutex<Sasl>,
     pub(crate) client: Client,
     pub(crate) refusals: Mutex<Refusals>,
     pub(crate) pace: Mutex<Pace>,
@@ -37,12 +40,15 @@ impl Peer {
         address: SocketAddr,
         listener: &Arc<str>,
         release: Option<Release>,
+        door: &Arc<Door>,
     ) -> Self {
         Self {
             server: Arc::clone(server),
             address,
             listener: Arc::clone(listener),
             release,
+            door: Arc::clone(door),
+            sasl: Mutex::default(),
             client: server.engine.clients().admit(address.ip(), listener),
             refusals: Mutex::default(),
             pace: Mutex::default(),
@@ -74,11 +80,9 @@ impl Peer {
 
     fn is_nodes(&self, session: &Session) -> bool {
         let engine = &self.server.engine;
-        let is_open = !engine.settings().access.has_authorizer && session.is_anonymous();
         *self.listener == *engine.settings().replication.listener
             && engine.image().brokers().len() > 1
-            && session.namespace().is_public_default()
-            && (is_open && session.may_roam() || engine.rights(session).is_named_as_node())
+            && engine.is_node(session)
     }
 
     /// For how long its quotas keep it from being read.

@@ -18,7 +18,7 @@ const EPHEMERAL: [(&str, &str); 5] = [
 
 /// Of two values for a setting, [`Builder::set`] wins, then [`Builder::ephemeral`], then the
 /// environment, then the file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
     file: Option<PathBuf>,
@@ -26,6 +26,13 @@ pub struct Builder {
     is_ephemeral: bool,
     overrides: Vec<(String, String)>,
     logs: bool,
+}
+
+/// It leaves out the settings, which may hold secrets.
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").field("file", &self.file).finish_non_exhaustive()
+    }
 }
 
 impl Builder {

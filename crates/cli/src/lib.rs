@@ -54,6 +54,12 @@ impl Broker {
         self.0.addresses.http
     }
 
+    /// The same, after `http://` or `https://`.
+    pub fn http_url(&self) -> Option<String> {
+        let scheme = if self.0.addresses.is_https { "https" } else { "http" };
+        self.http_address().map(|address| format!("{scheme}://{address}"))
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.0.data_dir
     }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use klamm_broker::Listeners;
 use klamm_engine::{Engine, Meters, Options};
 use klamm_metadata::{Endpoint, NodeSettings};
-use klamm_web::Web;
+use klamm_web::{Door, Web};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
@@ -22,6 +22,7 @@ const MAX_BLOCKING_THREADS: usize = 256;
 pub(crate) struct Addresses {
     pub(crate) bootstrap_server: String,
     pub(crate) http: Option<SocketAddr>,
+    pub(crate) is_https: bool,
 }
 
 #[derive(Debug)]
@@ -92,9 +93,10 @@ async fn run(
     let controller = klamm_broker::bind_controller(&settings).await.map_err(Error::new)?;
     let (mut web, mut http) = (None, None);
     if let Some(address) = &settings.http_listener {
+        let door = Door::new(&settings).map_err(Error::new)?;
         let bound = klamm_broker::bind(address, "klamm.http.listener", |_| Ok(())).await;
         let (listener, local) = bound.map_err(Error::new)?;
-        (web, http) = (Some(Web::start(listener)), Some(local));
+        (web, http) = (Some(Web::start(listener, door)), Some(local));
     }
 
     let endpoints = listeners.endpoints();
@@ -118,6 +120,7 @@ async fn run(
     let _ = ready.send(Addresses {
         bootstrap_server: addresses.into_iter().next().unwrap_or_default(),
         http,
+        is_https: engine.settings().http_security.tls.is_some(),
     });
 
     let _ = stop.await;

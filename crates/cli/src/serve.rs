@@ -72,7 +72,7 @@ impl Serve {
         if self.ephemeral {
             let addresses = serde_json::json!({
                 "bootstrap_server": broker.bootstrap_server(),
-                "http": broker.http_address().map(|address| format!("http://{address}")),
+                "http": broker.http_url(),
                 "data_dir": broker.data_dir().display().to_string(),
             });
             writeln!(std::io::stdout(), "{addresses}").context("cannot print the addresses")?;

@@ -47,10 +47,19 @@ impl Cluster {
         mut attempt: impl FnMut() -> F,
     ) -> Result<T, ClientError> {
         let mut backoff = self.backoff();
+        let mut may_lack_login = self.options.security.credentials().is_none();
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(error) => backoff.after(error).await?,
+                Err(error) => {
+                    if let ClientError::Lost { address, .. } = &error
+                        && std::mem::take(&mut may_lack_login)
+                        && let Some(cause) = Connection::missing_login(address, &self.options).await
+                    {
+                        return Err(cause);
+                    }
+                    backoff.after(error).await?;
+                }
             }
         }
     }

@@ -1,3 +1,4 @@
+use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -5,13 +6,15 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use klamm_protocol::messages::{ApiKey, ApiVersionsRequest};
+use klamm_protocol::namespaces::EnterNamespaceRequest;
 use klamm_protocol::{
     ErrorCode, Message, PeerVersions, Request, StrBytes, VersionRange, decode_response,
     encode_request, spoken_versions,
 };
+use klamm_security::Dialer;
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, timeout};
 
 use crate::socket::{self, Awaited, Outgoing, Peer};
 use crate::{ClientError, Options, check};
@@ -25,6 +28,9 @@ pub struct Connection {
     client_id: StrBytes,
     request_timeout: Duration,
     next_correlation_id: AtomicI32,
+    security: Dialer,
+    /// When to log in again, if the session ends. Whoever sends a request holds it.
+    renewal: Option<Mutex<Option<Instant>>>,
 }
 
 /// A request that has been sent.
@@ -36,13 +42,21 @@ pub struct Pending<R> {
 }
 
 impl Connection {
-    /// Connects to `HOST:PORT` and learns which versions the broker serves.
+    /// Connects to `HOST:PORT`, learns which versions the broker serves, and logs in.
     pub async fn open(address: &str, options: &Options) -> Result<Self, ClientError> {
         let unreachable = |cause| ClientError::Connect { address: address.to_owned(), cause };
         let connect = async {
-            let stream = TcpStream::connect(address).await;
-            let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-            let stream = stream.map_err(|error| unreachable(error.to_string()))?;
+            let security = &options.security;
+            let misfit = |cause: String| {
+                unreachable(format!("{cause}; is it a {} Kafka listener?", security.protocol()))
+            };
+            let tcp = TcpStream::connect(address).await;
+            let tcp = tcp.map_err(|error| unreachable(error.to_string()))?;
+            let stream =
+                security.secure(address, tcp).await.map_err(|error| match error.kind() {
+                    ErrorKind::InvalidData => unreachable(error.to_string()),
+                    _ => misfit(error.to_string()),
+                })?;
             let (peer, queue) = socket::spawn(address, stream, options.request_timeout);
             let mut connection = Self {
                 peer,
@@ -51,13 +65,20 @@ impl Connection {
                 client_id: options.client_id.clone().into(),
                 request_timeout: options.request_timeout,
                 next_correlation_id: AtomicI32::new(0),
+                security: security.clone(),
+                renewal: None,
             };
             connection.versions = connection.ask_versions().await.map_err(|error| match error {
-                ClientError::Lost { cause, .. } => {
-                    unreachable(format!("{cause}; is it a PLAINTEXT Kafka listener?"))
-                }
+                ClientError::Lost { cause, .. } => misfit(cause),
                 error => error,
             })?;
+            if let Some(credentials) = security.credentials() {
+                connection.renewal =
+                    connection.log_in(credentials).await?.map(|due| Some(due).into());
+            }
+            if let Some(namespace) = &options.namespace {
+                connection.enter(namespace).await?;
+            }
             Ok(connection)
         };
         let after = options.connect_timeout;
@@ -81,6 +102,21 @@ impl Connection {
             .map_err(|error| self.peer.bad_reply(error))?;
         check(&self.peer.address, response.error_code, None)?;
         Ok(PeerVersions::new(&response))
+    }
+
+    async fn enter(&self, namespace: &str) -> Result<(), ClientError> {
+        let request = EnterNamespaceRequest { namespace: namespace.to_owned().into() };
+        let reply = self.call_at(0, &request).await.map_err(|error| match error {
+            ClientError::Lost { .. } => self.bad_reply(
+                "it hung up when asked for a namespace; it is not Klamm, or it asks for a login",
+            ),
+            other => other,
+        })?;
+        check(format_args!("namespace {namespace}"), reply.error_code, Some(&reply.error_message))
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.peer.address
     }
 
     pub fn is_closed(&self) -> bool {
@@ -126,10 +162,50 @@ impl Connection {
         request: &R,
         wait: Duration,
     ) -> Result<Pending<R>, ClientError> {
+        let _session = self.session().await?;
+        self.send_now(version, request, wait).await
+    }
+
+    /// Logs in again if that is due. No login begins until the result is dropped.
+    async fn session(&self) -> Result<Option<impl Sized>, ClientError> {
+        let Some((renewal, credentials)) = self.renewal.as_ref().zip(self.security.credentials())
+        else {
+            return Ok(None);
+        };
+        let mut renewal = renewal.lock().await;
+        if renewal.is_some_and(|due| due <= Instant::now()) {
+            *renewal = self.log_in(credentials).await?;
+        }
+        Ok(Some(renewal))
+    }
+
+    pub(crate) async fn call_in_login<R: Request>(
+        &self,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        self.send_now(version, request, Duration::ZERO).await?.reply().await
+    }
+
+    /// Sends a frame that has no header, and returns the next that comes.
+    pub(crate) async fn call_bare(&self, message: &[u8]) -> Result<Bytes, ClientError> {
+        let (reply, answer) = oneshot::channel();
+        let frame = [&(message.len() as u32).to_be_bytes()[..], message].concat().into();
+        let awaited = Some(Awaited { correlation_id: None, patience: self.request_timeout, reply });
+        self.queue.send(Outgoing { frame, awaited }).await.map_err(|_| self.peer.failure())?;
+        answer.await.map_err(|_| self.peer.failure())
+    }
+
+    async fn send_now<R: Request>(
+        &self,
+        version: i16,
+        request: &R,
+        wait: Duration,
+    ) -> Result<Pending<R>, ClientError> {
         let (reply, frame) = oneshot::channel();
         let patience = self.request_timeout + wait;
         self.enqueue(version, request, |correlation_id| {
-            Some(Awaited { correlation_id, patience, reply })
+            Some(Awaited { correlation_id: Some(correlation_id), patience, reply })
         })
         .await?;
         Ok(Pending { peer: self.peer.clone(), version, frame, api: PhantomData })
@@ -141,6 +217,7 @@ impl Connection {
         version: i16,
         request: &R,
     ) -> Result<(), ClientError> {
+        let _session = self.session().await?;
         self.enqueue(version, request, |_| None).await
     }
 

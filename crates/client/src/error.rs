@@ -7,6 +7,8 @@ use klamm_protocol::{ErrorCode, NoCommonVersion, StrBytes};
 pub enum ClientError {
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: String, cause: String },
+    #[error("cannot log in to {address}: {cause}")]
+    Login { address: String, cause: String },
     #[error("lost the connection to {address}: {cause}")]
     Lost { address: String, cause: String },
     #[error("{address} did not answer within {after:?}")]
@@ -42,6 +44,7 @@ impl ClientError {
             Self::Connect { .. } | Self::Lost { .. } | Self::Timeout { .. } => true,
             Self::Refused { code, .. } => code.is_retriable(),
             Self::BadReply { .. }
+            | Self::Login { .. }
             | Self::BadRequest(_)
             | Self::Version(_)
             | Self::NoSuchTopic(_) => false,

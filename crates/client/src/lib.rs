@@ -4,11 +4,14 @@
 mod cluster;
 mod connection;
 mod error;
+mod login;
 mod metadata;
 mod retry;
 mod socket;
 
 use std::time::Duration;
+
+use klamm_security::Dialer;
 
 pub use cluster::Cluster;
 pub use connection::{Connection, Pending};
@@ -19,7 +22,7 @@ pub use retry::Backoff;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub client_id: String,
-    /// Covers the TCP handshake and the exchange of versions.
+    /// Covers the handshakes, the exchange of versions and the login.
     pub connect_timeout: Duration,
     /// How long a reply may take, beyond any wait that the request itself asks for.
     pub request_timeout: Duration,
@@ -27,12 +30,17 @@ pub struct Options {
     pub retry_timeout: Duration,
     /// Reads stop before the oldest open transaction, and leave out aborted ones.
     pub read_committed: bool,
+    pub security: Dialer,
+    /// The `tenant/namespace` that each connection enters, if not that of its login.
+    pub namespace: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             read_committed: false,
+            security: Dialer::default(),
+            namespace: None,
             client_id: "klamm".to_owned(),
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),

@@ -1,15 +1,15 @@
 //! The task that owns a socket. It writes frames in order and hands each reply to whoever awaits
 //! it. The first fault of any kind ends it, because replies could no longer be matched.
 
+use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use klamm_protocol::{FrameCodec, FrameError, correlation_id};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use klamm_security::Stream;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::FramedRead;
@@ -28,7 +28,8 @@ pub(crate) struct Outgoing {
 }
 
 pub(crate) struct Awaited {
-    pub correlation_id: i32,
+    /// `None` for a bare message of SASL.
+    pub correlation_id: Option<i32>,
     /// Counted from the reply before this one, since a broker serves requests in order.
     pub patience: Duration,
     pub reply: oneshot::Sender<Bytes>,
@@ -67,14 +68,14 @@ impl Peer {
 /// The task ends at a fault, or once the queue is dropped and all that it held is answered.
 pub(crate) fn spawn(
     address: &str,
-    mut stream: TcpStream,
+    stream: Stream,
     write_timeout: Duration,
 ) -> (Arc<Peer>, mpsc::Sender<Outgoing>) {
     let peer = Arc::new(Peer { address: address.to_owned(), failure: OnceLock::new() });
     let (queue, mut outgoing) = mpsc::channel(MAX_QUEUED);
     let handle = (peer.clone(), queue);
     tokio::spawn(async move {
-        let (reader, writer) = stream.split();
+        let (reader, writer) = tokio::io::split(stream);
         let (expect, mut expected) = mpsc::channel(MAX_AWAITED);
         let _ = tokio::try_join!(
             write(&peer, writer, &mut outgoing, expect, write_timeout),
@@ -86,7 +87,7 @@ pub(crate) fn spawn(
 
 async fn write(
     peer: &Peer,
-    mut writer: WriteHalf<'_>,
+    mut writer: impl AsyncWrite + Unpin,
     outgoing: &mut mpsc::Receiver<Outgoing>,
     expect: mpsc::Sender<Awaited>,
     patience: Duration,
@@ -95,7 +96,8 @@ async fn write(
         if let Some(awaited) = awaited {
             expect.send(awaited).await.map_err(|_| peer.failure())?;
         }
-        let written = timeout(patience, writer.write_all(&frame)).await;
+        let write = async { writer.write_all(&frame).await.and(writer.flush().await) };
+        let written = timeout(patience, write).await;
         let written = written.map_err(|_| peer.fail(peer.timed_out(patience)))?;
         written.map_err(|error| peer.fail(peer.lost(error)))?;
     }
@@ -104,7 +106,7 @@ async fn write(
 
 async fn read(
     peer: &Peer,
-    reader: ReadHalf<'_>,
+    reader: impl AsyncRead + Unpin,
     expected: &mut mpsc::Receiver<Awaited>,
 ) -> Result<(), ClientError> {
     let codec = FrameCodec::new(MAX_REPLY_BYTES);
@@ -122,7 +124,9 @@ async fn read(
         };
         let frame = frame.map_err(|error| peer.fail(error))?;
         match awaited {
-            Some(awaited) if correlation_id(&frame) == Ok(awaited.correlation_id) => {
+            Some(awaited)
+                if awaited.correlation_id.is_none_or(|id| correlation_id(&frame) == Ok(id)) =>
+            {
                 // The caller may have lost interest.
                 let _ = awaited.reply.send(frame);
             }
@@ -133,10 +137,14 @@ async fn read(
 
 async fn next_frame(
     peer: &Peer,
-    frames: &mut FramedRead<ReadHalf<'_>, FrameCodec>,
+    frames: &mut FramedRead<impl AsyncRead + Unpin, FrameCodec>,
 ) -> Result<Bytes, ClientError> {
     match frames.next().await {
         Some(Ok(frame)) => Ok(frame),
+        // Few brokers end TLS with its own notice.
+        Some(Err(FrameError::Io(error))) if error.kind() == ErrorKind::UnexpectedEof => {
+            Err(peer.lost("the broker closed it"))
+        }
         Some(Err(FrameError::Io(error))) => Err(peer.lost(error)),
         Some(Err(error)) => Err(peer.bad_reply(error)),
         None => Err(peer.lost("the broker closed it")),

@@ -71,6 +71,11 @@ impl Engine {
         self.count_login("failed");
     }
 
+    /// Notes that a connection has logged in again, as the same user.
+    pub fn note_renewal(&self) {
+        self.count_login("renewed");
+    }
+
     /// The same user's session in another namespace.
     pub fn enter(&self, session: &Session, namespace: &Namespace) -> Result<Session, NotAdmitted> {
         let moved = session.moved_to(namespace, self.image().tenancy());

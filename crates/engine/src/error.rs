@@ -10,6 +10,8 @@ use klamm_storage::{AppendError, Bounds, ReadError, StorageError};
 /// One line that says why the node did not start, and what to do about it.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Security(#[from] klamm_security::SetupError),
     #[error(
         "cannot write to the data directory {}: {cause}; fix its permissions, or set log.dirs to \
          another folder",

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::background::Background;
+use crate::cluster::identity::Identity;
 use crate::cluster::peers::Peers;
 use crate::cluster::registration::register;
 use crate::cluster::{Membership, ReplicationCounts};
@@ -52,6 +53,7 @@ pub struct Engine {
     pub(crate) quorum: Arc<Quorum>,
     pub(crate) membership: Arc<Membership>,
     pub(crate) peers: Peers,
+    pub(crate) identity: Identity,
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Topics,
     pub(crate) pool: DiskPool,
@@ -78,8 +80,9 @@ impl Engine {
     /// [`Engine::shutdown`].
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
         let Options { settings, endpoints, controller, meters, sync, disk } = options;
+        let identity = Identity::load(&settings).await?;
         let data_dir = DataDir::lock(&settings.data_dir)?;
-        let audit = open_audit(&settings)?;
+        let audit = Arc::new(open_audit(&settings)?);
         let can_vote = controller.is_some();
         let quorum = Quorum::start(klamm_quorum::Options {
             dir: data_dir.metadata(),
@@ -88,12 +91,18 @@ impl Engine {
             sync,
             settings: settings.quorum.clone(),
             listener: controller,
+            access: klamm_quorum::Access {
+                settings: settings.access.clone(),
+                initial_users: Arc::clone(&identity.initial_users),
+                audit: Arc::clone(&audit),
+            },
         })
         .await
         .map(Arc::new)?;
 
         let pool = DiskPool::new();
         let opened = async {
+            identity.store_initial_users(&quorum).await?;
             let image = quorum.image();
             let has_served =
                 image.broker(settings.node_id).is_some_and(|it| it.directory == quorum.directory());
@@ -126,7 +135,8 @@ impl Engine {
             sessions: Sessions::new(settings.fetch_session_slots),
             conversion_memory: ConversionMemory::default(),
             clients: Clients::default(),
-            audit: Arc::new(audit),
+            audit,
+            identity,
             rates: Arc::default(),
             disk_quotas: DiskQuotas::default(),
             producer_ids: ProducerIds::default(),

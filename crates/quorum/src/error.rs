@@ -6,6 +6,8 @@ use klamm_protocol::NodeId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Security(#[from] klamm_security::SetupError),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is damaged at byte {position}: {what}; restore the data directory from a backup", path.display())]

@@ -3,6 +3,7 @@
 //!
 //! openraft's types stay inside: what is stored and sent is our own encoding of them.
 
+mod admission;
 mod cache;
 mod error;
 mod format;
@@ -26,6 +27,7 @@ mod stored;
 mod voters;
 mod wire;
 
+pub use admission::Access;
 pub use error::{StartError, SubmitError};
 pub use quorum::{Options, Quorum};
 pub use status::{MemberStatus, Status};

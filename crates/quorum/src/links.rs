@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use klamm_metadata::settings::Contact;
+use klamm_security::Dialer;
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::admission::enter;
 use crate::stored::{Member, Peer};
 use crate::wire::{Connection, Envelope, Reply, Request};
 
@@ -15,6 +20,8 @@ use crate::wire::{Connection, Envelope, Reply, Request};
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(5);
 const MAX_IDLE_PER_NODE: usize = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Route {
@@ -39,16 +46,21 @@ pub(crate) struct Links {
     /// When each address last refused a connection, unless it has taken one since.
     refusals: Mutex<HashMap<String, Instant>>,
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
+    dialer: Dialer,
+    /// When a failure of TLS or of a login was last logged.
+    complained: Mutex<Option<Instant>>,
 }
 
 impl Links {
-    pub(crate) fn new(contacts: Vec<Contact>) -> Self {
+    pub(crate) fn new(contacts: Vec<Contact>, dialer: Dialer) -> Self {
         Self {
             contacts,
             cluster: Mutex::default(),
             announced: Mutex::default(),
             refusals: Mutex::default(),
             idle: Mutex::default(),
+            dialer,
+            complained: Mutex::default(),
         }
     }
 
@@ -70,7 +82,11 @@ impl Links {
     }
 
     /// It waits for the reply for as long as the caller does.
-    pub(crate) async fn call(&self, route: &Route, request: Request) -> Result<Reply, Failure> {
+    pub(crate) async fn call(
+        self: &Arc<Self>,
+        route: &Route,
+        request: Request,
+    ) -> Result<Reply, Failure> {
         let mut connection = match (self.take(route), route) {
             (Some(idle), _) => idle,
             (None, Route::Address(address)) => self.dial(address).await?,
@@ -82,16 +98,41 @@ impl Links {
         Ok(reply)
     }
 
-    pub(crate) async fn dial(&self, address: &str) -> Result<Connection, Failure> {
-        let dialled = timeout(CONNECT_TIMEOUT, Connection::dial(address)).await;
-        let mut refusals = self.refusals.lock();
-        match &dialled {
+    /// TLS and a login may take longer than a caller waits. The connection is then kept for the next.
+    pub(crate) async fn dial(self: &Arc<Self>, address: &str) -> Result<Connection, Failure> {
+        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
+        match &connected {
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
-                refusals.insert(address.to_owned(), Instant::now())
+                self.refusals.lock().insert(address.to_owned(), Instant::now())
             }
-            _ => refusals.remove(address),
+            _ => self.refusals.lock().remove(address),
         };
-        dialled.ok().and_then(Result::ok).ok_or(Failure::NotSent)
+        let tcp = connected.ok().and_then(Result::ok).ok_or(Failure::NotSent)?;
+        let (links, address, (done, entered)) =
+            (Arc::clone(self), address.to_owned(), oneshot::channel());
+        tokio::spawn(async move {
+            match timeout(LOGIN_TIMEOUT, enter(&links.dialer, &address, tcp)).await {
+                Ok(Ok(connection)) => {
+                    if let Err(unwanted) = done.send(connection) {
+                        links.keep(Route::Address(address), unwanted);
+                    }
+                }
+                Ok(Err(error)) => links.complain(&address, &error),
+                Err(_) => {}
+            }
+        });
+        timeout(CONNECT_TIMEOUT, entered).await.ok().and_then(Result::ok).ok_or(Failure::NotSent)
+    }
+
+    /// Logs what will not pass by itself, but not each of the many attempts.
+    fn complain(&self, address: &str, error: &std::io::Error) {
+        let mut last = self.complained.lock();
+        if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
+            && last.is_none_or(|last| last.elapsed() > COMPLAINT_PAUSE)
+        {
+            *last = Some(Instant::now());
+            tracing::warn!(%address, "cannot log in to a controller listener: {error}");
+        }
     }
 
     /// Whether its machine has just said that nothing listens there.

@@ -14,6 +14,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::admission::{self, Access};
 use crate::format::Folder;
 use crate::links::{Failure, Links};
 use crate::network::Network;
@@ -35,7 +36,6 @@ const ID_SESSIONS: u32 = 5;
 /// For entries, heartbeats and a snapshot.
 const OFFERED_CONNECTIONS: usize = 3;
 
-#[derive(Debug)]
 pub struct Options {
     /// Made if it is missing. The caller keeps other processes out of it.
     pub dir: PathBuf,
@@ -47,6 +47,7 @@ pub struct Options {
     pub settings: QuorumSettings,
     /// The controller listener, and where others reach it.
     pub listener: Option<(TcpListener, Endpoint)>,
+    pub access: Access,
 }
 
 pub struct Quorum {
@@ -86,7 +87,8 @@ impl Quorum {
     }
 
     async fn open(options: Options) -> Result<Self, StartError> {
-        let Options { dir, node, cluster_id, sync, settings, listener } = options;
+        let Options { dir, node, cluster_id, sync, settings, listener, access } = options;
+        let (door, dialer) = admission::prepare(&settings, access).await?;
         let folder = Folder { path: dir, durable: sync };
         let Recovered { me, log, writer, machine, cache, snapshot_bytes } =
             blocking(move || recover(folder, node)).await?;
@@ -98,7 +100,7 @@ impl Quorum {
         }
         let can_vote = settings.is_controller && endpoint.is_some();
         let peer = Peer { endpoint, can_vote, aspires: own_contact.is_some() };
-        let links = Arc::new(Links::new(settings.contacts.clone()));
+        let links = Arc::new(Links::new(settings.contacts.clone(), dialer));
         let config =
             raft_config(&settings, log.only_member(&machine.applied().progress) == Some(me))?;
         let network = Network(Arc::clone(&links));
@@ -130,7 +132,7 @@ impl Quorum {
         others.spawn(Arc::clone(&node).hold_office());
         others.spawn(Arc::clone(&node).take_snapshots(snapshot_bytes));
         match socket {
-            Some(socket) => _ = others.spawn(Arc::clone(&node).listen(socket)),
+            Some(socket) => _ = others.spawn(Arc::clone(&node).listen(socket, door)),
             None if node.links.contacts.is_empty() => {}
             None => (0..OFFERED_CONNECTIONS).for_each(|_| {
                 others.spawn(Arc::clone(&node).offer_connections());

@@ -1,16 +1,16 @@
 //! What nodes say to each other on the controller listener: size-prefixed frames in postcard's
-//! encoding, one request at a time, after a frame that names the protocol.
+//! encoding, one request at a time, once [`crate::admission`] has let the sender in.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use klamm_metadata::Command;
-use klamm_protocol::FrameCodec;
+use klamm_protocol::{FrameCodec, FrameError};
+use klamm_security::Stream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio_util::codec::FramedRead;
 
 use crate::formation::Identity;
@@ -19,10 +19,10 @@ use crate::status::Status;
 use crate::stored::{Entry, EntryId, Member, Peer, Vote};
 use crate::voters::{VoterChange, VoterError};
 
-/// Ends in the protocol's version.
-const GREETING: &[u8] = b"KLAMM QUORUM 1";
 /// Above the snapshot of the largest image that the controller allows.
 const MAX_FRAME_BYTES: usize = 512 << 20;
+/// For a request that was sent just before its session ended.
+const SESSION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Envelope {
@@ -93,46 +93,57 @@ pub(crate) enum Reply {
     VotersChanged(Result<(), VoterError>),
 }
 
-pub(crate) struct Connection(FramedRead<TcpStream, FrameCodec>);
+pub(crate) struct Connection {
+    frames: FramedRead<Stream, FrameCodec>,
+    /// A session is not renewed: whoever has more to say makes a new connection.
+    session_end: Option<Instant>,
+}
 
 impl Connection {
-    pub(crate) async fn dial(address: &str) -> io::Result<Self> {
-        let mut connection = Self::new(TcpStream::connect(address).await?, MAX_FRAME_BYTES)?;
-        connection.send(&GREETING).await?;
-        Ok(connection)
-    }
-
-    pub(crate) async fn accept(stream: TcpStream) -> io::Result<Self> {
-        let mut connection = Self::new(stream, GREETING.len() + 1)?;
-        match connection.receive::<Vec<u8>>().await {
-            Ok(greeting) if greeting == GREETING => {}
-            Err(closed) if closed.kind() == io::ErrorKind::UnexpectedEof => return Err(closed),
-            _ => return Err(io::Error::other("it is not a node of this version of Klamm")),
+    pub(crate) fn new(stream: Stream, max_frame_bytes: usize) -> Self {
+        Self {
+            frames: FramedRead::new(stream, FrameCodec::new(max_frame_bytes)),
+            session_end: None,
         }
-        *connection.0.decoder_mut() = FrameCodec::new(MAX_FRAME_BYTES);
-        Ok(connection)
     }
 
-    fn new(stream: TcpStream, max_frame_bytes: usize) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self(FramedRead::new(stream, FrameCodec::new(max_frame_bytes))))
+    pub(crate) fn admitted(mut self, lifetime: Option<Duration>) -> Self {
+        *self.frames.decoder_mut() = FrameCodec::new(MAX_FRAME_BYTES);
+        Self { session_end: lifetime.and_then(|it| Instant::now().checked_add(it)), ..self }
     }
 
     pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
         let size = i32::try_from(frame.len() - 4).map_err(io::Error::other)?;
         frame[..4].copy_from_slice(&size.to_be_bytes());
-        self.0.get_mut().write_all(&frame).await
+        self.frames.get_mut().write_all(&frame).await?;
+        self.frames.get_mut().flush().await
     }
 
     pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)?;
-        postcard::from_bytes(&frame.map_err(io::Error::other)?).map_err(io::Error::other)
+        let frame = match self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)? {
+            Err(FrameError::Io(error)) => return Err(error),
+            frame => frame.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?,
+        };
+        postcard::from_bytes(&frame).map_err(io::Error::other)
+    }
+
+    pub(crate) async fn receive_small<T: DeserializeOwned>(&mut self, max: usize) -> io::Result<T> {
+        let usual = std::mem::replace(self.frames.decoder_mut(), FrameCodec::new(max));
+        let message = self.receive().await;
+        *self.frames.decoder_mut() = usual;
+        message
+    }
+
+    /// Whether a request that has just come is too late for its session.
+    pub(crate) fn has_expired(&self) -> bool {
+        self.session_end.is_some_and(|end| end.elapsed() > SESSION_GRACE)
     }
 
     /// Whether an idle connection is still open, as far as can be told.
     pub(crate) fn is_open(&self) -> bool {
-        let read = self.0.get_ref().try_read(&mut [0]);
+        let read = self.frames.get_ref().tcp().try_read(&mut [0]);
         read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            && self.session_end.is_none_or(|end| Instant::now() < end)
     }
 }

@@ -1,33 +1,39 @@
 //! The options that say where the cluster is and how to talk to it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use java_properties::PropertiesIter;
 use klamm_client::{Cluster, Options};
+use klamm_metadata::settings::{ClientSecurity, Sources};
+use klamm_security::Dialer;
 
 use crate::output::warn;
 
 const DEFAULT_SERVER: &str = "127.0.0.1:9092";
 const DEFAULT_PORT: u16 = 9092;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connect {
     /// Brokers to start from, separated by commas [default: 127.0.0.1:9092]
     #[arg(short, long, global = true, value_name = "HOST:PORT")]
     bootstrap_server: Option<String>,
-    /// A properties file of Kafka client settings
+    /// A properties file of Kafka client settings, such as those of TLS and a login
     #[arg(long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
+    /// The namespace to work in [default: that of the login]
+    #[arg(long, global = true, value_name = "TENANT/NAMESPACE")]
+    pub(crate) namespace: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct ClientConfig {
     servers: Option<String>,
     options: Options,
+    security: Sources,
     ignored: Vec<String>,
 }
 
@@ -41,23 +47,55 @@ impl Connect {
         &self,
         adjust: impl FnOnce(&mut Options),
     ) -> anyhow::Result<Cluster> {
-        let mut config = ClientConfig::default();
-        if let Some(path) = &self.command_config {
-            let file = path.display();
-            let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
-            config = ClientConfig::parse(&text).with_context(|| file.to_string())?;
-            if !config.ignored.is_empty() {
-                warn(format_args!("{file}: no effect here: {}", config.ignored.join(", ")));
-            }
-        }
+        let (mut config, security) = ClientConfig::read(self.command_config.as_deref(), false)?;
+        config.options.security = Dialer::new(&security)?;
+        config.options.namespace.clone_from(&self.namespace);
         adjust(&mut config.options);
         let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
-        Ok(Cluster::connect(addresses(servers.unwrap_or(DEFAULT_SERVER))?, config.options).await?)
+        let servers =
+            addresses(servers.unwrap_or(DEFAULT_SERVER), config.options.security.protocol())?;
+        Ok(Cluster::connect(servers, config.options).await?)
     }
 }
 
+/// For the HTTP listener: an agent with the file's stores, and its login as an `Authorization`
+/// header. The agent uses no proxy, follows no redirect, and leaves the status to its caller.
+#[allow(dead_code)]
+pub(crate) async fn http(
+    command_config: Option<&Path>,
+    is_https: bool,
+) -> anyhow::Result<(ureq::Agent, Option<String>)> {
+    let (config, security) = ClientConfig::read(command_config, is_https)?;
+    let agent = klamm_security::http_config(security.tls.as_ref().filter(|_| is_https))?
+        .proxy(None)
+        .timeout_connect(Some(config.options.connect_timeout))
+        .timeout_global(Some(config.options.retry_timeout));
+    let authorization = match Dialer::new(&ClientSecurity { tls: None, ..security })?.credentials()
+    {
+        Some(credentials) => Some(credentials.http_authorization().await?.expose().to_owned()),
+        None => None,
+    };
+    Ok((agent.build().into(), authorization))
+}
+
 impl ClientConfig {
-    fn parse(text: &[u8]) -> anyhow::Result<Self> {
+    /// With `needs_tls` the `ssl.*` settings count, whatever `security.protocol` is.
+    fn read(path: Option<&Path>, needs_tls: bool) -> anyhow::Result<(Self, ClientSecurity)> {
+        let mut config = Self::default();
+        if let Some(path) = path {
+            let file = path.display().to_string();
+            let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
+            config = Self::parse(&file, &text).with_context(|| file.clone())?;
+        }
+        let (security, warnings) = ClientSecurity::load(&config.security, needs_tls)?;
+        warnings.iter().for_each(|warning| warn(format_args!("{warning}")));
+        if let Some(path) = path.filter(|_| !config.ignored.is_empty()) {
+            warn(format_args!("{}: no effect here: {}", path.display(), config.ignored.join(", ")));
+        }
+        Ok((config, security))
+    }
+
+    fn parse(file: &str, text: &[u8]) -> anyhow::Result<Self> {
         let mut properties = BTreeMap::new();
         // The parser's own decoding panics on a file that ends inside a character.
         let (text, ..) = encoding_rs::UTF_8.decode(text);
@@ -80,10 +118,7 @@ impl ClientConfig {
                 "request.timeout.ms" => options.request_timeout = milliseconds()?,
                 "default.api.timeout.ms" => options.retry_timeout = milliseconds()?,
                 "socket.connection.setup.timeout.ms" => options.connect_timeout = milliseconds()?,
-                "security.protocol" => ensure!(
-                    value.eq_ignore_ascii_case("PLAINTEXT"),
-                    "security.protocol is {value:?}, but these commands speak only PLAINTEXT"
-                ),
+                _ if ClientSecurity::covers(&key) => config.security.set(&key, &value, file),
                 "isolation.level" => {
                     config.options.read_committed = value.eq_ignore_ascii_case("read_committed");
                     ensure!(
@@ -99,12 +134,12 @@ impl ClientConfig {
     }
 }
 
-/// Reads a list of `HOST`, `HOST:PORT` or `PLAINTEXT://HOST:PORT`.
-fn addresses(list: &str) -> anyhow::Result<Vec<String>> {
+/// Reads a list of `HOST`, `HOST:PORT` or `PROTOCOL://HOST:PORT`.
+fn addresses(list: &str, protocol: &str) -> anyhow::Result<Vec<String>> {
     let address = |entry: &str| {
-        let (scheme, address) = entry.split_once("://").unwrap_or(("PLAINTEXT", entry));
-        if !scheme.eq_ignore_ascii_case("PLAINTEXT") {
-            bail!("cannot use {entry:?}: these commands speak only PLAINTEXT");
+        let (scheme, address) = entry.split_once("://").unwrap_or((protocol, entry));
+        if !scheme.eq_ignore_ascii_case(protocol) {
+            bail!("cannot use {entry:?}: security.protocol is {protocol} (see --command-config)");
         }
         match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
             None => Ok(format!("{address}:{DEFAULT_PORT}")),
@@ -123,23 +158,23 @@ mod tests {
 
     #[test]
     fn addresses_are_read_as_people_write_them() {
-        let found = addresses("a, PLAINTEXT://b:1,[::1],[::1]:2,").unwrap();
+        let found = addresses("a, PLAINTEXT://b:1,[::1],[::1]:2,", "PLAINTEXT").unwrap();
         assert_eq!(found, ["a:9092", "b:1", "[::1]:9092", "[::1]:2"]);
         for bad in ["a:port", ":1", "a:70000", "SASL_SSL://a:1"] {
-            assert!(addresses(bad).unwrap_err().to_string().contains(bad));
+            assert!(addresses(bad, "PLAINTEXT").unwrap_err().to_string().contains(bad));
         }
     }
 
     #[test]
     fn a_file_may_end_in_a_latin_1_letter() {
-        let config = ClientConfig::parse(b"client.id=a\n# caf\xe9").unwrap();
+        let config = ClientConfig::parse("file", b"client.id=a\n# caf\xe9").unwrap();
         assert_eq!(config.options.client_id, "a");
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let text = "\u{feff}Client.Id = bücher \r\n\r\n# note\r\nrequest.timeout.ms: 5\r\nacks=1";
-        let config = ClientConfig::parse(text.as_bytes()).unwrap();
+        let config = ClientConfig::parse("file", text.as_bytes()).unwrap();
         assert_eq!(config.options.client_id, "bücher");
         assert_eq!(config.options.request_timeout, Duration::from_millis(5));
         assert_eq!(config.ignored, ["acks"]);

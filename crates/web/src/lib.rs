@@ -2,6 +2,7 @@
 
 mod cluster;
 mod exposition;
+mod login;
 mod metrics;
 mod namespaces;
 mod server;
@@ -17,6 +18,8 @@ use klamm_engine::{Engine, Meters};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+pub use crate::login::Door;
+use crate::login::Scraper;
 use crate::metrics::Metrics;
 
 /// Serves from before the node has started, so that a long recovery does not look like a death.
@@ -33,7 +36,7 @@ struct Node {
 }
 
 impl Web {
-    pub fn start(listener: TcpListener) -> Self {
+    pub fn start(listener: TcpListener, door: Door) -> Self {
         let node = Arc::new(Node {
             engine: OnceLock::new(),
             is_stopping: false.into(),
@@ -42,10 +45,10 @@ impl Web {
         let routes = Router::new()
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics::page))
+            .route("/metrics", get(|_: Scraper, node| metrics::page(node)))
             .with_state(Arc::clone(&node));
         let mut tasks = JoinSet::new();
-        tasks.spawn(server::serve(listener, routes));
+        tasks.spawn(server::serve(listener, door.into(), routes));
         tasks.spawn(node.metrics.keep_up());
         Self { node, tasks }
     }

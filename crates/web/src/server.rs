@@ -1,26 +1,34 @@
 //! Accepts HTTP connections, within bounds.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
+
+use crate::login::{Door, Visitor};
 
 /// Past this, the oldest connection is closed, so idle ones cannot lock a health check out.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(crate) async fn serve(listener: TcpListener, routes: Router) {
+pub(crate) async fn serve(listener: TcpListener, door: Arc<Door>, routes: Router) {
     let mut connections = JoinSet::new();
     let mut oldest_first = VecDeque::<AbortHandle>::new();
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (tcp, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept an HTTP connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -32,11 +40,28 @@ pub(crate) async fn serve(listener: TcpListener, routes: Router) {
         if oldest_first.len() >= MAX_CONNECTIONS {
             oldest_first.pop_front().inspect(|oldest| oldest.abort());
         }
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        let connection = converse(tcp, address, Arc::clone(&door), routes.clone());
         oldest_first.push_back(connections.spawn(connection));
     }
+}
+
+async fn converse(tcp: TcpStream, address: SocketAddr, door: Arc<Door>, routes: Router) {
+    let (stream, certified) = match timeout(door.gate.login_timeout, door.gate.accept(tcp)).await {
+        Ok(Ok(accepted)) => accepted,
+        Ok(Err(error)) => return tracing::debug!(%address, "an HTTPS handshake failed: {error}"),
+        Err(_) => return,
+    };
+    let visitor = Visitor { door, host: address.ip(), certified };
+    let routes = TowerToHyperService::new(routes);
+    let answer = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(visitor.clone());
+        routes.call(request)
+    });
+    // A connection that fails is the client's loss alone.
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), answer)
+        .await;
 }

@@ -108,12 +108,13 @@ fn entry(
     let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
-            .with_value(Some(wire_text(synonym.value)))
+            .with_value((!setting.is_secret()).then(|| wire_text(synonym.value)))
             .with_source(configs::source_code(kind, synonym.source))
     });
     DescribeConfigsResourceResult::default()
         .with_name(setting.name.into())
-        .with_value(value.map(Into::into))
+        .with_value(value.filter(|_| !setting.is_secret()).map(Into::into))
+        .with_is_sensitive(setting.is_secret())
         .with_read_only(!setting.dynamic)
         .with_config_source(configs::source_code(kind, source))
         .with_synonyms(synonyms.collect())
@@ -129,6 +130,7 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Short { .. } => 4,
         Kind::Long { .. } => 5,
         Kind::Ratio => 6,
+        Kind::Password => 9,
         Kind::List | Kind::Choices(_) | Kind::ReplicaList | Kind::AddressCounts => 7,
     }
 }

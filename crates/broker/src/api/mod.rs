@@ -92,6 +92,8 @@ mod partition_commands;
 mod peer;
 mod produce;
 mod raft_voters;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -113,6 +115,7 @@ pub(crate) static APIS: &[Api] = &[
     sync_group::API,
     describe_groups::API,
     list_groups::API,
+    sasl_handshake::API,
     api_versions::API,
     create_topics::API,
     delete_topics::API,
@@ -130,6 +133,7 @@ pub(crate) static APIS: &[Api] = &[
     describe_configs::API,
     alter_configs::API,
     describe_log_dirs::API,
+    sasl_authenticate::API,
     create_partitions::API,
     delete_groups::API,
     elect_leaders::API,
@@ -177,6 +181,8 @@ pub(crate) enum Reply {
     Now(Outgoing),
     /// The request has taken effect, and its reply has to wait.
     Later(Pending),
+    /// The connection ends after it.
+    Last(Outgoing, Box<Hangup>),
     Nothing,
 }
 
@@ -187,6 +193,7 @@ impl Api {
 
     /// The one way to a handler, so that none can forget the login or the quota on its time.
     pub(crate) fn begin(&self, cx: Context, frame: Bytes) -> Result<Serving, Hangup> {
+        cx.peer.check_turn(self.key)?;
         match &cx.session {
             None if !self.is_open => return Err(Hangup::NotLoggedIn(self.key)),
             // Nobody is ever put out of `public/default`.

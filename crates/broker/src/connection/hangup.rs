@@ -32,6 +32,14 @@ pub(crate) enum Hangup {
     NotAdmitted(#[from] NotAdmitted),
     #[error("it sent {} before logging in", api_name(*.0))]
     NotLoggedIn(i16),
+    #[error("the login failed: {0}")]
+    LoginFailed(String),
+    #[error("it had not logged in after {0:?} (klamm.login.timeout.ms)")]
+    LoginTooSlow(Duration),
+    #[error("{0}, before the login (sasl.server.max.receive.size)")]
+    LoginTooLarge(FrameError),
+    #[error("its session had ended (connections.max.reauth.ms, or its token's expiry)")]
+    SessionEnded,
     #[error("{0}{hint}", hint = frame_hint(.0))]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -69,7 +77,9 @@ impl Hangup {
             | Self::ConnectsTooFast
             | Self::Crowded(_) => "too_many_connections",
             Self::NotAdmitted(_) | Self::NotLoggedIn(_) => "not_admitted",
-            Self::Frame(_) | Self::Decode(_) => "malformed",
+            Self::LoginFailed(_) | Self::LoginTooSlow(_) => "login_failed",
+            Self::SessionEnded => "session_ended",
+            Self::Frame(_) | Self::Decode(_) | Self::LoginTooLarge(_) => "malformed",
             Self::NotServed { .. } | Self::NotInRelease { .. } => "not_served",
             Self::HalfSent(_) | Self::Hoarding => "half_sent",
             Self::NotReading(_) => "not_reading",

@@ -7,8 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use klamm_protocol::FrameCodec;
-use tokio::io::AsyncReadExt;
-use tokio::net::tcp::OwnedReadHalf;
+use klamm_security::Reader;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
@@ -43,7 +42,7 @@ impl RequestMemory {
 }
 
 pub(super) struct Inbox<'a> {
-    socket: OwnedReadHalf,
+    socket: Reader,
     server: &'a Server,
     codec: FrameCodec,
     buffer: BytesMut,
@@ -55,10 +54,16 @@ pub(super) struct Inbox<'a> {
 }
 
 impl<'a> Inbox<'a> {
-    pub(super) fn new(socket: OwnedReadHalf, server: &'a Server) -> Self {
+    pub(super) fn new(socket: Reader, server: &'a Server) -> Self {
         let codec = FrameCodec::new(server.engine.settings().max_request_bytes);
         let buffer = BytesMut::new();
         Self { socket, server, codec, buffer, last_frame_bytes: 0, charged: 0, unfinished: None }
+    }
+
+    /// `None` leaves only the limit that holds for every request.
+    pub(super) fn limit(&mut self, frame_bytes: Option<usize>) {
+        let most = self.server.engine.settings().max_request_bytes;
+        self.codec = FrameCodec::new(frame_bytes.map_or(most, |bytes| bytes.min(most)));
     }
 
     /// Loses nothing if cancelled.

@@ -14,8 +14,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use klamm_protocol::RequestHead;
-use tokio::net::TcpStream;
+use klamm_protocol::{FrameError, RequestHead};
+use klamm_security::{Reader, Writer};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::hangup::Hangup;
@@ -26,6 +27,7 @@ pub(crate) use self::outbox::Outgoing;
 pub(crate) use self::refusals::Refusals;
 use crate::api::{self, Pending, Reply};
 use crate::context::Context;
+use crate::login::Answer;
 use crate::peer::Peer;
 
 /// No further request is read while this many wait for their replies, or this many bytes of them.
@@ -35,13 +37,14 @@ const MAX_PENDING_BYTES: usize = 32 << 20;
 /// answered even then, since a client may close only its sending half.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn serve(stream: TcpStream, peer: Peer, stopping: CancellationToken) {
+pub(crate) async fn serve(
+    (reading, writing): (Reader, Writer),
+    peer: Peer,
+    login_deadline: Instant,
+    stopping: CancellationToken,
+) {
     let peer = Arc::new(peer);
     let meters = &peer.server.meters;
-    if let Err(error) = stream.set_nodelay(true) {
-        return meters.hung_up(peer.address, &error.into());
-    }
-    let (reading, writing) = stream.into_split();
     let mut connection = Connection {
         inbox: Inbox::new(reading, &peer.server),
         outbox: Outbox::new(writing, &peer.server.engine),
@@ -51,7 +54,7 @@ pub(crate) async fn serve(stream: TcpStream, peer: Peer, stopping: CancellationT
         stopping,
     };
     meters.connections.increment(1);
-    let Err(why) = connection.run().await;
+    let Err(why) = connection.run(login_deadline).await;
     if !matches!(why, Hangup::Io(_) | Hangup::NotReading(_) | Hangup::Unsent(_) | Hangup::Encode(_))
     {
         // What was asked properly before the end is still answered.
@@ -72,7 +75,13 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
+    async fn run(&mut self, login_deadline: Instant) -> Result<std::convert::Infallible, Hangup> {
+        if let Some(logins) = self.peer.logins() {
+            let too_slow = Hangup::LoginTooSlow(self.peer.door.gate.login_timeout);
+            self.inbox.limit(Some(logins.max_request_bytes()));
+            timeout_at(login_deadline, Box::pin(self.log_in())).await.or(Err(too_slow))??;
+            self.inbox.limit(None);
+        }
         loop {
             let has_room =
                 self.pending.len() < MAX_PENDING && self.pending_bytes < MAX_PENDING_BYTES;
@@ -83,6 +92,26 @@ impl Connection<'_> {
                 frame = next_frame(&mut self.inbox, self.peer), if has_room => self.handle(frame?).await?,
             }
         }
+    }
+
+    async fn log_in(&mut self) -> Result<(), Hangup> {
+        while self.peer.session().is_none() {
+            let frame = self.stopping.run_until_cancelled(self.inbox.next()).await;
+            let frame = frame.ok_or(Hangup::Stopping)?.map_err(|why| match why {
+                Hangup::Frame(size @ FrameError::BadSize { .. }) => Hangup::LoginTooLarge(size),
+                other => other,
+            })?;
+            if !self.peer.expects_bare_message() {
+                self.handle(frame).await?;
+                continue;
+            }
+            match self.peer.answer_sasl(&frame).await {
+                Answer::Message(message, _) => self.outbox.send(Outgoing::bare(&message)).await?,
+                Answer::Failed(_, why) => return Err(why),
+                Answer::OutOfPlace => unreachable!("a login is under way"),
+            }
+        }
+        Ok(())
     }
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
@@ -107,6 +136,7 @@ impl Connection<'_> {
         self.inbox.charge_buffer();
         let pending = match reply {
             Reply::Nothing => return Ok(()),
+            Reply::Last(outgoing, why) => return self.outbox.send(outgoing).await.and(Err(*why)),
             Reply::Now(outgoing) if self.pending.is_empty() => {
                 return self.outbox.send(outgoing).await;
             }

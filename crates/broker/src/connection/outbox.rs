@@ -10,9 +10,8 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use klamm_engine::fetch::HeldMemory;
 use klamm_engine::{Engine, Slice};
+use klamm_security::Writer;
 use tokio::io::Interest;
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::time::timeout;
 
 use super::Hangup;
@@ -32,6 +31,12 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
+    /// A frame without a header.
+    pub(super) fn bare(message: &[u8]) -> Self {
+        let frame = [&(message.len() as u32).to_be_bytes()[..], message].concat();
+        Self { bytes: frame[..].into(), ..Self::default() }
+    }
+
     pub(super) fn append(&mut self, later: Self) {
         let shift = self.bytes.len();
         self.slices.extend(later.slices.into_iter().map(|(at, slice)| (at + shift, slice)));
@@ -40,13 +45,13 @@ impl Outgoing {
 }
 
 pub(super) struct Outbox<'a> {
-    socket: Arc<OwnedWriteHalf>,
+    socket: Arc<Writer>,
     engine: &'a Engine,
     patience: Duration,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(socket: OwnedWriteHalf, engine: &'a Engine) -> Self {
+    pub(super) fn new(socket: Writer, engine: &'a Engine) -> Self {
         Self { socket: Arc::new(socket), engine, patience: engine.settings().reply_write_timeout }
     }
 
@@ -57,7 +62,7 @@ impl<'a> Outbox<'a> {
                 self.writable().await?;
                 unless_full(self.socket.try_write(&bytes).map(|written| bytes.advance(written)))?;
             }
-            return Ok(());
+            return self.flush().await;
         }
 
         let mut transfer = Transfer::new(bytes, outgoing.slices);
@@ -66,6 +71,14 @@ impl<'a> Outbox<'a> {
             let socket = Arc::clone(&self.socket);
             let pump = move || unless_full(transfer.pump(&socket)).map(|()| transfer);
             transfer = self.engine.pool().run(pump).await?;
+        }
+        self.flush().await
+    }
+
+    async fn flush(&self) -> Result<(), Hangup> {
+        while self.socket.has_unsent() {
+            self.writable().await?;
+            unless_full(self.socket.try_flush())?;
         }
         Ok(())
     }
@@ -114,20 +127,20 @@ impl Transfer {
     }
 
     /// Writes until all is sent or the socket is full. This may wait for the disk.
-    fn pump(&mut self, socket: &OwnedWriteHalf) -> io::Result<()> {
-        let socket: &TcpStream = socket.as_ref();
+    fn pump(&mut self, socket: &Writer) -> io::Result<()> {
+        self.can_send_files &= socket.plain().is_some();
         loop {
             while !self.gathered.is_empty() {
                 let written = socket.try_write(self.gathered.as_slices().0)?;
                 self.gathered.drain(..written);
             }
-            match self.parts.front_mut() {
-                None => return Ok(()),
-                Some(Part::Disk(slice)) if self.can_send_files && slice.len() >= DIRECT_BYTES => {
-                    let send = || slice.send(socket.as_fd()).transpose();
-                    self.can_send_files = socket.try_io(Interest::WRITABLE, send)?.is_some();
+            match (self.parts.front_mut(), socket.plain().filter(|_| self.can_send_files)) {
+                (None, _) => return Ok(()),
+                (Some(Part::Disk(slice)), Some(tcp)) if slice.len() >= DIRECT_BYTES => {
+                    let send = || slice.send(tcp.as_fd()).transpose();
+                    self.can_send_files = tcp.try_io(Interest::WRITABLE, send)?.is_some();
                 }
-                Some(_) => self.gather()?,
+                (Some(_), _) => self.gather()?,
             }
         }
     }

@@ -3,6 +3,7 @@
 
 mod copying;
 mod fetcher;
+pub(crate) mod identity;
 mod in_sync;
 pub(crate) mod peers;
 pub(crate) mod registration;

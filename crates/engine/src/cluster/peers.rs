@@ -60,6 +60,7 @@ impl Engine {
             client_id: format!("klamm-broker-{}", self.settings.node_id),
             connect_timeout: CONNECT_TIMEOUT,
             request_timeout: REPLY_TIMEOUT,
+            security: self.identity.dialer.clone(),
             ..Default::default()
         };
         Connection::open(&endpoint.address(), &options).await

@@ -26,6 +26,7 @@ impl Disk {
             sync: true,
             settings: Default::default(),
             listener: None,
+            access: Default::default(),
         }
     }
 
