@@ -38,8 +38,9 @@ def free_port() -> int:
             return port
 
 
-def http_get(url: str) -> str:
+def http_get(url: str, login: Login | None = None) -> str:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders += [("Authorization", login.http_authorization)] if login else []
     with opener.open(url, timeout=30) as response:
         text: str = response.read().decode()
         return text
@@ -232,7 +233,7 @@ class Broker:
         return Connection(self.host, self.ports[listener], timeout, tls=tls, login=login)
 
     def http(self, path: str) -> str:
-        return http_get(f"http://{self.host}:{self.http_port}{path}")
+        return http_get(f"http://{self.host}:{self.http_port}{path}", self.security and ADMIN)
 
     def metrics(self) -> dict[str, float]:
         """Klamm's samples, by their names and labels as it prints them."""

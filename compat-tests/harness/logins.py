@@ -37,6 +37,12 @@ class Login:
         module = LOGIN_MODULES[self.mechanism]
         return f'{module} required username="{self.user}" password="{self.password}";'
 
+    @property
+    def http_authorization(self) -> str:
+        if self.mechanism == "OAUTHBEARER":
+            return f"Bearer {self.password}"
+        return f"Basic {base64.b64encode(f'{self.user}:{self.password}'.encode()).decode()}"
+
     def converse(self, exchange: Callable[[bytes], bytes]) -> None:
         """`exchange` sends one message, and returns the broker's."""
         if self.mechanism == "PLAIN":
