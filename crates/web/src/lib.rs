@@ -1,5 +1,6 @@
-//! The HTTP listener: `/metrics`, `/healthz` and `/readyz`.
+//! The HTTP listener: `/metrics`, `/healthz`, `/readyz` and `/admin/v2`.
 
+mod admin;
 mod cluster;
 mod exposition;
 mod login;
@@ -46,6 +47,7 @@ impl Web {
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
             .route("/metrics", get(|_: Scraper, node| metrics::page(node)))
+            .nest("/admin/v2", admin::routes())
             .with_state(Arc::clone(&node));
         let mut tasks = JoinSet::new();
         tasks.spawn(server::serve(listener, door.into(), routes));

@@ -1,0 +1,43 @@
+"""Calls Klamm's `/admin/v2` routes."""
+
+import http.client
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from .broker import Broker
+from .logins import Login
+from .security import ADMIN
+
+
+class Admin:
+    def __init__(self, broker: Broker, login: Login | None = ADMIN) -> None:
+        self.broker, self.headers = broker, {"Content-Type": "application/json"}
+        if login and broker.security:
+            self.headers["Authorization"] = login.http_authorization
+
+    def request(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
+        """The status, and the JSON if any came. Bytes are sent as they are."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        connection = http.client.HTTPConnection(self.broker.host, self.broker.http_port, 60)
+        try:
+            connection.request(method, f"/admin/v2/{path}", data, self.headers)
+            response = connection.getresponse()
+            text = response.read()
+        finally:
+            connection.close()
+        is_json = response.getheader("Content-Type") == "application/json"
+        return response.status, json.loads(text) if is_json else text.decode() or None
+
+    def __call__(self, method: str, path: str, body: object = None) -> Any:
+        """A request that must succeed."""
+        status, reply = self.request(method, path, body)
+        assert status in (200, 204), (method, path, status, reply)
+        return reply
+
+    def create_namespace(self, name: str, admins: Sequence[str] = ()) -> None:
+        """Makes its tenant too, with these administrators, if there is none."""
+        tenant = name.partition("/")[0]
+        if tenant not in self("GET", "tenants"):
+            self("PUT", f"tenants/{tenant}", {"adminRoles": list(admins)})
+        self("PUT", f"namespaces/{name}")

@@ -1,0 +1,77 @@
+//! Bodies, paths and queries, with failures in the same shape as all others.
+
+use axum::body::Bytes;
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use klamm_metadata::Namespace;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Failure;
+
+const JSON: &str = "application/json";
+
+/// No body at all reads as `null`.
+pub(super) struct Json<T>(pub T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        let body = serde_json::to_vec(&self.0).expect("every key is text");
+        ([(header::CONTENT_TYPE, JSON)], body).into_response()
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let kind = kind.and_then(|it| it.split(';').next()).unwrap_or_default();
+        let is_json = kind.trim().eq_ignore_ascii_case(JSON);
+        let body = Bytes::from_request(request, state).await;
+        let body = body.map_err(|error| Failure::new(error.status(), error.body_text()))?;
+        let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
+            b"" => b"null",
+            text if is_json => text,
+            // A web page can post any other type to any address, with the browser's credentials.
+            _ => {
+                let reason = format!("The body must have the header Content-Type: {JSON}.");
+                return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
+            }
+        };
+        serde_json::from_slice(text).map(Self).map_err(|error| {
+            Failure::new(StatusCode::BAD_REQUEST, format!("The body is not valid here: {error}."))
+        })
+    }
+}
+
+pub(super) struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let query = extract::Query::try_from_uri(&parts.uri);
+        query.map(|it| Self(it.0)).map_err(|error| Failure::new(error.status(), error.body_text()))
+    }
+}
+
+/// The namespace that a path names.
+pub(super) struct Named(pub Namespace);
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        #[derive(Deserialize)]
+        struct Names {
+            tenant: String,
+            namespace: String,
+        }
+        let path = extract::Path::<Names>::from_request_parts(parts, state).await;
+        let names = path.map_err(|error| Failure::new(error.status(), error.body_text()))?;
+        Namespace::new(&names.tenant, &names.namespace).map(Self).map_err(Failure::invalid)
+    }
+}
