@@ -16,10 +16,10 @@ def run(
     command: Sequence[object],
     stdin: str = "",
     *,
-    status: int = 0,
+    status: int | None = 0,
     environment: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs a command to its end, and checks its exit status."""
+    """Runs a command to its end, and checks its exit status unless that is None."""
     result = subprocess.run(
         [str(word) for word in command],
         input=stdin,
@@ -29,7 +29,7 @@ def run(
         timeout=120,
         check=False,
     )
-    assert result.returncode == status, f"{command}\n{result.stdout}\n{result.stderr}"
+    assert status in (None, result.returncode), f"{command}\n{result.stdout}\n{result.stderr}"
     return result
 
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use klamm_client::{Broker, ClientError, Cluster};
-use klamm_protocol::clients::{ClientConnection, ListClientsRequest};
+use klamm_protocol::clients::{ClientConnection, ListClientsRequest, ListClientsResponse};
 use klamm_protocol::{NodeId, Release, api_name};
 use serde::Serialize;
 
@@ -24,6 +24,9 @@ pub struct Args {
 /// The connections that look like one program.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Identity {
+    /// Both are null before the login.
+    namespace: Option<String>,
+    user: Option<String>,
     host: String,
     client_id: String,
     software_name: Option<String>,
@@ -65,7 +68,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             let known = |text: String| Some(text).filter(|text| !text.is_empty());
             let software_name = known(connection.software_name);
             let software_version = known(connection.software_version);
-            let identity = Identity { host, client_id, software_name, software_version, listener };
+            let (namespace, user) = (known(connection.namespace), known(connection.user));
+            let identity = Identity {
+                namespace,
+                user,
+                host,
+                client_id,
+                software_name,
+                software_version,
+                listener,
+            };
             let activity = found.entry(identity).or_default();
             activity.brokers.insert(broker.id);
             activity.connections += 1;
@@ -81,6 +93,9 @@ async fn connections(cluster: &Cluster, broker: &Broker) -> anyhow::Result<Vec<C
     match cluster.broker(broker.id).await?.call_at(0, &ListClientsRequest {}).await {
         Err(ClientError::Lost { address, .. }) => {
             anyhow::bail!("{address} hung up when asked for its clients, which only Klamm can list")
+        }
+        Ok(ListClientsResponse { refusal: Some(cause), .. }) => {
+            anyhow::bail!("cannot list the clients: {cause}")
         }
         response => Ok(response?.connections),
     }
@@ -119,12 +134,24 @@ fn render(clients: &[Client]) -> String {
             optional(who.software_name.as_ref()),
             optional(who.software_version.as_ref()),
             who.listener.clone(),
+            optional(who.namespace.as_ref()),
+            optional(who.user.as_ref()),
             connections.to_string(),
             optional(speaks.as_ref()),
             apis.join(","),
         ]
     });
-    let header =
-        ["HOST", "CLIENT", "SOFTWARE", "VERSION", "LISTENER", "CONNECTIONS", "SPEAKS", "APIS"];
+    let header = [
+        "HOST",
+        "CLIENT",
+        "SOFTWARE",
+        "VERSION",
+        "LISTENER",
+        "NAMESPACE",
+        "USER",
+        "CONNECTIONS",
+        "SPEAKS",
+        "APIS",
+    ];
     table(header, rows)
 }

@@ -1,5 +1,6 @@
 //! The commands that talk to a cluster, Klamm's or any other. `docs/commands.md` is their manual.
 
+mod acl;
 mod api_versions;
 mod bench;
 mod clients;
@@ -9,10 +10,14 @@ mod consume;
 mod group;
 mod json_record;
 mod log;
+mod names;
 mod offsets;
 mod output;
 mod produce;
+mod spread;
+mod tenancy;
 mod topic;
+mod user;
 
 pub use output::printable;
 
@@ -24,6 +29,14 @@ pub enum Command {
     Group(group::Args),
     /// Show a cluster's health, move partitions, and change its members
     Cluster(cluster::Args),
+    /// Create, list and delete users, and set their passwords
+    User(user::Args),
+    /// Add, list and remove the ACLs that say who may do what
+    Acl(acl::Args),
+    /// Create, list, describe, change and delete tenants
+    Tenant(tenancy::tenant::Args),
+    /// Create, list, describe, change and delete a tenant's namespaces
+    Namespace(tenancy::namespace::Args),
     /// Write each line of standard input or a file as a record
     Produce(produce::Args),
     /// Print a topic's records
@@ -47,6 +60,10 @@ impl Command {
                 Self::Topic(args) => topic::run(args).await,
                 Self::Group(args) => group::run(args).await,
                 Self::Cluster(args) => cluster::run(args).await,
+                Self::User(args) => user::run(args).await,
+                Self::Acl(args) => acl::run(args).await,
+                Self::Tenant(args) => tenancy::tenant::run(args).await,
+                Self::Namespace(args) => tenancy::namespace::run(args).await,
                 Self::Produce(args) => produce::run(args).await,
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,

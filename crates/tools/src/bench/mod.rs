@@ -108,7 +108,11 @@ impl Values {
     }
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
+    args.connect.enter_for_topics([match &mut args.work {
+        Work::Produce { load, .. } | Work::Latency { load, .. } => &mut load.topic.topic,
+        Work::Consume { topic, .. } => topic,
+    }])?;
     let cluster = Arc::new(args.connect.cluster().await?);
     let report = match args.work {
         Work::Produce { load, records, keyed, parallel } => {

@@ -8,6 +8,7 @@ use klamm_protocol::messages::{
 };
 use klamm_protocol::{ErrorCode, NodeId};
 
+use super::namespaces::Namespaces;
 use super::quorum::{self, Endpoint, Member};
 use super::state::{self, State};
 use crate::offsets::request_timeout_ms;
@@ -82,8 +83,8 @@ pub(super) async fn remove_voter(cluster: &Cluster, node: NodeId) -> anyhow::Res
     Ok(done_despite(ErrorCode::VoterNotFound, cluster.retry(attempt).await)?)
 }
 
-pub(super) async fn forget(cluster: &Cluster, node: NodeId) -> anyhow::Result<()> {
-    let state = State::settled(cluster).await?;
+pub(super) async fn forget(all: &Namespaces, node: NodeId) -> anyhow::Result<()> {
+    let (cluster, state) = (all.home(), State::settled(all).await?);
     let replicas = state.replicas_on(node);
     ensure!(
         replicas == 0,

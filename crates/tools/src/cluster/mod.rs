@@ -2,6 +2,7 @@
 
 mod membership;
 mod moves;
+mod namespaces;
 mod planner;
 mod quorum;
 mod settings;
@@ -11,6 +12,7 @@ mod status;
 use klamm_protocol::NodeId;
 use serde_json::json;
 
+use self::namespaces::Namespaces;
 use self::planner::Goal;
 use crate::connect::Connect;
 use crate::output::Output;
@@ -62,15 +64,20 @@ enum Action {
 }
 
 pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Result<()> {
-    let cluster = &connect.cluster().await?;
+    anyhow::ensure!(
+        connect.namespace.is_none() || matches!(action, Action::Status | Action::Rebalance(_)),
+        "this concerns every namespace: leave out --namespace"
+    );
+    let all = &Namespaces::of(connect.cluster().await?).await?;
+    let cluster = all.home();
     match action {
-        Action::Status => output.print(&status::gather(cluster).await?, status::render),
+        Action::Status => output.print(&status::gather(all).await?, status::render),
         Action::Rebalance(options) => {
-            output.print(&moves::run(cluster, Goal::Even, &options).await?, moves::render)
+            output.print(&moves::run(all, Goal::Even, &options).await?, moves::render)
         }
         Action::Drain { node, allow_fewer_racks, options } => {
             let goal = Goal::Drain { node, allow_fewer_racks };
-            output.print(&moves::run(cluster, goal, &options).await?, moves::render)
+            output.print(&moves::run(all, goal, &options).await?, moves::render)
         }
         Action::AddVoter { node, listener } => {
             let added = membership::add_voter(cluster, node, listener).await?;
@@ -86,7 +93,7 @@ pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Resul
             })
         }
         Action::Forget { node } => {
-            membership::forget(cluster, node).await?;
+            membership::forget(all, node).await?;
             output.print(&json!({"node": node, "forgotten": true}), |_| {
                 format!("Forgot broker {node}.")
             })

@@ -17,6 +17,7 @@ use klamm_protocol::messages::{
 use klamm_protocol::{ErrorCode, NodeId};
 use serde::Serialize;
 
+use super::namespaces::{Namespaces, batches, located};
 use super::planner::{self, Goal, Node, Placement};
 use super::settings::{self, is_gone};
 use super::state::{self, Name, State};
@@ -65,12 +66,8 @@ enum Step {
     Start,
 }
 
-pub(super) async fn run(
-    cluster: &Cluster,
-    goal: Goal,
-    options: &Options,
-) -> anyhow::Result<Report> {
-    let mut state = State::settled(cluster).await?;
+pub(super) async fn run(all: &Namespaces, goal: Goal, options: &Options) -> anyhow::Result<Report> {
+    let mut state = State::settled(all).await?;
     let mut moves = plan(&state, goal)?;
     let (dry_run, under_way) = (options.dry_run, state.moving.len());
     if goal == Goal::Even {
@@ -87,12 +84,12 @@ pub(super) async fn run(
         let targets =
             earlier.chain(moves.iter().map(|one| (one.name.clone(), one.to.clone()))).collect();
         if let Some(rate) = options.throttle {
-            settings::throttle(cluster, &state, &targets, rate).await?;
+            settings::throttle(all, &state, &targets, rate).await?;
         }
-        start(cluster, &state, &moves).await?;
+        start(all, &state, &moves).await?;
         report.moves.append(&mut moves);
-        wait(cluster).await?;
-        state = State::showing(cluster, &targets).await?;
+        wait(all).await?;
+        state = State::showing(all, &targets).await?;
         if goal == Goal::Even {
             break;
         }
@@ -102,13 +99,13 @@ pub(super) async fn run(
     report.moves.append(&mut moves);
     if !dry_run {
         if options.throttle.is_some() {
-            settings::lift_throttles(cluster, &state).await?;
-        } else if let Some(topic) = settings::throttled_topics(cluster, &state).await?.first() {
+            settings::lift_throttles(all, &state).await?;
+        } else if let Some(topic) = settings::throttled_topics(all, &state).await?.first() {
             warn(format_args!(
                 "topic {topic:?} is throttled; a run with --throttle lifts every throttle"
             ));
         }
-        report.elected = elect_preferred(cluster, &state).await?;
+        report.elected = elect_preferred(all, &state).await?;
     }
     if let Goal::Drain { node, .. } = goal {
         let left = state
@@ -148,7 +145,7 @@ fn plan(state: &State, goal: Goal) -> anyhow::Result<Vec<Move>> {
     Ok(changed.map(|(old, to)| Move { name: old.name.clone(), from: old.replicas, to }).collect())
 }
 
-async fn start(cluster: &Cluster, state: &State, moves: &[Move]) -> Result<(), ClientError> {
+async fn start(all: &Namespaces, state: &State, moves: &[Move]) -> Result<(), ClientError> {
     let (redirected, fresh): (Vec<_>, Vec<_>) =
         moves.iter().partition(|one| state.moving.contains_key(&one.name));
     // Kafka goes on waiting for a new replica that a later target has left out.
@@ -158,8 +155,8 @@ async fn start(cluster: &Cluster, state: &State, moves: &[Move]) -> Result<(), C
     for (step, moves) in
         [(Step::Cancel, cancelled), (Step::Redirect, redirected), (Step::Start, fresh)]
     {
-        for some in moves.chunks(PARTITIONS_PER_REQUEST) {
-            cluster.retry(|| reassign(cluster, some, step)).await?;
+        for (place, some) in batches(&moves, PARTITIONS_PER_REQUEST, |one| &one.name.topic) {
+            all.visit(&place, async |cluster| reassign(cluster, some, step).await).await?;
         }
     }
     Ok(())
@@ -174,7 +171,7 @@ async fn reassign(cluster: &Cluster, moves: &[&Move], step: Step) -> Result<(), 
     };
     let topics = moves.chunk_by(|a, b| a.name.topic == b.name.topic).map(|moves| {
         ReassignableTopic::default()
-            .with_name(TopicName(moves[0].name.topic.clone().into()))
+            .with_name(wire_name(&moves[0].name))
             .with_partitions(moves.iter().map(partition).collect())
     });
     let controller = cluster.controller().await?;
@@ -196,10 +193,13 @@ async fn reassign(cluster: &Cluster, moves: &[&Move], step: Step) -> Result<(), 
 }
 
 /// Waits until no move is left, or until for the retry timeout none of them could have ended.
-async fn wait(cluster: &Cluster) -> anyhow::Result<()> {
+async fn wait(all: &Namespaces) -> anyhow::Result<()> {
     let (progress, mut total, mut last_hope) = (progress_of_moves(), 0, Instant::now());
+    let mut places = all.places().await?;
     for poll in 1.. {
-        let left = cluster.retry(|| state::moving(cluster)).await?.len() as u64;
+        let moving = state::moving(all, &places).await?;
+        places = moving.keys().map(|name| located(&name.topic).0).collect();
+        let left = moving.len() as u64;
         if left == 0 {
             break;
         }
@@ -207,9 +207,9 @@ async fn wait(cluster: &Cluster) -> anyhow::Result<()> {
         progress.set_length(total);
         progress.set_position(total - left);
         if poll % POLLS_PER_INSPECTION == 0 {
-            match hindrance(&State::read(cluster).await?) {
+            match hindrance(&State::read(all).await?) {
                 None => last_hope = Instant::now(),
-                Some(_) if last_hope.elapsed() < cluster.options().retry_timeout => {}
+                Some(_) if last_hope.elapsed() < all.home().options().retry_timeout => {}
                 Some(cause) => {
                     bail!("the moves that are left ({left}) cannot end for now: {cause}")
                 }
@@ -239,15 +239,16 @@ fn hindrance(state: &State) -> Option<String> {
 }
 
 /// Returns how many partitions changed their leader.
-async fn elect_preferred(cluster: &Cluster, state: &State) -> Result<usize, ClientError> {
+async fn elect_preferred(all: &Namespaces, state: &State) -> Result<usize, ClientError> {
     let misled = state.partitions.iter().filter(|(_, partition)| {
         let preferred = partition.replicas.first().filter(|id| partition.in_sync.contains(id));
         preferred.is_some_and(|&id| state.is_up(id) && partition.leader != Some(id))
     });
     let misled: Vec<_> = misled.map(|(name, _)| name).collect();
     let mut elected = 0;
-    for some in misled.chunks(PARTITIONS_PER_REQUEST) {
-        elected += cluster.retry(|| elect(cluster, some)).await?;
+    for (place, some) in batches(&misled, PARTITIONS_PER_REQUEST, |name| &name.topic) {
+        elected +=
+            all.visit(&place, async |cluster| elect(cluster, some).await).await?.unwrap_or(0);
     }
     Ok(elected)
 }
@@ -255,7 +256,7 @@ async fn elect_preferred(cluster: &Cluster, state: &State) -> Result<usize, Clie
 async fn elect(cluster: &Cluster, names: &[&Name]) -> Result<usize, ClientError> {
     let topics = names.chunk_by(|a, b| a.topic == b.topic).map(|names| {
         TopicPartitions::default()
-            .with_topic(TopicName(names[0].topic.clone().into()))
+            .with_topic(wire_name(names[0]))
             .with_partitions(names.iter().map(|name| name.partition).collect())
     });
     let request = ElectLeadersRequest::default()
@@ -276,6 +277,10 @@ async fn elect(cluster: &Cluster, names: &[&Name]) -> Result<usize, ClientError>
         }
     }
     Ok(elected)
+}
+
+fn wire_name(name: &Name) -> TopicName {
+    TopicName(located(&name.topic).1.to_owned().into())
 }
 
 pub(super) fn render(report: &Report) -> String {

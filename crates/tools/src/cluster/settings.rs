@@ -10,6 +10,7 @@ use klamm_protocol::messages::incremental_alter_configs_request::{
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use klamm_protocol::{ErrorCode, NodeId};
 
+use super::namespaces::{Namespaces, batches, located, qualified};
 use super::state::{State, Targets};
 
 const TOPIC: i8 = 2;
@@ -27,31 +28,31 @@ const REPLICAS: [&str; 2] =
 
 /// The values, other than empty ones, that `keys` have, each with its topic.
 pub(super) async fn of_topics(
-    cluster: &Cluster,
+    all: &Namespaces,
     topics: &[&str],
     keys: &[&'static str],
 ) -> Result<Vec<(String, String)>, ClientError> {
     let resource = |topic: &&str| {
         DescribeConfigsResource::default()
             .with_resource_type(TOPIC)
-            .with_resource_name(topic.to_string().into())
+            .with_resource_name(located(topic).1.to_owned().into())
             .with_configuration_keys(Some(keys.iter().map(|&key| key.into()).collect()))
     };
     let mut found = Vec::new();
-    for topics in topics.chunks(TOPICS_PER_REQUEST) {
+    for (place, topics) in batches(topics, TOPICS_PER_REQUEST, |topic| topic) {
         let request =
             DescribeConfigsRequest::default().with_resources(topics.iter().map(resource).collect());
-        let reply = cluster.retry(|| async { cluster.any().await?.call(&request).await }).await?;
-        for result in reply.results.iter().filter(|result| !is_gone(result.error_code)) {
-            let topic = &*result.resource_name;
+        let reply = all.visit(&place, async |cluster| cluster.any().await?.call(&request).await);
+        let results = reply.await?.unwrap_or_default().results;
+        for result in results.iter().filter(|result| !is_gone(result.error_code)) {
+            let topic = qualified(&place, &result.resource_name);
             check(
                 format_args!("topic {topic:?}"),
                 result.error_code,
                 result.error_message.as_ref(),
             )?;
             let values = result.configs.iter().filter_map(|config| config.value.as_deref());
-            found
-                .extend(values.filter(|v| !v.is_empty()).map(|v| (topic.to_owned(), v.to_owned())));
+            found.extend(values.filter(|v| !v.is_empty()).map(|v| (topic.clone(), v.to_owned())));
         }
     }
     Ok(found)
@@ -59,7 +60,7 @@ pub(super) async fn of_topics(
 
 /// Limits what each broker sends and receives for `moves`.
 pub(super) async fn throttle(
-    cluster: &Cluster,
+    all: &Namespaces,
     state: &State,
     moves: &Targets,
     bytes_per_second: i64,
@@ -82,26 +83,25 @@ pub(super) async fn throttle(
     let value = |list: Vec<String>| {
         Some(list.join(",")).filter(|text| text.len() <= MAX_LIST_BYTES).or(Some("*".to_owned()))
     };
-    let topics =
-        lists.into_iter().map(|(topic, two)| resource(TOPIC, topic, REPLICAS, two.map(value)));
-    set_rates(cluster, state, Some(bytes_per_second)).await?;
-    alter_topics(cluster, topics.collect()).await
+    let topics = lists.into_iter().map(|(topic, two)| (topic, two.map(value)));
+    set_rates(all.home(), state, Some(bytes_per_second)).await?;
+    set_replicas(all, topics.collect()).await
 }
 
 pub(super) async fn throttled_topics(
-    cluster: &Cluster,
+    all: &Namespaces,
     state: &State,
 ) -> Result<BTreeSet<String>, ClientError> {
-    let found = of_topics(cluster, &state.topics(), &REPLICAS).await?;
+    let found = of_topics(all, &state.topics(), &REPLICAS).await?;
     Ok(found.into_iter().map(|(topic, _)| topic).collect())
 }
 
 /// Covers every topic, since a run that was interrupted has left no list of those that it throttled.
-pub(super) async fn lift_throttles(cluster: &Cluster, state: &State) -> Result<(), ClientError> {
-    let topics = throttled_topics(cluster, state).await?;
-    let topics = topics.iter().map(|topic| resource(TOPIC, topic, REPLICAS, [None, None]));
-    alter_topics(cluster, topics.collect()).await?;
-    set_rates(cluster, state, None).await
+pub(super) async fn lift_throttles(all: &Namespaces, state: &State) -> Result<(), ClientError> {
+    let topics = throttled_topics(all, state).await?;
+    let topics = topics.iter().map(|topic| (&**topic, [None, None]));
+    set_replicas(all, topics.collect()).await?;
+    set_rates(all.home(), state, None).await
 }
 
 async fn set_rates(cluster: &Cluster, state: &State, rate: Option<i64>) -> Result<(), ClientError> {
@@ -114,12 +114,15 @@ async fn set_rates(cluster: &Cluster, state: &State, rate: Option<i64>) -> Resul
     Ok(())
 }
 
-async fn alter_topics(
-    cluster: &Cluster,
-    all: Vec<AlterConfigsResource>,
+async fn set_replicas(
+    all: &Namespaces,
+    lists: Vec<(&str, [Option<String>; 2])>,
 ) -> Result<(), ClientError> {
-    for some in all.chunks(TOPICS_PER_REQUEST) {
-        cluster.retry(|| async { alter(&*cluster.any().await?, some).await }).await?;
+    let one =
+        |(topic, two): &(&str, [_; 2])| resource(TOPIC, located(topic).1, REPLICAS, two.clone());
+    for (place, some) in batches(&lists, TOPICS_PER_REQUEST, |(topic, _)| topic) {
+        let resources: Vec<_> = some.iter().map(one).collect();
+        all.visit(&place, async |cluster| alter(&*cluster.any().await?, &resources).await).await?;
     }
     Ok(())
 }

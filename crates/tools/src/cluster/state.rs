@@ -1,6 +1,6 @@
 //! Reads where a cluster's partitions are, and where they are going.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use klamm_protocol::messages::{
 };
 use serde::Serialize;
 
+use super::namespaces::{Namespaces, Place, qualified};
 use crate::offsets::request_timeout_ms;
 
 /// Longer than a healthy broker lags behind the controller.
@@ -18,6 +19,7 @@ const SETTLING: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct Name {
+    /// In full, unless it is in the namespace that the command connected to.
     pub topic: String,
     pub partition: i32,
 }
@@ -55,35 +57,32 @@ impl fmt::Display for Name {
 
 impl State {
     /// Asks one broker, and not the controller, so it knows of no moves.
-    pub(super) async fn at_rest(cluster: &Cluster) -> Result<Self, ClientError> {
-        let (cluster_id, brokers) = cluster.retry(|| brokers(cluster)).await?;
-        let mut partitions = BTreeMap::new();
-        for topic in cluster.retry(|| cluster.metadata(None)).await?.topics {
-            let name = |index| Name { topic: topic.name.clone(), partition: index };
-            partitions.extend(topic.partitions.into_iter().map(|p| (name(p.index), p)));
-        }
+    pub(super) async fn at_rest(all: &Namespaces) -> Result<Self, ClientError> {
+        let (cluster_id, brokers) = all.home().retry(|| brokers(all.home())).await?;
+        let partitions =
+            all.visit_all(&all.places().await?, partitions).await?.into_iter().collect();
         Ok(Self { cluster_id, brokers, partitions, moving: BTreeMap::new() })
     }
 
-    pub(super) async fn read(cluster: &Cluster) -> Result<Self, ClientError> {
-        let moving = cluster.retry(|| moving(cluster)).await?;
-        Ok(Self { moving, ..Self::at_rest(cluster).await? })
+    pub(super) async fn read(all: &Namespaces) -> Result<Self, ClientError> {
+        let moving = moving(all, &all.places().await?).await?;
+        Ok(Self { moving, ..Self::at_rest(all).await? })
     }
 
     /// Reads until two readings agree. A broker that has not heard of a move's end lists the old
     /// replicas with the new, and a plan made from that would raise the replication factor.
-    pub(super) async fn settled(cluster: &Cluster) -> anyhow::Result<Self> {
+    pub(super) async fn settled(all: &Namespaces) -> anyhow::Result<Self> {
         let started = Instant::now();
-        let mut earlier = Self::read(cluster).await?;
+        let mut earlier = Self::read(all).await?;
         loop {
             tokio::time::sleep(SETTLING).await;
-            let later = Self::read(cluster).await?;
+            let later = Self::read(all).await?;
             let agrees = |name| later.target(name).is_none_or(|t| Some(t) == earlier.target(name));
             if earlier.partitions.keys().all(agrees) {
                 return Ok(later);
             }
             anyhow::ensure!(
-                started.elapsed() < cluster.options().retry_timeout,
+                started.elapsed() < all.home().options().retry_timeout,
                 "something else keeps moving partitions; try again when it has finished"
             );
             earlier = later;
@@ -91,16 +90,16 @@ impl State {
     }
 
     /// Reads until the broker shows where moves have ended. After thousands it may lag by seconds.
-    pub(super) async fn showing(cluster: &Cluster, targets: &Targets) -> anyhow::Result<Self> {
+    pub(super) async fn showing(all: &Namespaces, targets: &Targets) -> anyhow::Result<Self> {
         let started = Instant::now();
         loop {
-            let state = Self::settled(cluster).await?;
+            let state = Self::settled(all).await?;
             let differs = |(name, target): &(&Name, &Vec<NodeId>)| {
                 state.target(name).is_some_and(|found| found != **target)
             };
             let Some((name, _)) = targets.iter().find(differs) else { return Ok(state) };
             anyhow::ensure!(
-                started.elapsed() < cluster.options().retry_timeout,
+                started.elapsed() < all.home().options().retry_timeout,
                 "{name} is not where it was moved; something else may have changed or cancelled the move"
             );
         }
@@ -151,19 +150,40 @@ pub(super) async fn brokers(
     Ok((reply.cluster_id.to_string(), brokers.collect()))
 }
 
-pub(super) async fn moving(cluster: &Cluster) -> Result<BTreeMap<Name, Moving>, ClientError> {
+async fn partitions(
+    cluster: &Cluster,
+    place: &Place,
+) -> Result<Vec<(Name, Partition)>, ClientError> {
+    let mut partitions = Vec::new();
+    for topic in cluster.metadata(None).await?.topics {
+        let full = qualified(place, &topic.name);
+        let name = |index| Name { topic: full.clone(), partition: index };
+        partitions.extend(topic.partitions.into_iter().map(|p| (name(p.index), p)));
+    }
+    Ok(partitions)
+}
+
+pub(super) async fn moving(
+    all: &Namespaces,
+    places: &BTreeSet<Place>,
+) -> Result<BTreeMap<Name, Moving>, ClientError> {
+    Ok(all.visit_all(places, moving_in).await?.into_iter().collect())
+}
+
+async fn moving_in(cluster: &Cluster, place: &Place) -> Result<Vec<(Name, Moving)>, ClientError> {
     let request = ListPartitionReassignmentsRequest::default()
         .with_topics(None)
         .with_timeout_ms(request_timeout_ms(cluster));
     let reply = cluster.controller().await?.call(&request).await?;
     check("cannot list moves", reply.error_code, reply.error_message.as_ref())?;
     let nodes = |ids: &[BrokerId]| ids.iter().filter_map(|id| NodeId::new(**id)).collect();
-    let mut moving = BTreeMap::new();
+    let mut moving = Vec::new();
     for topic in &reply.topics {
         for wire in &topic.partitions {
-            let name = Name { topic: topic.name.to_string(), partition: wire.partition_index };
+            let name =
+                Name { topic: qualified(place, &topic.name), partition: wire.partition_index };
             let (adding, removing) = (nodes(&wire.adding_replicas), nodes(&wire.removing_replicas));
-            moving.insert(name, Moving { replicas: nodes(&wire.replicas), adding, removing });
+            moving.push((name, Moving { replicas: nodes(&wire.replicas), adding, removing }));
         }
     }
     Ok(moving)

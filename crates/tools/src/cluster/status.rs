@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use klamm_client::{ClientError, Cluster, Partition};
+use klamm_client::{ClientError, Partition};
 use klamm_protocol::NodeId;
 use serde::Serialize;
 
+use super::namespaces::Namespaces;
 use super::quorum::{self, Member, Quorum};
 use super::settings;
 use super::state::{self, Moving, Name, State};
 use crate::output::{joined, optional, table, warn};
 
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_PER_NAMESPACE: Duration = Duration::from_millis(20);
 /// Of each table of partitions; `--json` has them all.
 const MAX_ROWS: usize = 20;
 
@@ -56,14 +58,16 @@ struct Move {
     moving: Moving,
 }
 
-pub(super) async fn gather(cluster: &Cluster) -> Result<Status, ClientError> {
-    let state = State::at_rest(cluster).await?;
-    let minimums = settings::of_topics(cluster, &state.topics(), &["min.insync.replicas"]).await?;
+pub(super) async fn gather(all: &Namespaces) -> Result<Status, ClientError> {
+    let (cluster, state) = (all.home(), State::at_rest(all).await?);
+    let minimums = settings::of_topics(all, &state.topics(), &["min.insync.replicas"]).await?;
     let minimums: HashMap<String, usize> =
         minimums.into_iter().filter_map(|(topic, min)| Some((topic, min.parse().ok()?))).collect();
+    let places = all.places().await?;
+    let patience = CONTROLLER_PATIENCE + PATIENCE_PER_NAMESPACE * (places.len() as u32 - 1);
     let (quorum, moving) = tokio::join!(
-        if_answered("the quorum", cluster.retry(|| quorum::describe(cluster))),
-        if_answered("moves", cluster.retry(|| state::moving(cluster))),
+        if_answered("the quorum", CONTROLLER_PATIENCE, cluster.retry(|| quorum::describe(cluster))),
+        if_answered("moves", patience, state::moving(all, &places)),
     );
 
     let select = |is_troubled: &dyn Fn(&Name, &Partition) -> bool| {
@@ -100,12 +104,13 @@ pub(super) async fn gather(cluster: &Cluster) -> Result<Status, ClientError> {
 
 async fn if_answered<T>(
     what: &str,
+    patience: Duration,
     ask: impl Future<Output = Result<T, ClientError>>,
 ) -> Option<T> {
-    let cause = match tokio::time::timeout(CONTROLLER_PATIENCE, ask).await {
+    let cause = match tokio::time::timeout(patience, ask).await {
         Ok(Ok(answer)) => return Some(answer),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no controller answered within {CONTROLLER_PATIENCE:?}"),
+        Err(_) => format!("no controller answered within {patience:?}"),
     };
     warn(format_args!("cannot show {what}: {cause}"));
     None

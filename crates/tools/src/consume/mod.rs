@@ -84,7 +84,8 @@ struct Consumer<'a> {
     committed: Offsets,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
+    args.connect.enter_for_topics([&mut args.topic])?;
     let cluster = args.connect.cluster_with(|it| it.read_committed |= args.read_committed).await?;
     let (args, cluster) = (&args, &cluster);
     let mut consumer = Consumer {

@@ -43,7 +43,10 @@ struct Summary {
     protocol_type: String,
 }
 
-pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyhow::Result<()> {
+    if let Action::ResetOffsets(reset) = &mut action {
+        connect.enter_for_topics(&mut reset.topic)?;
+    }
     let cluster = &connect.cluster().await?;
     match action {
         Action::List => output.print(&cluster.retry(|| list(cluster)).await?, |groups| {

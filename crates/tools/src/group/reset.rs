@@ -14,7 +14,7 @@ pub(super) struct Reset {
     group: String,
     /// A topic to reset; may be repeated
     #[arg(short, long, group = "scope")]
-    topic: Vec<String>,
+    pub topic: Vec<String>,
     /// Reset every topic for which the group has offsets
     #[arg(long, group = "scope")]
     all_topics: bool,

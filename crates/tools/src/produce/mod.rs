@@ -49,7 +49,8 @@ pub struct Args {
     connect: Connect,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
+    args.connect.enter_for_topics([&mut args.topic])?;
     let chunks = match args.file.as_ref().filter(|path| path.as_os_str() != "-") {
         Some(path) => lines::read(
             File::open(path).with_context(|| format!("cannot read {}", path.display()))?,

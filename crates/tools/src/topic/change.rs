@@ -1,5 +1,3 @@
-use std::time::{Duration, Instant};
-
 use klamm_client::{ClientError, Cluster, check};
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -20,11 +18,10 @@ use crate::key_value;
 use crate::offsets::{
     Offsets, Place, by_leader, locate, parse_time, request_timeout_ms, select_partitions,
 };
+use crate::spread::await_spread;
 
 /// The CreateTopics that lets the broker choose the numbers of partitions and replicas (KIP-464).
 const FIRST_WITH_DEFAULTS: i16 = 4;
-const SPREAD_PATIENCE: Duration = Duration::from_secs(5);
-const SPREAD_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct NewTopic {
@@ -58,7 +55,7 @@ pub(super) struct Alteration {
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("cutoff").required(true))]
 pub(super) struct Trim {
-    topic: String,
+    pub topic: String,
     /// Only these partitions [default: all]
     #[arg(short, long, value_name = "INDEX", value_delimiter = ',')]
     partition: Vec<i32>,
@@ -107,7 +104,7 @@ pub(crate) async fn create(cluster: &Cluster, new: &NewTopic) -> Result<bool, Cl
         check(subject, result.error_code, result.error_message.as_ref()).map(|()| true)
     };
     let created = cluster.retry(attempt).await?;
-    await_spread(cluster, &new.topic, |partitions| partitions > 0).await;
+    await_partitions(cluster, &new.topic, |partitions| partitions > 0).await;
     Ok(created)
 }
 
@@ -128,7 +125,7 @@ pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<bool, Client
         check(subject, result.error_code, result.error_message.as_ref()).map(|()| true)
     };
     let deleted = cluster.retry(attempt).await?;
-    await_spread(cluster, name, |partitions| partitions == 0).await;
+    await_partitions(cluster, name, |partitions| partitions == 0).await;
     Ok(deleted)
 }
 
@@ -138,7 +135,7 @@ pub(super) async fn alter(cluster: &Cluster, change: &Alteration) -> Result<(), 
     cluster.retry(|| alter_configs(cluster, change, true)).await?;
     if let Some(count) = change.partitions {
         cluster.retry(|| grow(cluster, &change.topic, count)).await?;
-        await_spread(cluster, &change.topic, |partitions| partitions >= count as usize).await;
+        await_partitions(cluster, &change.topic, |partitions| partitions >= count as usize).await;
     }
     cluster.retry(|| alter_configs(cluster, change, false)).await
 }
@@ -218,24 +215,12 @@ async fn grow(cluster: &Cluster, name: &str, count: i32) -> Result<(), ClientErr
     check(format!("cannot grow {name:?}"), result.error_code, result.error_message.as_ref())
 }
 
-/// Gives every broker a moment to learn of a change, so that the next command sees it whichever
-/// broker it asks. The change is made already, so a broker that cannot say is no failure.
-async fn await_spread(cluster: &Cluster, name: &str, shows_change: impl Fn(usize) -> bool) {
-    let started = Instant::now();
-    let Ok(metadata) = cluster.metadata(Some(&[])).await else { return };
-    for broker in metadata.brokers {
-        while started.elapsed() < SPREAD_PATIENCE {
-            let partitions = match cluster.topic_at(broker.id, name).await {
-                Ok(topic) => topic.partitions.len(),
-                Err(ClientError::NoSuchTopic(_)) => 0,
-                Err(_) => break,
-            };
-            if shows_change(partitions) {
-                break;
-            }
-            tokio::time::sleep(SPREAD_POLL).await;
-        }
-    }
+async fn await_partitions(cluster: &Cluster, name: &str, shows_change: impl Fn(usize) -> bool) {
+    let ask = async |id| match cluster.topic_at(id, name).await {
+        Err(ClientError::NoSuchTopic(_)) => Ok(shows_change(0)),
+        found => found.map(|topic| shows_change(topic.partitions.len())),
+    };
+    await_spread(cluster, ask).await;
 }
 
 /// Returns where each partition now starts.

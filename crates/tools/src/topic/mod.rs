@@ -55,7 +55,15 @@ enum Action {
     DeleteRecords(change::Trim),
 }
 
-pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyhow::Result<()> {
+    connect.enter_for_topics(match &mut action {
+        Action::Create { new: NewTopic { topic, .. }, .. }
+        | Action::Describe { topic, .. }
+        | Action::Alter(change::Alteration { topic, .. })
+        | Action::Delete { topic, .. }
+        | Action::DeleteRecords(change::Trim { topic, .. }) => Some(topic),
+        Action::List { .. } => None,
+    })?;
     let cluster = &connect.cluster().await?;
     match action {
         Action::Create { new, if_not_exists } => {
