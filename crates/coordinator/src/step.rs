@@ -27,9 +27,10 @@ pub enum Reply {
 #[must_use]
 pub struct Step<R = Record> {
     pub now: Now,
-    /// False once the node's coordinators together hold all the memory that they may.
+    /// False once the node's coordinators together hold all the memory that they may, unless this
+    /// one holds little.
     pub has_room: bool,
-    /// False once they hold twice that. Until then, what exists may still grow a little.
+    /// False once they hold twice the limit. Until then, what exists may still grow a little.
     pub has_reserve: bool,
     pub records: Vec<R>,
     pub replies: Vec<(Ticket, Reply)>,

@@ -23,6 +23,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 /// Requests are turned away while this many records wait for a stalled disk.
 const MAX_UNWRITTEN: u64 = 500_000;
+/// A shard with less than this part of the memory limit may draw on the reserve, so that one
+/// namespace cannot shut the others out.
+const SMALL_SHARE: usize = 128;
 
 pub(crate) struct Shard<M: Machine> {
     pub(crate) namespace: Namespace,
@@ -133,16 +136,18 @@ impl<M: Machine> Turn<'_, M> {
     }
 }
 
-fn new_step<M: Machine>(engine: &Engine) -> Step<M::Record> {
+fn new_step<M: Machine>(engine: &Engine, own_bytes: usize) -> Step<M::Record> {
     let (held, (_, limit)) =
         (M::shards(engine).memory_bytes.load(Relaxed), M::settings(&engine.settings));
     let now = Now { instant: Instant::now(), unix_ms: now_ms() };
-    Step { has_reserve: held / 2 < limit, ..Step::new(now, held < limit) }
+    let has_reserve = held / 2 < limit;
+    let has_room = held < limit || has_reserve && own_bytes < limit / SMALL_SHARE;
+    Step { has_reserve, ..Step::new(now, has_room) }
 }
 
 impl<M: Machine> Loaded<M> {
     fn step<T>(&mut self, engine: &Engine, work: impl FnOnce(Turn<M>) -> T) -> Held<T> {
-        let (image, mut step) = (engine.image(), new_step::<M>(engine));
+        let (image, mut step) = (engine.image(), new_step::<M>(engine, self.share.bytes));
         self.machine.observe(&mut step, &image);
         let answer = work(Turn {
             machine: &mut self.machine,
@@ -281,7 +286,7 @@ impl<M: Machine> Shard<M> {
             *failed_at = (!error.is_passing()).then(Instant::now);
             self.absence()
         })?;
-        let mut step = new_step::<M>(engine);
+        let mut step = new_step::<M>(engine, 0);
         let mut loaded = Loaded {
             machine: M::finish(loader, &mut step, engine, &self.namespace),
             unwritten: Vec::new(),
