@@ -169,6 +169,8 @@ pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
         AdminError::Denied(denied) => denial_code(*denied),
         AdminError::NotAdministrator(_) => ErrorCode::ClusterAuthorizationFailed,
         AdminError::InvalidName(_) => ErrorCode::InvalidTopicException,
+        AdminError::UserNamedTwice => ErrorCode::DuplicateResource,
+        AdminError::UnknownMechanism => ErrorCode::UnsupportedSaslMechanism,
         AdminError::UnknownTopicId => ErrorCode::UnknownTopicId,
         AdminError::InternalTopic | AdminError::TooMany => ErrorCode::PolicyViolation,
         // Only DeleteTopics raises this, and its clients know the precise code from v3 on.

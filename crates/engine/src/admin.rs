@@ -2,8 +2,8 @@
 
 use klamm_metadata::settings::GroupTiming;
 use klamm_metadata::{
-    AccessChange, Command, ConfigResource, Image, InvalidTopicName, Operation, Outcome, Record,
-    Refusal, TenancyChange, decide,
+    AccessChange, Command, ConfigResource, Image, InvalidTopicName, Namespace, Operation, Outcome,
+    Record, Refusal, TenancyChange, decide,
 };
 use klamm_security::{Resource, Session};
 
@@ -25,6 +25,10 @@ pub enum AdminError {
     /// With who may.
     #[error("Only an administrator of {0} may do this.")]
     NotAdministrator(&'static str),
+    #[error("The request names this user more than once.")]
+    UserNamedTwice,
+    #[error("A credential is for SCRAM-SHA-256 or SCRAM-SHA-512.")]
+    UnknownMechanism,
     #[error("No topic has this id.")]
     UnknownTopicId,
     #[error("Only the broker may create, grow or delete an internal topic.")]
@@ -92,44 +96,45 @@ impl Engine {
         admitted.into_iter().map(finish).collect()
     }
 
+    pub fn check_administers(
+        &self,
+        session: &Session,
+        namespace: &Namespace,
+    ) -> Result<(), AdminError> {
+        if self.rights(session).administers_namespace(namespace) {
+            return Ok(());
+        }
+        self.deny_other(session, Operation::Alter, "Namespace", namespace.as_str());
+        Err(AdminError::NotAdministrator("the tenant"))
+    }
+
     fn check_rights(&self, session: &Session, command: &Command) -> Result<(), AdminError> {
         use TenancyChange::{
             CreateNamespace, CreateTenant, DeleteNamespace, DeleteTenant, SetAdmins,
         };
-        let rights = self.rights(session);
-        let (kind, name, is_allowed) = match command {
+        match command {
             Command::ChangeTenancy(SetAdmins { tenant, .. } | DeleteTenant { tenant, .. })
             | Command::ChangeTenancy(CreateTenant(klamm_metadata::Tenant {
                 name: tenant, ..
             }))
-            | Command::AlterConfigs { resource: ConfigResource::Tenant(tenant), .. } => {
-                ("Tenant", &**tenant, rights.administers_cluster())
-            }
-            Command::ChangeTenancy(
-                CreateNamespace { namespace, .. } | DeleteNamespace { namespace, .. },
-            )
-            | Command::AlterConfigs { resource: ConfigResource::Namespace(namespace), .. } => {
-                ("Namespace", namespace.as_str(), rights.administers_namespace(namespace))
+            | Command::AlterConfigs { resource: ConfigResource::Tenant(tenant), .. }
+                if !self.rights(session).administers_cluster() =>
+            {
+                self.deny_other(session, Operation::Alter, "Tenant", tenant);
+                Err(AdminError::NotAdministrator("the cluster"))
             }
             Command::ChangeAccess(namespace, change) if namespace == session.namespace() => {
                 let is_quota = matches!(change, AccessChange::Quotas { .. });
                 let operation = if is_quota { Operation::AlterConfigs } else { Operation::Alter };
-                return Ok(self.authorize(session, operation, Resource::Namespace)?);
+                Ok(self.authorize(session, operation, Resource::Namespace)?)
             }
-            Command::ChangeAccess(namespace, _) => {
-                ("Namespace", namespace.as_str(), rights.administers_namespace(namespace))
-            }
-            _ => return Ok(()),
-        };
-        if is_allowed {
-            return Ok(());
+            Command::ChangeTenancy(
+                CreateNamespace { namespace, .. } | DeleteNamespace { namespace, .. },
+            )
+            | Command::AlterConfigs { resource: ConfigResource::Namespace(namespace), .. }
+            | Command::ChangeAccess(namespace, _) => self.check_administers(session, namespace),
+            _ => Ok(()),
         }
-        self.deny_other(session, Operation::Alter, kind, name);
-        Err(AdminError::NotAdministrator(if kind == "Tenant" {
-            "the cluster"
-        } else {
-            "the tenant"
-        }))
     }
 
     fn check_allowed(&self, image: &Image, command: &Command) -> Result<(), AdminError> {

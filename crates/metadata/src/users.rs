@@ -57,6 +57,15 @@ pub enum ScramMechanism {
 impl ScramMechanism {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
 
+    /// Kafka's number for it.
+    pub fn code(self) -> i8 {
+        self as i8 + 1
+    }
+
+    pub fn from_code(code: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.code() == code)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sha256 => "SCRAM-SHA-256",

@@ -94,6 +94,7 @@ mod produce;
 mod raft_voters;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod scram_credentials;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -143,6 +144,8 @@ pub(crate) static APIS: &[Api] = &[
     offset_delete::API,
     client_quotas::DESCRIBE,
     client_quotas::ALTER,
+    scram_credentials::DESCRIBE,
+    scram_credentials::ALTER,
     describe_quorum::API,
     update_features::API,
     describe_cluster::API,
