@@ -56,7 +56,9 @@ class Connection:
         login: Login | None = None,
         source: str = "",
     ) -> None:
-        self.socket = socket.create_connection((host, port), timeout, (source, 0) if source else None)
+        self.socket = socket.create_connection(
+            (host, port), timeout, (source, 0) if source else None
+        )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client_id: str | None = "wire"
         self._correlation_id = 0

@@ -109,6 +109,7 @@ impl Context {
 
     /// What the reply says of the time for which the connection will not be read.
     pub(crate) fn throttle_ms(&self) -> i32 {
+        self.peer.pace.lock().spend_time();
         self.peer.muted_for().as_millis() as i32
     }
 

@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -211,8 +210,9 @@ impl Api {
         }
         let (peer, mut serving) = (Arc::clone(&cx.peer), (self.serve)(cx, frame));
         Ok(Box::pin(std::future::poll_fn(move |task| {
-            let (began, poll) = (Instant::now(), serving.as_mut().poll(task));
-            peer.pace.lock().spend_time(began.elapsed());
+            peer.pace.lock().start_clock();
+            let poll = serving.as_mut().poll(task);
+            peer.pace.lock().stop_clock();
             poll
         })))
     }

@@ -28,6 +28,7 @@ pub struct Pace {
     client_id: String,
     gates: Vec<(QuotaKind, Gate)>,
     muted_until: Option<Instant>,
+    busy_since: Option<Instant>,
 }
 
 impl Pace {
@@ -78,8 +79,21 @@ impl Pace {
         self.spend(kind, bytes as f64);
     }
 
-    pub fn spend_time(&mut self, busy: Duration) {
-        self.spend(QuotaKind::RequestTime, 100.0 * busy.as_secs_f64());
+    pub fn start_clock(&mut self) {
+        self.busy_since = Some(Instant::now());
+    }
+
+    /// Spends the time so far, if the clock runs, and lets it run on.
+    pub fn spend_time(&mut self) {
+        if let Some(since) = self.busy_since {
+            self.start_clock();
+            self.spend(QuotaKind::RequestTime, 100.0 * since.elapsed().as_secs_f64());
+        }
+    }
+
+    pub fn stop_clock(&mut self) {
+        self.spend_time();
+        self.busy_since = None;
     }
 
     /// It may lie in the past.
