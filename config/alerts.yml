@@ -50,6 +50,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has a full disk and refuses writes"
 
+      - alert: KlammNamespaceNearQuota
+        # One that evicts stays at its quota: silence it by its label.
+        expr: >-
+          max by (job, namespace) (klamm_namespace_stored_bytes / klamm_namespace_quota_bytes) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }} uses {{ $value | humanizePercentage }} of its disk quota"
+
+      - alert: KlammTenantNearQuota
+        expr: max by (job, tenant) (klamm_tenant_stored_bytes / klamm_tenant_quota_bytes) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} uses {{ $value | humanizePercentage }} of its disk quota"
+
       - alert: KlammQuorumHasNoLeader
         expr: max by (job) (klamm_quorum_is_leader) == 0
         for: 1m

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from harness.admin import Admin
 from harness.peers import REPOSITORY, program
 from harness.processes import run
 
@@ -24,6 +25,10 @@ HEALTHY = {
     "klamm_leaderless_partitions": 0,
     "klamm_offline_partitions": 0,
     "klamm_disk_full": 0,
+    'klamm_namespace_stored_bytes{namespace="public/default"}': 89,
+    'klamm_namespace_quota_bytes{namespace="public/default"}': 100,
+    'klamm_tenant_stored_bytes{tenant="public"}': 89,
+    'klamm_tenant_quota_bytes{tenant="public"}': 100,
     "klamm_quorum_is_leader": 1,
     "klamm_quorum_in_touch": 1,
     "klamm_quorum_voters": 3,
@@ -38,6 +43,10 @@ TROUBLES = {
     "KlammLeaderlessPartitions": {"klamm_leaderless_partitions": "1x10"},
     "KlammOfflinePartitions": {"klamm_offline_partitions": "1x10"},
     "KlammDiskFull": {"klamm_disk_full": "1x10"},
+    "KlammNamespaceNearQuota": {
+        'klamm_namespace_stored_bytes{namespace="public/default"}': "91x10"
+    },
+    "KlammTenantNearQuota": {'klamm_tenant_stored_bytes{tenant="public"}': "91x10"},
     "KlammQuorumHasNoLeader": {"klamm_quorum_is_leader": "0x10"},
     "KlammCutOffFromQuorum": {"klamm_quorum_in_touch": "0x10"},
     "KlammVotersMissing": {"klamm_quorum_voters_in_touch": "2x10"},
@@ -93,6 +102,9 @@ def test_a_healthy_cluster_exports_every_series_that_a_rule_names(start_cluster)
         it for rule in RULES.values() for it in re.findall(r"klamm_\w+(?:{.*?})?", rule["expr"])
     }
     leader = start_cluster().quorum_leader()
+    for holder in ("tenants/public", "namespaces/public/default"):
+        Admin(leader)("PATCH", f"{holder}/settings", {"klamm.quota.bytes": 100})
 
-    assert named and named <= set(HEALTHY) and named <= set(leader.metrics())
+    assert named and named <= {*HEALTHY, *(series.partition("{")[0] for series in HEALTHY)}
+    assert set(HEALTHY) - {"up"} <= set(leader.metrics())
     run([program("promtool"), "check", "metrics"], leader.http("/metrics"))
