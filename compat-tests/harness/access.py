@@ -1,7 +1,7 @@
-"""Users and ACLs, set with Kafka's own requests."""
+"""Users, ACLs and client quotas, set with Kafka's own requests."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .calls import succeeded
@@ -103,3 +103,32 @@ def create_user(wire: Connection, login: Login) -> None:
         return any(it.mechanism == new["mechanism"] for it in reply.results[0].credential_infos)
 
     wait_for(f"{login.user} to be stored", is_listed, interval=0.005)
+
+
+def entity(parts: Mapping[str, str | None]) -> list[dict[str, Any]]:
+    """What a quota is for: `{"user": "alice", "client-id": None}`, where None is the default."""
+    return [{"entity_type": kind, "entity_name": name} for kind, name in parts.items()]
+
+
+def quota(wire: Connection, parts: Mapping[str, str | None]) -> dict[str, float]:
+    components = [
+        {"entity_type": kind, "match_type": int(name is None), "match": name}
+        for kind, name in parts.items()
+    ]
+    reply = succeeded(wire.call("DescribeClientQuotas", 1, components=components, strict=True))
+    return {it.key: it.value for entry in reply.entries for it in entry["values"]}
+
+
+def set_quota(
+    wire: Connection, parts: Mapping[str, str | None], values: Mapping[str, float | None]
+) -> None:
+    """None removes a value. Waits until this broker has the change."""
+    ops = [{"key": key, "value": to or 0, "remove": to is None} for key, to in values.items()]
+    reply = wire.call("AlterClientQuotas", 1, entries=[{"entity": entity(parts), "ops": ops}])
+    succeeded(reply.entries[0])
+
+    def is_applied() -> bool:
+        found = quota(wire, parts)
+        return all(found.get(key) == to for key, to in values.items())
+
+    wait_for("the quota to be applied", is_applied, interval=0.005)

@@ -30,6 +30,17 @@ FIXED_WIDTH = {
     "float64": ">d",
 }
 SIZED = ("string", "bytes", "records")
+# Klamm's own APIs: the key, and the types of the request's and the reply's fields.
+OWN_APIS: dict[str, tuple[int, dict[str, str], dict[str, str]]] = {
+    "ListClients": (0x4B4C, {}, {"json": "bytes"}),
+    "Peer": (0x4B4D, {"payload": "bytes"}, {"payload": "bytes"}),
+    "EnterNamespace": (
+        0x4B4E,
+        {"namespace": "string"},
+        {"error_code": "int16", "error_message": "string"}
+        | {"namespace": "string", "namespaces": "[]string"},
+    ),
+}
 
 
 class WireError(Exception):
@@ -87,9 +98,25 @@ def definitions(release: str | None = None, module: str = "clients") -> dict[str
     with zipfile.ZipFile(jar_path) as jar:
         names = [n for n in jar.namelist() if re.fullmatch(r"common/message/.*\.json", n)]
         texts = [re.sub(r"(?m)^\s*//.*$", "", jar.read(name).decode()) for name in names]
-    return {message["name"]: message for message in map(json.loads, texts)}
+    return {message["name"]: message for message in [*map(json.loads, texts), *_own_messages()]}
 
 
+def _own_messages() -> list[Definition]:
+    return [
+        {
+            "name": api + kind.title(),
+            "type": kind,
+            "apiKey": key,
+            "validVersions": "0",
+            "flexibleVersions": "none",
+            "fields": [{"name": name, "type": it, "versions": "0"} for name, it in fields.items()],
+        }
+        for api, (key, *both) in OWN_APIS.items()
+        for kind, fields in zip(("request", "response"), both, strict=True)
+    ]
+
+
+@cache
 def versions(span: str) -> range:
     """The versions in a span such as `3-9`, `2+` or `none`."""
     if span == "none":

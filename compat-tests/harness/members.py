@@ -14,8 +14,15 @@ REBALANCE_IN_PROGRESS, MEMBER_ID_REQUIRED = 27, 79
 class Member:
     """It has a connection of its own, since a join blocks whatever follows it."""
 
-    def __init__(self, wire: Connection, group: str, instance: str | None = None) -> None:
+    def __init__(
+        self,
+        wire: Connection,
+        group: str,
+        instance: str | None = None,
+        session_timeout_ms: int = 30_000,
+    ) -> None:
         self.wire, self.group, self.instance = wire, group, instance
+        self.session_timeout_ms = session_timeout_ms
         self.id, self.generation = "", -1
         self.protocols = {"range": b"\xff opaque"}
         calls.wait_for_coordinator(wire, group)
@@ -26,7 +33,7 @@ class Member:
     def send_join(self, version: int = 9, **fields: Any) -> None:
         """Leaves the reply to `joined`."""
         usual = {
-            "session_timeout_ms": 30_000,
+            "session_timeout_ms": self.session_timeout_ms,
             "rebalance_timeout_ms": 30_000,
             "protocol_type": "consumer",
             "protocols": [{"name": n, "metadata": m} for n, m in self.protocols.items()],
