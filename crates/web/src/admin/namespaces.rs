@@ -114,6 +114,11 @@ pub(super) async fn topics(
     Ok(Json(visible(&caller, &namespace, &listing)?.iter().map(|it| full_name(it)).collect()))
 }
 
+/// Every topic is persistent, but Pulsar's clients fail unless both kinds are listed.
+pub(super) async fn no_topics(caller: Caller, Named(namespace): Named) -> Reply<[String; 0]> {
+    caller.enter(&namespace).map(|_| Json([]))
+}
+
 /// To Pulsar each partition is a topic.
 pub(super) async fn partitions(
     caller: Caller,
