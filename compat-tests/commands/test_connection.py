@@ -52,7 +52,6 @@ def test_the_config_file_gives_the_address_and_the_client_id(klamm, broker, name
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        
         ("isolation.level=serializable", "not read_committed or read_uncommitted"),
         ("request.timeout.ms=30s", 'request.timeout.ms is "30s"'),
     ],

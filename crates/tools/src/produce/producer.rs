@@ -343,7 +343,10 @@ async fn new_identity(cluster: &Cluster) -> Result<(ProducerId, i16), ClientErro
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let connection = cluster.any().await?;
     let response = connection.call(&request).await?;
-    check("cannot get a producer id", response.error_code, None)?;
+    // The code speaks of the cluster, though the right to write any one topic would do.
+    let is_denied = response.error_code == ErrorCode::ClusterAuthorizationFailed.code();
+    let cause = is_denied.then(|| "the user may not write to any topic".into());
+    check("cannot get a producer id", response.error_code, cause.as_ref())?;
     let id = ProducerId::new(*response.producer_id);
     Ok((id.ok_or_else(|| connection.bad_reply("it gave no producer id"))?, response.producer_epoch))
 }

@@ -16,7 +16,7 @@ use klamm_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
 use klamm_security::scram;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::connect::Connect;
@@ -61,44 +61,32 @@ enum Action {
 struct Account {
     /// NAME, or TENANT/NAMESPACE/NAME
     user: String,
-    /// Store the password for this mechanism alone [default: both]
-    #[arg(long, ignore_case = true)]
-    mechanism: Option<Mechanism>,
+    /// Store the password for SCRAM-SHA-256 or SCRAM-SHA-512 alone [default: both]
+    #[arg(long, value_parser = mechanism)]
+    mechanism: Option<ScramMechanism>,
     /// How many rounds of hashing the password takes
     #[arg(long, value_name = "COUNT", default_value_t = scram::DEFAULT_ITERATIONS)]
     #[arg(value_parser = clap::value_parser!(u32).range(4096..=16_384))]
     iterations: u32,
 }
 
-/// The numbers are Kafka's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize)]
-enum Mechanism {
-    #[value(name = "SCRAM-SHA-256")]
-    #[serde(rename = "SCRAM-SHA-256")]
-    Sha256 = 1,
-    #[value(name = "SCRAM-SHA-512")]
-    #[serde(rename = "SCRAM-SHA-512")]
-    Sha512 = 2,
-}
-
-impl Mechanism {
-    const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
-
-    fn scram(self) -> ScramMechanism {
-        match self {
-            Self::Sha256 => ScramMechanism::Sha256,
-            Self::Sha512 => ScramMechanism::Sha512,
-        }
-    }
+fn mechanism(text: &str) -> Result<ScramMechanism, &'static str> {
+    let found = ScramMechanism::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text));
+    found.ok_or("the mechanisms are SCRAM-SHA-256 and SCRAM-SHA-512")
 }
 
 /// Each with its count of iterations.
-type Credentials = BTreeMap<Mechanism, i32>;
+type Credentials = BTreeMap<ScramMechanism, i32>;
 
 #[derive(Serialize)]
 struct User {
     user: String,
+    #[serde(serialize_with = "by_name")]
     mechanisms: Credentials,
+}
+
+fn by_name<S: Serializer>(credentials: &Credentials, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(credentials.iter().map(|(mechanism, count)| (mechanism.name(), count)))
 }
 
 pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyhow::Result<()> {
@@ -159,13 +147,14 @@ async fn replace(
     let (mut wanted, mut requests) = (Credentials::new(), Vec::new());
     if let Some(Account { mechanism: only, iterations, .. }) = new {
         let password = password::read()?;
-        for mechanism in Mechanism::ALL.into_iter().filter(|it| only.is_none_or(|only| only == *it))
+        for mechanism in
+            ScramMechanism::ALL.into_iter().filter(|it| only.is_none_or(|only| only == *it))
         {
             let salt = scram::new_salt();
-            let salted = scram::salted_password(mechanism.scram(), &password, &salt, *iterations);
+            let salted = scram::salted_password(mechanism, &password, &salt, *iterations);
             let upsertion = ScramCredentialUpsertion::default()
                 .with_name(user.to_owned().into())
-                .with_mechanism(mechanism as i8)
+                .with_mechanism(mechanism.code())
                 .with_iterations(iterations.cast_signed())
                 .with_salt(salt.into())
                 .with_salted_password(salted.into());
@@ -177,7 +166,7 @@ async fn replace(
     for mechanism in old.into_keys().filter(|it| !wanted.contains_key(it)) {
         let deletion = ScramCredentialDeletion::default()
             .with_name(user.to_owned().into())
-            .with_mechanism(mechanism as i8);
+            .with_mechanism(mechanism.code());
         requests.push(AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]));
     }
     // Kafka takes one change to a user at a time.
@@ -222,10 +211,10 @@ async fn describe(connection: &Connection, only: Option<&str>) -> Result<Vec<Use
     {
         let user = found.user.to_string();
         check(format_args!("user {user:?}"), found.error_code, found.error_message.as_ref())?;
-        let mechanisms = found.credential_infos.iter().filter_map(|info| {
-            let known = Mechanism::ALL.into_iter().find(|it| *it as i8 == info.mechanism)?;
-            Some((known, info.iterations))
-        });
+        let mechanisms = found
+            .credential_infos
+            .iter()
+            .filter_map(|info| Some((ScramMechanism::from_code(info.mechanism)?, info.iterations)));
         users.push(User { user, mechanisms: mechanisms.collect() });
     }
     users.sort_by(|a, b| a.user.cmp(&b.user));
@@ -234,7 +223,7 @@ async fn describe(connection: &Connection, only: Option<&str>) -> Result<Vec<Use
 
 fn render(users: &[User]) -> String {
     let row = |User { user, mechanisms }: &User| {
-        let names: Vec<_> = mechanisms.keys().map(|it| it.scram().name()).collect();
+        let names: Vec<_> = mechanisms.keys().map(|it| it.name()).collect();
         [user.clone(), joined(&names), joined(&mechanisms.values().collect::<Vec<_>>())]
     };
     table(["USER", "MECHANISMS", "ITERATIONS"], users.iter().map(row))
