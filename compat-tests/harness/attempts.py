@@ -75,7 +75,9 @@ def indexes(it: Belongings) -> list[Fields]:
 
 
 def produce(it: Belongings, version: int, records: bytes) -> Fields:
-    data = named(it, may_have_id=version >= 3) | {"partition_data": [{"index": 0, "records": records}]}
+    data = named(it, may_have_id=version >= 3) | {
+        "partition_data": [{"index": 0, "records": records}]
+    }
     return {"acks": -1, "topic_data": [data]} | TIMEOUT
 
 

@@ -68,6 +68,7 @@ def java(
 
 
 KAFKA_TOOLS = {
+    "acls": "AclCommand",
     "broker-api-versions": "BrokerApiVersionsCommand",
     "cluster": "ClusterTool",
     "configs": "ConfigCommand",

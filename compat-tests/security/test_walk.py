@@ -9,7 +9,7 @@ import pytest
 
 from harness import access, belongings, calls, cast
 from harness.admin import Admin
-from harness.attempts import ATTEMPTS
+from harness.attempts import ATTEMPTS, produce_plainly
 from harness.belongings import SECRET, SECRET_NUMBER, Belongings
 from harness.cluster import Cluster
 from harness.codec import OWN_APIS
@@ -18,7 +18,7 @@ from harness.security import Security, login
 from harness.waiting import wait_for
 from harness.wire import api_name, kafka_versions
 
-ILLEGAL_SASL_STATE = 34
+ILLEGAL_SASL_STATE, NO_SUCH_SESSION = 34, 70
 DEFAULT, ORDERS = "public/default", "acme/orders"
 LOGGING_IN = {"SaslHandshake", "SaslAuthenticate"}
 # These have no field for the refusal, and come back empty.
@@ -138,7 +138,9 @@ def assert_alike(attempt, wire, version, targets):
 def blurred(value, targets, field=""):
     """A reply, without what it merely echoes of the `targets`."""
     if isinstance(value, dict):
-        return {key: blurred(item, targets, key) for key, item in value.items() if key not in PICKED}
+        return {
+            key: blurred(item, targets, key) for key, item in value.items() if key not in PICKED
+        }
     if isinstance(value, list):
         return sorted((blurred(item, targets) for item in value), key=repr)
     if isinstance(value, uuid.UUID):
@@ -282,3 +284,70 @@ def test_a_super_user_too_reaches_only_the_namespace_that_it_is_in(homes, intrud
             assert holds_secret(reply) == (str(attempt) == "EnterNamespace-listing"), version
     # The broker's own settings are a super user's to change from anywhere.
     assert home.state() | {"broker configs": None} == before | {"broker configs": None}
+
+
+# What one request cannot show
+
+
+def open_session(wire, topic):
+    """Its id. The session stands at the topic's start, so it has records for whoever resumes it."""
+    partitions = [{"partition": 0, "fetch_offset": 0, "partition_max_bytes": 9_999}]
+    topics = [{"topic": topic, "partitions": partitions}]
+    reply = wire.call("Fetch", 12, session_epoch=0, max_bytes=9_999, topics=topics)
+    assert reply.session_id and holds_secret(reply)
+    return reply.session_id
+
+
+def resume_session(wire, session):
+    return wire.call("Fetch", 12, session_id=session, session_epoch=1, max_bytes=9_999)
+
+
+@pytest.mark.klamm_only
+def test_a_fetch_session_is_its_owners_alone(homes, intruders):
+    home = homes(ORDERS)
+    session = open_session(home.owner, home.target.topic)
+    for who in (intruders["rival/orders"], login("rival/orders/admin"), home.logins[cast.NOBODY]):
+        with home.broker.connect(login=who) as wire:
+            reply = resume_session(wire, session)
+            assert (reply.error_code, reply.responses) == (NO_SUCH_SESSION, [])
+            wire.call("Fetch", 12, session_id=session, session_epoch=-1)
+    assert holds_secret(resume_session(home.owner, session))
+
+
+def test_a_fetch_session_does_not_outlast_the_right(home):
+    target, reader = Belongings(next(_names)).make(home.owner), cast.holding(["Read Topic"])
+    with home.connect(reader) as wire:
+        session = open_session(wire, target.topic)
+        denial = access.acl(reader, "Read", "Topic", target.topic, permission=access.DENY)
+        access.grant(home.owner, [denial])
+        reply = resume_session(wire, session)
+    assert error_codes(reply) == {cast.refusal("Read Topic")} and not holds_secret(reply)
+
+
+def test_a_write_that_asks_for_no_reply_is_refused_by_hanging_up(home):
+    before = home.state()
+    with home.connect(cast.lacking("Write Topic")) as wire:
+        wire.send("Produce", 9, **produce_plainly(home.target, 9) | {"acks": 0})
+        assert wire.is_closed_by_broker()
+    assert home.state() == before
+
+
+def test_a_pattern_matches_only_topics_that_its_sender_may_see(home, name):
+    member = cast.holding(["Read Group", "Describe Topic"])
+    seen, hidden = (f"{name}-{it}" for it in ("seen", "hidden"))
+    for topic in (seen, hidden):
+        calls.create_topic(home.owner, topic)
+    denial = access.acl(member, "Describe", "Topic", hidden, permission=access.DENY)
+    access.grant(home.owner, [denial])
+    calls.wait_for_coordinator(home.owner, name)
+    beat = {"group_id": name, "member_id": "member", "member_epoch": 0, "topic_partitions": []}
+    beat |= {"subscribed_topic_regex": f"{name}-.*", "rebalance_timeout_ms": 30_000}
+
+    def assigned():
+        reply = calls.succeeded(wire.call("ConsumerGroupHeartbeat", 1, **beat))
+        beat["member_epoch"] = reply.member_epoch
+        return [it.topic_id for it in reply.assignment.topic_partitions] if reply.assignment else []
+
+    with home.connect(member) as wire:
+        found = wait_for("an assignment", assigned)
+    assert found == [calls.describe_topic(home.owner, seen).topic_id]

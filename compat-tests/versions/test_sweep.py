@@ -6,10 +6,12 @@ import uuid
 
 import pytest
 
-from harness import calls
+from harness import access, calls
+from harness.attempts import acl_filter
 from harness.batches import Record, build_batch, parse_records
 from harness.members import Member, stabilize
 from harness.messages import build_message_set, message_records
+from harness.security import login
 from harness.transactions import Transactor
 from harness.waiting import wait_for
 from harness.wire import api_name
@@ -21,6 +23,7 @@ PRODUCER_ID_MAPPING, NOT_ATTEMPTED, INVALID_UPDATE, ID_NOT_FOUND = 49, 55, 95, 1
 STALE_PRODUCER, FENCED_MEMBER, MISMATCHED_ENDPOINT, INVALID_REGEX = 47, 110, 114, 128
 INVALID_ASSIGNMENT, NOT_NEEDED, NOT_REGISTERED = 39, 84, 102
 DUPLICATE_VOTER, VOTER_NOT_FOUND = 126, 127
+ILLEGAL_SASL_STATE, SECURITY_DISABLED, NOT_FOUND = 34, 54, 91
 TOPIC_RESOURCE = 2
 # Without ZooKeeper, Kafka 3.9 advertises these and refuses them.
 NEEDING_ZOOKEEPER = {("OffsetCommit", 0), ("OffsetFetch", 0)}
@@ -504,6 +507,75 @@ def add_raft_voter(wire, version, _topic):
 def remove_raft_voter(wire, version, _topic):
     voter = {"cluster_id": None, "voter_id": 1, "voter_directory_id": uuid.uuid4()}
     assert wire.call("RemoveRaftVoter", version, **voter).error_code == VOTER_NOT_FOUND
+
+
+@sweeps("AlterClientQuotas")
+def alter_client_quotas(wire, version, topic):
+    def alter(rate):
+        ops = [{"key": "producer_byte_rate", "value": rate}]
+        entries = [{"entity": access.entity({"user": topic}), "ops": ops}]
+        return wire.call("AlterClientQuotas", version, entries=entries).entries[0]
+
+    assert codes([alter(5), alter(-1)]) == [0, INVALID_REQUEST]
+    wait_for("the quota", lambda: access.quota(wire, {"user": topic}) == {"producer_byte_rate": 5})
+
+
+@sweeps("DescribeClientQuotas")
+def describe_client_quotas(wire, version, topic):
+    def describe(match):
+        components = [{"entity_type": "user", "match": match}]
+        return wire.call("DescribeClientQuotas", version, components=components)
+
+    access.set_quota(wire, {"user": topic}, {"producer_byte_rate": 5})
+    assert describe(topic).entries[0]["values"] == [{"key": "producer_byte_rate", "value": 5}]
+    assert describe(None).error_code == INVALID_REQUEST
+
+
+@sweeps("AlterUserScramCredentials")
+def alter_user_scram_credentials(wire, version, topic):
+    access.create_user(wire, login(topic, "SCRAM-SHA-256"))
+    deletions = [{"name": topic, "mechanism": 1}]
+    replies = [wire.call("AlterUserScramCredentials", version, deletions=deletions) for _ in "ab"]
+    assert codes(reply.results[0] for reply in replies) == [0, NOT_FOUND]
+
+
+@sweeps("DescribeUserScramCredentials")
+def describe_user_scram_credentials(wire, version, topic):
+    def describe(user):
+        return wire.call("DescribeUserScramCredentials", version, users=[{"name": user}]).results[0]
+
+    access.create_user(wire, login(topic, "SCRAM-SHA-512"))
+    assert describe(topic).credential_infos == [{"mechanism": 2, "iterations": 4096}]
+    assert describe("absent").error_code == NOT_FOUND
+
+
+# A broker without logins and an authorizer can only refuse these five. The differential test sees
+# them succeed.
+@sweeps("SaslHandshake")
+def sasl_handshake(wire, version, _topic):
+    assert wire.call("SaslHandshake", version, mechanism="PLAIN").error_code == ILLEGAL_SASL_STATE
+
+
+@sweeps("SaslAuthenticate")
+def sasl_authenticate(wire, version, _topic):
+    assert wire.call("SaslAuthenticate", version).error_code == ILLEGAL_SASL_STATE
+
+
+@sweeps("DescribeAcls")
+def describe_acls(wire, version, _topic):
+    assert wire.call("DescribeAcls", version, **acl_filter(None)).error_code == SECURITY_DISABLED
+
+
+@sweeps("CreateAcls")
+def create_acls(wire, version, topic):
+    reply = wire.call("CreateAcls", version, creations=[access.acl("a", "Read", "Topic", topic)])
+    assert codes(reply.results) == [SECURITY_DISABLED]
+
+
+@sweeps("DeleteAcls")
+def delete_acls(wire, version, _topic):
+    reply = wire.call("DeleteAcls", version, filters=[acl_filter(None)])
+    assert codes(reply.filter_results) == [SECURITY_DISABLED]
 
 
 @pytest.mark.klamm_only
