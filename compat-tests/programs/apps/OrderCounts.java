@@ -1,3 +1,4 @@
+import java.io.FileReader;
 import java.time.Duration;
 import java.util.Map;
 import java.util.Properties;
@@ -14,7 +15,7 @@ import org.apache.kafka.streams.kstream.TimeWindows;
  * <p>The value in {@code orders} is a customer, and {@code customers} gives each one's region.
  * Every order adds one record to {@code counts}: {@code REGION@WINDOW_START}, and the count so far.
  *
- * <p>Arguments: {@code BOOTSTRAP STATE_FOLDER}.
+ * <p>Arguments: {@code BOOTSTRAP STATE_FOLDER [PROPERTIES_FILE]}.
  */
 public final class OrderCounts {
     public static void main(String[] arguments) throws Exception {
@@ -47,6 +48,11 @@ public final class OrderCounts {
                 "session.timeout.ms", 3000,
                 "heartbeat.interval.ms", 300,
                 "fetch.max.wait.ms", 100));
+        if (arguments.length > 2) {
+            try (FileReader file = new FileReader(arguments[2])) {
+                settings.load(file);
+            }
+        }
 
         try (KafkaStreams streams = new KafkaStreams(builder.build(), settings)) {
             streams.setStateListener((state, before) -> {
