@@ -4,12 +4,15 @@ not depend on the ids, addresses and times that a broker picks."""
 import random
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from harness import calls
 from harness.batches import parse_batches
+from harness.broker import Broker
 from harness.codec import Message
+from harness.logins import Login
 from harness.messages import message_records
 from harness.waiting import wait_for
 from harness.wire import Connection
@@ -25,6 +28,7 @@ VARYING = {
     "log_append_time_ms",
     "log_dir",
     "port",
+    "session_id",
     "total_bytes",
     "transaction_start_time_ms",
     "usable_bytes",
@@ -35,8 +39,11 @@ NAMED_BY_THE_BROKER = {"producer_id", "member_id", "leader"}
 
 
 class Side:
-    def __init__(self, wire: Connection, versions: Mapping[str, Sequence[int]], seed: int) -> None:
-        self.wire, self.versions, self.rng = wire, versions, random.Random(seed)
+    def __init__(
+        self, broker: Broker, wire: Connection, versions: Mapping[str, Sequence[int]], seed: int
+    ) -> None:
+        self.broker, self.wire = broker, wire
+        self.versions, self.rng = versions, random.Random(seed)
         self.replies: list[tuple[str, int, dict[str, Any], Any]] = []
         self._decks: dict[str, list[int]] = defaultdict(list)
         self._aliases: dict[object, int] = {}
@@ -58,6 +65,14 @@ class Side:
         reply = self.wire.call(api, version, **fields)
         self.replies.append((api, version, fields, self._plain("", reply, version)))
         return reply
+
+    @contextmanager
+    def logged_in(self, login: Login | None) -> Iterator[None]:
+        """Meanwhile, requests go over a new connection."""
+        usual = self.wire
+        with self.broker.connect(login=login) as self.wire:
+            yield
+        self.wire = usual
 
     def amend(self) -> Any:
         """The last reply as it will be compared, to take a listed difference out of."""
@@ -96,7 +111,7 @@ class Side:
         if value in (None, -1, "", uuid.UUID(int=0)):
             return value
         if field in VARYING:
-            return "set"
+            return "set" if value else value
         if isinstance(value, uuid.UUID) or field in NAMED_BY_THE_BROKER:
             return f"#{self._aliases.setdefault(value, len(self._aliases))}"
         return value

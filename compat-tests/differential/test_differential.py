@@ -6,11 +6,12 @@ from pprint import pformat
 
 import pytest
 
-from harness import calls
+from harness import belongings, calls
 from harness.broker import Broker
+from harness.security import Security
 from harness.wire import kafka_versions
 
-from . import admin, cluster, groups, logs, transactions
+from . import admin, cluster, groups, logs, security, transactions
 from .side import BARRIER, Side
 
 pytestmark = pytest.mark.klamm_only
@@ -23,6 +24,12 @@ SEQUENCES = {
     "consumer": groups.run_consumer,
     "admin": admin.run,
     "cluster": cluster.run,
+}
+SECURED_SEQUENCES = {
+    "acls": security.run_acls,
+    "users": security.run_users,
+    "quotas": security.run_quotas,
+    "logins": security.run_logins,
 }
 SETTINGS = {"auto.create.topics.enable": "false", "group.consumer.assignment.interval.ms": 0}
 
@@ -42,12 +49,12 @@ class Pair:
             for wire in (ours, theirs):
                 calls.create_topic(wire, BARRIER)
 
-    def compare(self, sequence, seed):
+    def compare(self, name, sequence, seed):
         sides = []
         for broker in self.brokers:
             with broker.connect() as wire:
-                sides.append(Side(wire, self.versions, seed))
-                SEQUENCES[sequence](sides[-1], f"{sequence}-{seed}")
+                sides.append(Side(broker, wire, self.versions, seed))
+                sequence(sides[-1], f"{name}-{seed}")
         ours, theirs = (side.replies for side in sides)
         for step, (our, their) in enumerate(zip(ours, theirs, strict=False)):
             api, version, fields, _ = our
@@ -56,31 +63,55 @@ class Pair:
         assert len(ours) == len(theirs)
 
 
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory):
+def start_pair(folders, settings, **options):
     with (
-        Broker("klamm", tmp_path_factory.mktemp("klamm"), SETTINGS) as klamm,
-        Broker("kafka", tmp_path_factory.mktemp("kafka"), SETTINGS) as kafka,
+        Broker("klamm", folders.mktemp("klamm"), settings, **options) as klamm,
+        Broker("kafka", folders.mktemp("kafka"), settings, **options) as kafka,
     ):
         yield Pair(klamm, kafka)
 
 
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    yield from start_pair(tmp_path_factory, SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def secured_pair(tmp_path_factory):
+    settings = belongings.SETTINGS | {"connection.failed.authentication.delay.ms": 0}
+    yield from start_pair(tmp_path_factory, settings, security=Security(users=security.USERS))
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.parametrize("sequence", SEQUENCES)
-def test_the_replies_are_kafkas(pair, sequence, seed):
-    pair.compare(sequence, seed)
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_the_replies_are_kafkas(pair, name, seed):
+    pair.compare(name, SEQUENCES[name], seed)
 
 
-def test_they_were_compared_at_every_version_that_both_have(pair):
+def test_the_refusals_are_kafkas(secured_pair):
+    secured_pair.compare("refusals", security.run_refusals, 0)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4 or 1))
+@pytest.mark.parametrize("name", SECURED_SEQUENCES)
+def test_the_replies_about_security_are_kafkas(secured_pair, name, seed):
+    secured_pair.compare(name, SECURED_SEQUENCES[name], seed)
+
+
+def test_they_were_compared_at_every_version_that_both_have(pair, secured_pair):
+    """A refusal does not count, except for the APIs that only a secured broker can show."""
+
     def unsent():
+        sent = pair.sent | {api: secured_pair.sent[api] for api in security.APIS}
         return {
             api: left
             for api, versions in pair.versions.items()
-            if (left := set(versions) - pair.sent[api])
+            if (left := set(versions) - sent.get(api, set()))
         }
 
     for seed in range(1_000, 1_010):
-        for sequence in SEQUENCES:
-            if unsent():
-                pair.compare(sequence, seed)
+        for chosen, sequences in ((pair, SEQUENCES), (secured_pair, SECURED_SEQUENCES)):
+            for name, sequence in sequences.items():
+                if unsent():
+                    chosen.compare(name, sequence, seed)
     assert unsent() == {}
