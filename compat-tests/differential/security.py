@@ -92,6 +92,7 @@ def run_acls(side: Side, name: str) -> None:
                 side.call("CreateAcls", creations=acls)
             case "delete":
                 side.call("DeleteAcls", filters=[some_filter(side, name) for _ in range(2)])
+                list_each_acl_once(side.amend())
             case _:
                 side.call("DescribeAcls", **some_filter(side, name))
         side.settle()
@@ -100,6 +101,13 @@ def run_acls(side: Side, name: str) -> None:
     everyone = [acl_filter(None) | {"principal_filter": f"User:{u}"} for u in ("alice", "bob", "*")]
     side.call("DeleteAcls", filters=everyone)
     side.settle()
+
+
+def list_each_acl_once(reply: dict[str, Any]) -> None:
+    """Kafka lists one under every filter that matches it, and Klamm under the first."""
+    found = [acl for result in reply["filter_results"] for acl in result.pop("matching_acls")]
+    reply["matching_acls"] = sorted(set(map(repr, found)))
+    reply["filter_results"].sort(key=repr)
 
 
 def see_what_is_allowed(side: Side, names: list[str]) -> None:

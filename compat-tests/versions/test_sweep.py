@@ -1,6 +1,7 @@
 """Every advertised version of every API succeeds once and fails once, in replies that a strict
 codec of another make can read."""
 
+import itertools
 import time
 import uuid
 
@@ -9,9 +10,11 @@ import pytest
 from harness import access, calls
 from harness.attempts import acl_filter
 from harness.batches import Record, build_batch, parse_records
+from harness.broker import Broker
 from harness.members import Member, stabilize
 from harness.messages import build_message_set, message_records
-from harness.security import login
+from harness.peers import KAFKA_3
+from harness.security import ADMIN, Security, login
 from harness.transactions import Transactor
 from harness.waiting import wait_for
 from harness.wire import api_name
@@ -549,8 +552,7 @@ def describe_user_scram_credentials(wire, version, topic):
     assert describe("absent").error_code == NOT_FOUND
 
 
-# A broker without logins and an authorizer can only refuse these five. The differential test sees
-# them succeed.
+# Without logins and an authorizer a broker can only refuse these five. A test below has both.
 @sweeps("SaslHandshake")
 def sasl_handshake(wire, version, _topic):
     assert wire.call("SaslHandshake", version, mechanism="PLAIN").error_code == ILLEGAL_SASL_STATE
@@ -595,6 +597,36 @@ def test_every_version_succeeds_and_fails_readably(broker_kind, wire, name, api)
         calls.create_topic(wire, topic := f"{name}-v{version}")
         calls.produce(wire, topic, [b"a", b"b"])
         CASES[api](wire, version, topic)
+
+
+def test_every_version_of_logins_and_acls_succeeds_on_a_secured_broker(broker_kind, tmp_path):
+    with Broker(broker_kind, tmp_path, release=KAFKA_3, security=Security()) as secured:
+        with secured.connect() as wire:
+            offered = wire.advertised()
+        for pair in itertools.product(offered["SaslHandshake"], offered["SaslAuthenticate"]):
+            with secured.connect(login=None) as wire:
+                wire.log_in(ADMIN, *pair)
+                assert access.list_acls(wire) == [], pair
+        assert offered["CreateAcls"] == offered["DescribeAcls"] == offered["DeleteAcls"]
+        for version in offered["CreateAcls"]:
+            with secured.connect() as wire:
+                sweep_acls(wire, version)
+
+
+def sweep_acls(wire, version):
+    """Version 0 has no patterns, and must not pass a prefix off as a name."""
+    by_name = access.acl("a", "Read", "Topic", "name")
+    by_prefix = access.acl("a", "Read", "Topic", "prefix", pattern="prefixed")
+    access.grant(wire, [by_prefix])
+    visible = ["name", "prefix"] if version else ["name"]
+
+    assert codes(wire.call("CreateAcls", version, creations=[by_name]).results) == [0]
+    wait_for("the ACL", lambda: by_name in access.list_acls(wire))
+    listed = wire.call("DescribeAcls", version, **acl_filter(None)).resources
+    assert sorted(it.resource_name for it in listed) == visible
+    (deleted,) = wire.call("DeleteAcls", version, filters=[acl_filter(None)]).filter_results
+    assert sorted(it.resource_name for it in deleted.matching_acls) == visible
+    wait_for("it to go", lambda: access.list_acls(wire) == ([] if version else [by_prefix]))
 
 
 def test_list_offsets_0_gives_where_segments_begin(wire, name):

@@ -65,9 +65,11 @@ pub(super) fn change(
             let mut quotas = space.quotas.get(&entity).cloned().unwrap_or_default();
             let was_absent = quotas.is_empty();
             for (kind, rate) in changes {
-                check_quota(&entity, kind, rate)?;
                 match rate {
-                    Some(rate) => quotas.insert(kind, rate),
+                    Some(rate) => {
+                        check_quota(&entity, kind, rate)?;
+                        quotas.insert(kind, rate)
+                    }
                     None => quotas.remove(&kind),
                 };
             }
@@ -167,19 +169,17 @@ fn check_entity(namespace: &Namespace, entity: QuotaEntity) -> Result<QuotaEntit
     }
 }
 
-fn check_quota(entity: &QuotaEntity, kind: QuotaKind, rate: Option<Rate>) -> Result<(), Refusal> {
+fn check_quota(entity: &QuotaEntity, kind: QuotaKind, Rate(rate): Rate) -> Result<(), Refusal> {
     let name = kind.name();
     if matches!(entity, QuotaEntity::Ip(_)) != (kind == QuotaKind::Connections) {
         return invalid(format!("{name} is not a quota for {entity}."));
     }
     let most = if kind == QuotaKind::Connections { i32::MAX.into() } else { i64::MAX };
-    match rate {
-        Some(Rate(rate)) if !(rate > 0.0 && rate <= most as f64) => {
-            invalid(format!("{name} must be more than 0, and at most {most}."))
-        }
-        Some(Rate(rate)) if kind != QuotaKind::RequestTime && rate.fract() != 0.0 => {
-            invalid(format!("{name} must be a whole number."))
-        }
-        _ => Ok(()),
+    if !(rate > 0.0 && rate <= most as f64) {
+        return invalid(format!("{name} must be more than 0, and at most {most}."));
     }
+    if kind != QuotaKind::RequestTime && rate.fract() != 0.0 {
+        return invalid(format!("{name} must be a whole number."));
+    }
+    Ok(())
 }
