@@ -47,6 +47,7 @@ class Issuer:
             def answer(self, status: int, content: object) -> None:
                 body = json.dumps(content).encode()
                 self.send_response_only(status)
+                self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)
