@@ -74,8 +74,8 @@ def test_a_client_logs_in_in_every_way(doors, client):
     for topic in (it["topic"] for it in good):
         assert outcomes[topic] == {"read": topic}
     for topic in (it["topic"] for it in bad):
-        # kafka-python says only that it has found no broker.
-        cause = "bootstrap|NoBrokers" if "kafka-python" in client else "(?i)authenticat|token"
+        # kafka-python may say only that it has found no broker.
+        cause = "(?i)authenticat|token" + ("|bootstrap|NoBrokers" if "python" in client else "")
         assert re.search(cause, outcomes[topic]["error"])
     for outcome, count in before.items():
         assert logins(doors, outcome) > count

@@ -29,11 +29,12 @@ def test_a_broker_keeps_its_secrets_at_any_level_of_logging(start_broker, author
         "sasl.jaas.config": login("general").jaas,
         "ssl.keystore.pasword": "misspelt-secret",
         "delegation.token.secret.key": "unused-secret",
+        "klamm.log.level": "trace",
         "klamm.initial.users": "root:root-secret",
         "connection.failed.authentication.delay.ms": 0,
     }
     security = Security(protocol="SASL_SSL", listeners={"SECURE": "SSL"}, tls=authority.context())
-    broker = start_broker(settings, security=security, environment={"RUST_LOG": "trace"})
+    broker = start_broker(settings, security=security)
 
     passwords = ["root-secret", "wrong-secret", issuer.token("root"), issuer.token("")]
     for who in (Login("root", password, how) for password in passwords for how in MECHANISMS):

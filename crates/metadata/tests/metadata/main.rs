@@ -1,6 +1,7 @@
 mod configs;
 mod leaders;
 mod reference;
+mod security;
 mod settings;
 mod tenancy;
 mod topics;

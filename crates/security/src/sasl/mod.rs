@@ -4,6 +4,8 @@ mod accounts;
 mod client;
 mod messages;
 mod server;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 pub use accounts::{Accounts, InitialUsers};

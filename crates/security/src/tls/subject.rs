@@ -67,3 +67,39 @@ fn escape(text: &str) -> String {
     }
     escaped
 }
+
+#[cfg(test)]
+mod tests {
+    use x509_parser::prelude::FromDer;
+
+    use super::*;
+
+    const UTF8: u8 = 12;
+    const BMP: u8 = 30;
+
+    fn der(tag: u8, body: &[u8]) -> Vec<u8> {
+        [&[tag, body.len() as u8], body].concat()
+    }
+
+    /// Each part is the last number of its attribute's id, and a value with its tag.
+    fn spelled(parts: &[(u8, u8, &[u8])]) -> String {
+        let part = |&(id, tag, value): &(u8, u8, &[u8])| {
+            der(0x31, &der(0x30, &[der(6, &[0x55, 4, id]), der(tag, value)].concat()))
+        };
+        let name = der(0x30, &parts.iter().flat_map(part).collect::<Vec<_>>());
+        spell(&X509Name::from_der(&name).unwrap().1)
+    }
+
+    #[test]
+    fn a_value_cannot_pass_for_another_attribute() {
+        assert_eq!(spelled(&[(10, UTF8, b"Shop"), (3, UTF8, b"a")]), "CN=a,O=Shop");
+        assert_eq!(spelled(&[(3, UTF8, b"a,O=Shop")]), r"CN=a\,O\=Shop");
+        assert_eq!(spelled(&[(3, UTF8, b" a b\0 ")]), r"CN=\ a b\00\ ");
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_text_and_an_unknown_attribute_its_bytes() {
+        assert_eq!(spelled(&[(3, BMP, b"\0\xe9"), (7, UTF8, "é".as_bytes())]), "L=é,CN=é");
+        assert_eq!(spelled(&[(5, UTF8, b"12")]), "2.5.4.5=#0c023132");
+    }
+}
