@@ -236,8 +236,9 @@ impl Engine {
 
 fn open_audit(settings: &NodeSettings) -> Result<Audit, StartError> {
     let Some(dir) = &settings.access.audit_dir else { return Ok(Audit::default()) };
-    Audit::open(dir, settings.access.audit_file_bytes)
-        .map_err(|cause| StartError::Audit { path: dir.clone(), cause })
+    let path = settings.data_dir.join(dir);
+    Audit::open(&path, settings.access.audit_file_bytes)
+        .map_err(|cause| StartError::Audit { path, cause })
 }
 
 fn os_disk(

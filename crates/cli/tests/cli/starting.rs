@@ -114,6 +114,6 @@ fn an_ephemeral_broker_prints_its_addresses_and_takes_its_folder_along() {
     }
 
     let folder = Path::new(printed["data_dir"].as_str().unwrap());
-    assert!(folder.exists());
+    assert!(folder.join("audit").exists());
     assert!(broker.end(Signal::TERM).0.success() && !folder.exists());
 }

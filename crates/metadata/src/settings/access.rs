@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::sources::Checked;
@@ -45,12 +45,13 @@ pub struct AccessSettings {
     /// Names of the cluster's users.
     pub super_users: BTreeSet<String>,
     pub allows_uncovered: bool,
+    /// Within the data directory, unless it is absolute.
     pub audit_dir: Option<PathBuf>,
     pub audit_file_bytes: u64,
 }
 
 impl AccessSettings {
-    pub(super) fn load(settings: &Checked, data_dir: &Path) -> Result<Self, SettingError> {
+    pub(super) fn load(settings: &Checked) -> Result<Self, SettingError> {
         let authorizer = settings.text(AUTHORIZER);
         if !authorizer.is_empty() && !AUTHORIZERS.contains(&authorizer) {
             let reason =
@@ -73,7 +74,7 @@ impl AccessSettings {
                 .map(name)
                 .collect::<Result<_, _>>()?,
             allows_uncovered: settings.get("allow.everyone.if.no.acl.found"),
-            audit_dir: audit_dir.map(|dir| data_dir.join(dir)),
+            audit_dir: audit_dir.map(Into::into),
             audit_file_bytes: settings.get("klamm.audit.file.bytes"),
         })
     }

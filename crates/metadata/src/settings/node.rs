@@ -178,8 +178,11 @@ impl NodeSettings {
                 || !listeners.iter().chain(&quorum.listener).any(|it| it.security.has_logins()),
                 |given| given == "true",
             ),
+            http_security: ListenerSecurity::for_http(
+                &settings,
+                if is_broker { &listeners } else { quorum.listener.as_slice() },
+            )?,
             quorum,
-            http_security: ListenerSecurity::for_http(&settings, &listeners)?,
             initial_users: security::initial_users(&settings)?,
             listeners,
             http_listener: http_listener(&settings)?,
@@ -211,7 +214,7 @@ impl NodeSettings {
                     ..InternalTopic::load(&settings, "transaction.state.log")
                 },
             },
-            access: super::AccessSettings::load(&settings, &data_dir(&settings)?)?,
+            access: super::AccessSettings::load(&settings)?,
             given: settings.without_secrets(),
         };
         warnings.extend(node.open_door().into_iter().chain(node.closed_door()));
