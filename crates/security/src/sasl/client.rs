@@ -189,6 +189,8 @@ fn obtain(source: &TokenSource) -> Result<Secret, SetupError> {
             })
         }
     };
+    let token =
+        token.and_then(|it| if it.is_empty() { Err("the token is empty".into()) } else { Ok(it) });
     token.map(Secret::new).map_err(|why| SetupError::new(&source.url.origin, why))
 }
 
