@@ -10,12 +10,11 @@ from . import calls
 from .access import acl, create_user, grant
 from .broker import Broker, Kind
 from .certificates import Authority
-from .logins import SCRAM_HASHES, Login
+from .logins import MECHANISMS, SCRAM_HASHES, Login
 from .security import Security, login
 from .tokens import Issuer
 from .wire import Connection
 
-MECHANISMS = ["PLAIN", *SCRAM_HASHES, "OAUTHBEARER"]
 LISTENERS = {"SECURE": "SASL_SSL", "BRIEF": "SASL_SSL", "MUTUAL": "SSL"}
 # How long a session lasts on BRIEF.
 SESSION_MS = 1500

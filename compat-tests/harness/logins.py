@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 SCRAM_HASHES = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
+MECHANISMS = ["PLAIN", *SCRAM_HASHES, "OAUTHBEARER"]
 LOGIN_MODULES = {
     "PLAIN": "org.apache.kafka.common.security.plain.PlainLoginModule",
     **dict.fromkeys(SCRAM_HASHES, "org.apache.kafka.common.security.scram.ScramLoginModule"),

@@ -12,6 +12,7 @@ from typing import Self
 
 from .broker import HOST
 from .certificates import openssl
+from .logins import MECHANISMS
 from .peers import program
 
 NAME, AUDIENCE = "https://issuer.test", "kafka"
@@ -83,7 +84,7 @@ class Issuer:
         }
         for prefix in (f"listener.name.{name.lower()}" for name in listeners):
             settings |= {
-                f"{prefix}.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+                f"{prefix}.sasl.enabled.mechanisms": ",".join(MECHANISMS),
                 f"{prefix}.oauthbearer.sasl.jaas.config": MODULE,
                 f"{prefix}.oauthbearer.sasl.server.callback.handler.class": (
                     f"{HANDLERS}.OAuthBearerValidatorCallbackHandler"

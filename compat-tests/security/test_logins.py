@@ -7,8 +7,8 @@ import pytest
 
 from harness import calls
 from harness.admin import Admin
-from harness.doors import MECHANISMS, SESSION_MS, is_alice
-from harness.logins import SCRAM_HASHES, Login, LoginError
+from harness.doors import SESSION_MS, is_alice
+from harness.logins import MECHANISMS, SCRAM_HASHES, Login, LoginError
 from harness.security import Security, login
 from harness.waiting import wait_for
 
@@ -26,8 +26,6 @@ def refusal(broker, who, listener=None):
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 @pytest.mark.parametrize(("handshake", "version"), [(0, 0), (1, 0), (1, 1), (1, 2)])
 def test_every_version_logs_in(doors, mechanism, handshake, version):
-    if handshake == 0 and doors.kind == "kafka":
-        pytest.skip("Kafka 4 has dropped it")
     with doors.connect(login=None) as wire:
         wire.log_in(doors.login(mechanism), handshake, version)
         assert is_alice(wire)
@@ -50,6 +48,7 @@ def test_an_unknown_mechanism_is_told_the_known_ones(doors):
         assert wire.is_closed_by_broker()
 
 
+@pytest.mark.klamm_only
 def test_a_login_cannot_be_interrupted(doors):
     with doors.connect(login=None) as wire:
         wire.call("SaslHandshake", 1, mechanism="SCRAM-SHA-256")

@@ -1,4 +1,4 @@
-"""Each client logs in with each mechanism, with and without TLS, and is refused when it is wrong."""
+"""Each client logs in with each mechanism, with and without TLS, and is refused if wrong."""
 
 import json
 import re
@@ -7,10 +7,10 @@ import pytest
 
 from harness import calls
 from harness.clients import DRIVERS
-from harness.doors import MECHANISMS, SESSION_MS
+from harness.doors import SESSION_MS
+from harness.logins import MECHANISMS, SCRAM_HASHES
 from harness.peers import java, peer
 from harness.processes import run
-
 
 
 def python(client):
@@ -58,11 +58,14 @@ def logins(doors, outcome):
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_logs_in_in_every_way(doors, client):
-    mechanisms = [it for it in MECHANISMS if (client, it) != ("kcat", "OAUTHBEARER")]
+    mechanisms = MECHANISMS
+    if client == "kcat":
+        # It has no signed tokens, and Kafka 4 refuses the nonce of its SCRAM.
+        mechanisms = ["PLAIN", *(SCRAM_HASHES if doors.kind == "klamm" else ())]
     good = [visit(doors, client, on, how) for on in ("CLIENT", "SECURE") for how in mechanisms]
     good.append(visit(doors, client, "MUTUAL"))
     if client in RENEWING:
-        good.append(visit(doors, client, "BRIEF", "SCRAM-SHA-256", records=SESSION_MS // 100 + 3))
+        good.append(visit(doors, client, "BRIEF", "SCRAM-SHA-256", records=SESSION_MS // 50 + 2))
     bad = [visit(doors, client, "SECURE", how, is_right=False) for how in MECHANISMS]
     counted = ["failed", "renewed"] if client in RENEWING else ["failed"]
     before = {it: logins(doors, it) for it in counted if doors.kind == "klamm"}

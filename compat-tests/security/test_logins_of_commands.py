@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.doors import MECHANISMS
+from harness.logins import MECHANISMS
 from harness.peers import klamm_binary
 from harness.processes import run
 from harness.tokens import MODULE

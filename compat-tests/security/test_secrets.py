@@ -7,8 +7,7 @@ import pytest
 
 from harness.broker import Broker, http_get
 from harness.certificates import STORE_PASSWORD
-from harness.doors import MECHANISMS
-from harness.logins import Login, LoginError
+from harness.logins import MECHANISMS, Login, LoginError
 from harness.security import Security, login
 
 pytestmark = pytest.mark.klamm_only
@@ -49,7 +48,9 @@ def test_a_broker_keeps_its_secrets_at_any_level_of_logging(start_broker, author
         for key in ("ssl.keystore.password", "listener.name.client.plain.sasl.jaas.config"):
             change = [{**asked[0], "configs": [{"name": key, "value": "altered-secret"}]}]
             del change[0]["configuration_keys"]
-            assert admin.call("IncrementalAlterConfigs", 1, resources=change).responses[0].error_code
+            assert (
+                admin.call("IncrementalAlterConfigs", 1, resources=change).responses[0].error_code
+            )
             said.append(admin.last_frame)
     said.append(broker.http("/metrics").encode())
     broker.stop()

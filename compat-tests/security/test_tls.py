@@ -1,5 +1,6 @@
 """Key stores, certificates and their reloading."""
 
+import json
 import shutil
 import ssl
 
@@ -45,6 +46,20 @@ def test_a_client_needs_a_trusted_certificate_that_a_rule_maps(doors, authority,
     for own in (None, forged, authority.issue("unmapped", "/O=Other/CN=Alice")):
         with pytest.raises(OSError):
             connect(doors, "MUTUAL", authority.context(own))
+
+
+@pytest.mark.klamm_only
+def test_a_subject_is_spelled_as_java_spells_it(start_broker, authority):
+    own = authority.issue("odd", '/DC=org/ST=Bä "y"/O=A, B/OU=#x=y/emailAddress=a@b.c/CN= a\\+b')
+    settings = authority.settings(own) | {"ssl.client.auth": "requested"}
+    broker = start_broker(settings, security=Security(listeners={"MUTUAL": "SSL"}))
+    for shown in (own, None):
+        connect(broker, "MUTUAL", authority.context(shown)).close()
+    broker.stop()
+    lines = map(json.loads, (broker.data / "audit/access.log").read_text().splitlines())
+    assert [line["user"] for line in lines if line.get("how") == "certificate"] == [
+        r"CN=\ a\+b,1.2.840.113549.1.9.1=#16056140622e63,OU=\#x\=y,O=A\, B,ST=Bä \"y\",DC=org"
+    ]
 
 
 def test_records_of_every_size_pass_through_tls(doors, name):

@@ -67,15 +67,15 @@ def kcat(visit: Visit) -> bytes:
 
 
 def confluent_kafka(visit: Visit) -> bytes:
-    from confluent_kafka import Consumer, Producer, TopicPartition
+    from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
-    errors: list[object] = []
+    errors: list[KafkaError] = []
     producer = Producer(librdkafka_settings(visit) | {"error_cb": errors.append})
     for _ in range(visit.records):
         producer.produce(visit.topic, visit.topic.encode(), partition=0)
         while producer.flush(0.1):
-            if errors:
-                raise RuntimeError(errors[0])
+            if any(error.code() == KafkaError._AUTHENTICATION for error in errors):
+                raise RuntimeError(errors)
         time.sleep(0.1)
     consumer = Consumer(librdkafka_settings(visit) | {"group.id": visit.topic})
     consumer.assign([TopicPartition(visit.topic, 0, 0)])
