@@ -233,7 +233,8 @@ class Broker:
         return Connection(self.host, self.ports[listener], timeout, tls=tls, login=login)
 
     def http(self, path: str) -> str:
-        return http_get(f"http://{self.host}:{self.http_port}{path}", self.security and ADMIN)
+        login = ADMIN if self.security else None
+        return http_get(f"http://{self.host}:{self.http_port}{path}", login)
 
     def metrics(self) -> dict[str, float]:
         """Klamm's samples, by their names and labels as it prints them."""
