@@ -13,7 +13,7 @@ from harness.broker import Broker, Kind
 from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, replicated, table, works
+from . import coordinators, replicated, security, table, works
 from .probes import Load, memory_mib
 
 # What Kafka's own start script passes.
@@ -54,6 +54,13 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
         if name in chosen:
             with fresh_broker(kind, parent, own.settings[kind]) as broker:
                 note(kind, name, own.measure(works.Rig(broker.start(), load)))
+    if "tls" in chosen:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
+            for work, figures in security.tls(kind, Path(folder), load, KAFKA_JVM):
+                note(kind, work, figures)
+    if "rights" in chosen and kind == "klamm":
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
+            note(kind, "rights", security.rights(Path(folder)))
     for name in (name for name in replicated.WORKS if name in chosen):
         if kind == "kafka" and name in replicated.KLAMM_ONLY:
             continue
@@ -66,7 +73,7 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 
 def main() -> None:
-    names = [*works.WORKS, *coordinators.WORKS, *replicated.WORKS, "start", "idle"]
+    names = [*works.WORKS, *coordinators.WORKS, *replicated.WORKS, "tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

@@ -51,6 +51,7 @@ def move(
 class Rig:
     broker: Broker
     load: Load
+    client_settings: Sequence[str] = ()
 
     def new_topic(self, partitions: int, *, synced: bool = False) -> str:
         name = f"bench-{next(_serial_numbers)}"
@@ -59,13 +60,13 @@ class Rig:
         return name
 
     def move(self, work: str, topic: str, *settings: str) -> Figures:
-        address = self.broker.address
+        address, settings = self.broker.address, (*self.client_settings, *settings)
         return move([self.broker.pid], self.load, work, address, topic, RECORDS, *settings)
 
     def latency(self, records: int) -> Figures:
         os.sync()
-        topic = self.new_topic(1)
-        return self.load.run("latency", self.broker.address, topic, records, 30, "linger.ms=0")
+        topic, settings = self.new_topic(1), ["linger.ms=0", *self.client_settings]
+        return self.load.run("latency", self.broker.address, topic, records, 30, *settings)
 
     def warm_up(self) -> None:
         """Kafka's first gigabyte costs several times its third."""
