@@ -390,7 +390,7 @@ impl Image {
         }
     }
 
-    /// Records that rebuild everything but the topics.
+    /// Records that rebuild everything but the namespaces and the topics.
     pub fn cluster_records(&self) -> impl Iterator<Item = Record> {
         let overrides = self.broker_overrides.0.clone().into_iter();
         let groups = self.group_overrides.clone().into_iter();
@@ -408,7 +408,8 @@ impl Image {
 
     /// Records that rebuild the whole image.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        self.cluster_records().chain(self.topics().cloned().map(Record::Topic))
+        let spaces = self.tenancy.spaces().flat_map(|(name, space)| space.records(name));
+        self.cluster_records().chain(spaces).chain(self.topics().cloned().map(Record::Topic))
     }
 }
 

@@ -41,6 +41,23 @@ pub struct Space {
 }
 
 impl Space {
+    /// Records that rebuild it, without its topics.
+    pub fn records(&self, namespace: &Namespace) -> Vec<Record> {
+        let (namespace, overrides) = (|| namespace.clone(), self.overrides.clone());
+        let mut records =
+            vec![Record::Namespace { namespace: namespace(), id: self.id, overrides }];
+        let acl = |acl| Record::Acl { namespace: namespace(), acl, is_present: true };
+        records.extend(self.acls.matching(&AclFilter::default()).map(acl));
+        records.extend(self.users.clone().into_iter().map(|(name, credentials)| Record::User {
+            user: User { home: namespace(), name },
+            credentials,
+        }));
+        records.extend(self.quotas.clone().into_iter().map(|(entity, quotas)| {
+            Record::ClientQuotas { namespace: namespace(), entity, quotas }
+        }));
+        records
+    }
+
     pub(crate) fn entry_bytes(&self) -> usize {
         self.entry_bytes
     }
@@ -190,23 +207,9 @@ impl Tenancy {
         }
     }
 
-    /// Records that rebuild it.
-    pub(crate) fn records(&self) -> Vec<Record> {
-        let mut records: Vec<_> = self.tenants().cloned().map(Record::Tenant).collect();
-        for (namespace, space) in self.spaces() {
-            let namespace = || namespace.clone();
-            let overrides = space.overrides.clone();
-            records.push(Record::Namespace { namespace: namespace(), id: space.id, overrides });
-            let acl = |acl| Record::Acl { namespace: namespace(), acl, is_present: true };
-            records.extend(space.acls.matching(&AclFilter::default()).map(acl));
-            records.extend(space.users.clone().into_iter().map(|(name, credentials)| {
-                Record::User { user: User { home: namespace(), name }, credentials }
-            }));
-            records.extend(space.quotas.clone().into_iter().map(|(entity, quotas)| {
-                Record::ClientQuotas { namespace: namespace(), entity, quotas }
-            }));
-        }
-        records.extend(self.users_are_seeded.then_some(Record::UsersSeeded));
-        records
+    /// Records that rebuild all but the namespaces.
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
+        let seeding = self.users_are_seeded.then_some(Record::UsersSeeded);
+        self.tenants().cloned().map(Record::Tenant).chain(seeding)
     }
 }

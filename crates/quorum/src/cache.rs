@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_metadata::{Image, Record, Topic};
+use klamm_metadata::{Image, Namespace, Record, Topic};
+use klamm_protocol::crc32c;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -18,8 +19,8 @@ use crate::state_machine::{Applied, StateMachine};
 use crate::stored::{Member, Progress};
 
 const NAME: &str = "cache";
-/// Every other key is one byte, and holds the topics whose ids start with it. A key for each topic
-/// would cost sled kilobytes of memory a topic, and make it slower to read than the snapshot.
+/// Every other key holds a 256th of the namespaces or of the topics. A key for each topic would cost
+/// sled kilobytes of memory a topic, and make it slower to read than the snapshot.
 const SUMMARY_KEY: &[u8] = b"summary";
 const SLED_CACHE_BYTES: u64 = 256 << 10;
 /// Lets a burst of changes end before they are copied.
@@ -35,10 +36,17 @@ struct Summary {
 }
 
 /// By key. They show a value that is missing or stale.
-type Fingerprints = BTreeMap<u8, u64>;
+type Fingerprints = BTreeMap<Key, u64>;
 
-fn key(topic: &Topic) -> u8 {
-    topic.id.uuid().as_bytes()[0]
+/// Namespaces sort first, since their topics inherit from them.
+type Key = [u8; 2];
+
+fn namespace_key(namespace: &Namespace) -> Key {
+    [0, crc32c(&[namespace.as_str().as_bytes()]) as u8]
+}
+
+fn key(topic: &Topic) -> Key {
+    [1, topic.id.uuid().as_bytes()[0]]
 }
 
 fn fingerprint(frame: &[u8]) -> u64 {
@@ -86,8 +94,7 @@ impl Cache {
         let mut image = Image::default();
         image.apply(version, &summary.cluster);
         for (key, expected) in &summary.fingerprints {
-            let frame =
-                database.get([*key]).ok()?.filter(|frame| fingerprint(frame) == *expected)?;
+            let frame = database.get(key).ok()?.filter(|frame| fingerprint(frame) == *expected)?;
             image.apply(version, &format::decode::<Vec<Record>>(&frame)?.0);
         }
         let image = Arc::new(image);
@@ -120,8 +127,15 @@ impl Cache {
         });
         let changed =
             applied.image.topics_changed_since(&before).filter_map(|(was, is)| was.or(is));
-        let mut values: BTreeMap<u8, Vec<Record>> =
-            changed.map(|topic| (key(topic), Vec::new())).collect();
+        let tenancy = applied.image.tenancy();
+        let spaces = tenancy.changed_since(before.tenancy()).map(namespace_key);
+        let mut values: BTreeMap<Key, Vec<Record>> =
+            changed.map(|topic| key(topic)).chain(spaces).map(|key| (key, Vec::new())).collect();
+        for (namespace, space) in tenancy.spaces() {
+            if let Some(records) = values.get_mut(&namespace_key(namespace)) {
+                records.extend(space.records(namespace));
+            }
+        }
         for topic in applied.image.topics() {
             if let Some(records) = values.get_mut(&key(topic)) {
                 records.push(Record::Topic(topic.clone()));
@@ -131,7 +145,7 @@ impl Cache {
         for (key, records) in values {
             let frame = format::frame(&records);
             fingerprints.insert(key, fingerprint(&frame));
-            batch.insert(&[key], frame);
+            batch.insert(&key, frame);
         }
         let summary = Summary {
             format: format::VERSION,
@@ -192,7 +206,9 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use klamm_metadata::{Command, DirectoryId, Layout, Namespace, NewTopic, TopicName, decide};
+    use klamm_metadata::{
+        Command, DirectoryId, Layout, NewTopic, TenancyChange, TopicName, decide,
+    };
     use klamm_protocol::{NodeId, TopicId};
     use openraft::impls::leader_id_adv::LeaderId;
 
@@ -218,8 +234,11 @@ mod tests {
         run(&mut applied, Command::RegisterBroker(Default::default()));
         for round in 0..3 {
             for n in 0..300 {
-                let name =
-                    TopicName::new(&Namespace::public_default(), &format!("{round}.{n}")).unwrap();
+                let namespace = Namespace::new("public", &format!("{round}.{n}")).unwrap();
+                let name = TopicName::new(&namespace, "t").unwrap();
+                let overrides = [("retention.ms".into(), n.to_string())].into();
+                let creation = TenancyChange::CreateNamespace { namespace, overrides };
+                run(&mut applied, Command::ChangeTenancy(creation));
                 let layout = Layout::Spread { partitions: 2, replication_factor: 1 };
                 let new =
                     NewTopic { id: TopicId::random(), name, layout, overrides: Default::default() };
@@ -227,12 +246,15 @@ mod tests {
             }
             let doomed = applied.image.topics().next().unwrap().id;
             run(&mut applied, Command::DeleteTopic(doomed));
+            let namespace = Namespace::new("public", &format!("0.{round}")).unwrap();
+            let deletion = TenancyChange::DeleteNamespace { namespace, force: true };
+            run(&mut applied, Command::ChangeTenancy(deletion));
             cache.store(&applied).unwrap();
             assert!(cache.load(|_| true).unwrap().image == applied.image);
         }
 
         let stale = format::frame(&Vec::<Record>::new());
-        cache.open().unwrap().insert([key(applied.image.topics().next().unwrap())], stale).unwrap();
+        cache.open().unwrap().insert(key(applied.image.topics().next().unwrap()), stale).unwrap();
         assert!(cache.load(|_| true).is_none());
     }
 }
