@@ -1,7 +1,7 @@
 //! The authorizer. Rights narrow by layer: the cluster's administrators, a tenant's, and then ACLs,
 //! which decide as Kafka's do.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use klamm_metadata::settings::AccessSettings;
@@ -90,7 +90,7 @@ enum Standing {
 pub(crate) struct Memo {
     decided_from: Weak<Tenancy>,
     standing: Standing,
-    topics: HashMap<Box<str>, Operations>,
+    topics: BTreeMap<Box<str>, Operations>,
 }
 
 /// What a session may do at one moment.
@@ -205,7 +205,7 @@ impl<'a> Rights<'a> {
             *memo = Memo {
                 decided_from: Arc::downgrade(&self.tenancy),
                 standing: if is_same { self.standing_in(namespace) } else { Standing::Outside },
-                topics: HashMap::new(),
+                topics: BTreeMap::new(),
             };
         }
         memo
