@@ -27,10 +27,15 @@ pub enum ClientLoginError {
 /// What a client logs in with, and what it has worked out for earlier logins.
 pub struct Credentials {
     login: ClientLogin,
-    /// By salt and iterations.
-    salted: Mutex<Vec<(Vec<u8>, u32, Vec<u8>)>>,
+    salted: Mutex<Vec<Salted>>,
     /// With the time to get the next.
     token: tokio::sync::Mutex<Option<(Secret, SystemTime)>>,
+}
+
+struct Salted {
+    salt: Vec<u8>,
+    iterations: u32,
+    password: Vec<u8>,
 }
 
 /// One login under way.
@@ -112,9 +117,9 @@ impl Credentials {
     }
 
     async fn salted(&self, mechanism: ScramMechanism, salt: Vec<u8>, iterations: u32) -> Vec<u8> {
-        let is_it = |known: &&(Vec<u8>, u32, _)| known.0 == salt && known.1 == iterations;
-        if let Some((.., salted)) = self.salted.lock().iter().find(is_it) {
-            return salted.clone();
+        let is_it = |known: &&Salted| known.salt == salt && known.iterations == iterations;
+        if let Some(known) = self.salted.lock().iter().find(is_it) {
+            return known.password.clone();
         }
         let ClientLogin::Scram { password, .. } = self.login.clone() else { return Vec::new() };
         let (salt, salted) = super::blocking(move || {
@@ -125,7 +130,7 @@ impl Credentials {
         // Until its users are stored, each voter of a new cluster has drawn a salt of its own.
         let mut known = self.salted.lock();
         known.truncate(7);
-        known.insert(0, (salt, iterations, salted.clone()));
+        known.insert(0, Salted { salt, iterations, password: salted.clone() });
         salted
     }
 }
