@@ -63,7 +63,7 @@ def assert_offers_alike(real, posing):
 def test_a_posed_release_offers_the_real_ones_ranges(real, posing):
     lacking = assert_offers_alike(real, posing)
     between_brokers = {"LeaderAndIsr", "StopReplica", "UpdateMetadata", "ControlledShutdown"}
-    assert lacking == between_brokers | {"SaslHandshake"}
+    assert lacking == between_brokers
 
 
 def test_a_too_new_api_versions_is_refused_in_the_same_bytes(real, posing):

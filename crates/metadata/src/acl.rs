@@ -63,6 +63,30 @@ pub struct Grant {
     pub permission: Permission,
 }
 
+impl ResourceKind {
+    /// Those that a request can need on one.
+    pub const fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Self::Topic => {
+                &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
+            }
+            Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
+            Self::TransactionalId => &[Write, Describe],
+            Self::DelegationToken | Self::User => &[],
+        }
+    }
+}
+
 impl Acl {
     /// The one name that a cluster has.
     pub const CLUSTER: &str = "kafka-cluster";

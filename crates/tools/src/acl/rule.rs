@@ -153,32 +153,14 @@ impl Rule {
 
     fn operations_on(&self, kind: ResourceKind) -> anyhow::Result<Vec<Operation>> {
         use Operation::*;
-        let (possible, producer, consumer): (&[_], &[_], &[_]) = match kind {
-            ResourceKind::Topic => (
-                &[All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-                &[Write, Describe, Create],
-                &[Read, Describe],
-            ),
-            ResourceKind::Group => {
-                (&[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs], &[], &[Read])
-            }
-            ResourceKind::TransactionalId => (&[All, Write, Describe], &[Write, Describe], &[]),
-            _ => (
-                &[
-                    All,
-                    Create,
-                    Alter,
-                    Describe,
-                    ClusterAction,
-                    DescribeConfigs,
-                    AlterConfigs,
-                    IdempotentWrite,
-                ],
-                &[],
-                &[],
-            ),
+        let (producer, consumer): (&[_], &[_]) = match kind {
+            ResourceKind::Topic => (&[Write, Describe, Create], &[Read, Describe]),
+            ResourceKind::Group => (&[], &[Read]),
+            ResourceKind::TransactionalId => (&[Write, Describe], &[]),
+            _ => (&[], &[]),
         };
-        if let Some(odd) = self.operation.iter().find(|it| !possible.contains(it)) {
+        let possible = kind.operations();
+        if let Some(odd) = self.operation.iter().find(|it| **it != All && !possible.contains(it)) {
             bail!("a {kind:?} has no operation {odd:?}; it has {possible:?}");
         }
         let roles = [(self.producer, producer), (self.consumer, consumer)];
