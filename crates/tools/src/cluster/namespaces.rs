@@ -71,7 +71,7 @@ impl Namespaces {
         let ask = &ask;
         let visit =
             async |place| self.visit(place, async |cluster| ask(cluster, place).await).await;
-        let visits = stream::iter(places).map(|place| visit(place)).buffered(VISITS_AT_ONCE);
+        let visits = stream::iter(places).map(visit).buffered(VISITS_AT_ONCE);
         Ok(visits.try_collect::<Vec<_>>().await?.into_iter().flatten().flatten().collect())
     }
 
