@@ -24,10 +24,19 @@ KAFKA_CLUSTER_ID = "a2xhbW0tY29tcGF0LXRlcw"
 _ports_given: set[int] = set()
 
 
+def _own_ports() -> range:
+    """Each of pytest's workers has its own, since a port is free until its broker has started."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    share = 12_000 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    first = 20_000 + worker * share
+    # `scripts/cluster` also takes ports a little above the one it is given.
+    return range(first, first + share - 300)
+
+
 def free_port() -> int:
     """A port below the ephemeral range, so that no client takes it while a broker restarts."""
     while True:
-        port = random.SystemRandom().randrange(20_000, 32_000)
+        port = random.SystemRandom().choice(_own_ports())
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port))
