@@ -17,9 +17,9 @@ static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
 
 async fn start(dir: &Path) -> Result<Quorum, StartError> {
-    let (node, settings) = (NodeId::ZERO, Default::default());
+    let (dir, node, (settings, access)) = (dir.into(), NodeId::ZERO, Default::default());
     let options =
-        Options { dir: dir.into(), node, cluster_id: None, sync: false, settings, listener: None };
+        Options { dir, node, cluster_id: None, sync: false, settings, listener: None, access };
     Quorum::start(options).await
 }
 
