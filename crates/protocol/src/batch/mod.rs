@@ -7,12 +7,14 @@ mod header;
 mod marker;
 pub mod old;
 mod record;
+mod timing;
 
 pub use build::BatchBuilder;
 pub use check::{CheckedBatch, Rules, Timestamps};
 pub use header::{BatchHeader, ProducerStamp};
 pub use marker::{Marker, Verdict};
 pub use record::{Header, Record, Records};
+pub use timing::{DELIVER_AT_HEADER, TTL_HEADER, Timing};
 
 use crate::{Compression, InflateError, crc32c};
 

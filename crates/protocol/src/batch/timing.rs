@@ -1,0 +1,33 @@
+//! The headers by which a producer says when a record is due, and how long it lives.
+
+use super::Record;
+
+/// Milliseconds since 1970, as decimal text.
+pub const DELIVER_AT_HEADER: &str = "klamm-deliver-at";
+/// Milliseconds, as decimal text.
+pub const TTL_HEADER: &str = "klamm-ttl-ms";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    pub deliver_at_ms: Option<i64>,
+    pub ttl_ms: Option<i64>,
+}
+
+impl Record<'_> {
+    /// The last of a repeated header counts. The error names one that holds no whole number.
+    pub fn timing(&self) -> Result<Timing, &'static str> {
+        let mut timing = Timing::default();
+        for (name, value) in self.headers() {
+            let (header, field) = match name {
+                _ if name == DELIVER_AT_HEADER.as_bytes() => {
+                    (DELIVER_AT_HEADER, &mut timing.deliver_at_ms)
+                }
+                _ if name == TTL_HEADER.as_bytes() => (TTL_HEADER, &mut timing.ttl_ms),
+                _ => continue,
+            };
+            let number = value.and_then(|text| str::from_utf8(text).ok()?.trim().parse().ok());
+            *field = Some(number.filter(|&ms: &i64| ms >= 0).ok_or(header)?);
+        }
+        Ok(timing)
+    }
+}
