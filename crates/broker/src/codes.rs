@@ -85,7 +85,8 @@ fn batch_code(error: &BatchError) -> ErrorCode {
         | BatchError::Truncated
         | BatchError::UnsupportedFormat(_)
         | BatchError::Invalid(_)
-        | BatchError::MissingKey { .. } => ErrorCode::InvalidRecord,
+        | BatchError::MissingKey { .. }
+        | BatchError::BadTiming { .. } => ErrorCode::InvalidRecord,
     }
 }
 

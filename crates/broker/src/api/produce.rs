@@ -239,7 +239,9 @@ fn finish(
 
 fn record_error(error: &PartitionError) -> Option<BatchIndexAndErrorMessage> {
     let PartitionError::Batch(
-        BatchError::MissingKey { index } | BatchError::TimestampOutOfRange { index, .. },
+        BatchError::MissingKey { index }
+        | BatchError::TimestampOutOfRange { index, .. }
+        | BatchError::BadTiming { index, .. },
     ) = error
     else {
         return None;

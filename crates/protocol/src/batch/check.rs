@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Records};
+use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Records, Timing};
 use crate::compression::Plain;
 use crate::{Compression, Offset};
 
@@ -42,6 +42,7 @@ impl Rules {
 pub struct CheckedBatch {
     header: BatchHeader,
     body: Bytes,
+    timing: Timing,
 }
 
 impl CheckedBatch {
@@ -83,7 +84,7 @@ impl CheckedBatch {
             header.seal(&body);
             check_size(&header, rules)?;
         }
-        Ok(Self { header, body })
+        Ok(Self { header, body, timing: survey.timing })
     }
 
     /// Checks records that are already apart, and makes a batch of them.
@@ -93,7 +94,8 @@ impl CheckedBatch {
         rules: &Rules,
     ) -> Result<Self, BatchError> {
         let mut header = builder.header(rules.compression.unwrap_or(compression), None);
-        survey(&Records::new(header, Plain::Borrowed(builder.encoded_records())), rules)?;
+        let records = Records::new(header, Plain::Borrowed(builder.encoded_records()));
+        let timing = survey(&records, rules)?.timing;
         if let Timestamps::Append { now_ms } = rules.timestamps {
             header.set_append_time(now_ms);
         }
@@ -101,12 +103,12 @@ impl CheckedBatch {
         header.compression.compress(builder.encoded_records(), &mut body);
         header.seal(&body);
         check_size(&header, rules)?;
-        Ok(Self { header, body: body.into() })
+        Ok(Self { header, body: body.into(), timing })
     }
 
     pub(super) fn sealed(mut header: BatchHeader, body: &[u8]) -> Self {
         header.seal(body);
-        Self { header, body: Bytes::copy_from_slice(body) }
+        Self { header, body: Bytes::copy_from_slice(body), timing: Timing::default() }
     }
 
     pub fn header(&self) -> &BatchHeader {
@@ -116,6 +118,11 @@ impl CheckedBatch {
     /// The bytes after the header.
     pub fn body(&self) -> &Bytes {
         &self.body
+    }
+
+    /// The highest value that its records have for each header.
+    pub fn timing(&self) -> Timing {
+        self.timing
     }
 }
 
@@ -146,10 +153,12 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 struct Survey {
     max_timestamp: i64,
     numbered_in_order: bool,
+    timing: Timing,
 }
 
 fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
-    let mut survey = Survey { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+    let mut survey =
+        Survey { max_timestamp: NO_TIMESTAMP, numbered_in_order: true, timing: Timing::default() };
     let mut missing_key = None;
     for (record, index) in records.iter().zip(0..) {
         let record = record?;
@@ -164,6 +173,10 @@ fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
             && !(earliest..=latest).contains(&timestamp)
         {
             return Err(BatchError::TimestampOutOfRange { index, timestamp, earliest, latest });
+        }
+        if record.headers().len() > 0 {
+            let timing = record.timing().map_err(|header| BatchError::BadTiming { index, header });
+            survey.timing = survey.timing.max(timing?);
         }
         survey.max_timestamp = survey.max_timestamp.max(timestamp);
         survey.numbered_in_order &= record.offset == Offset::ZERO + index;

@@ -41,6 +41,8 @@ pub enum BatchError {
     MissingKey { index: u32 },
     #[error("record {index} has timestamp {timestamp}, outside the range {earliest} to {latest}")]
     TimestampOutOfRange { index: u32, timestamp: i64, earliest: i64, latest: i64 },
+    #[error("record {index} has a header {header} that is not milliseconds as decimal text")]
+    BadTiming { index: u32, header: &'static str },
 }
 
 /// One whole batch, borrowed.

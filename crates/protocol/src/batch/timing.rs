@@ -13,6 +13,16 @@ pub struct Timing {
     pub ttl_ms: Option<i64>,
 }
 
+impl Timing {
+    /// Sums up several records by the highest value of each header.
+    pub(super) fn max(self, other: Self) -> Self {
+        Self {
+            deliver_at_ms: self.deliver_at_ms.max(other.deliver_at_ms),
+            ttl_ms: self.ttl_ms.max(other.ttl_ms),
+        }
+    }
+}
+
 impl Record<'_> {
     /// The last of a repeated header counts. The error names one that holds no whole number.
     pub fn timing(&self) -> Result<Timing, &'static str> {

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use klamm_protocol::batch::{
-    Batch, BatchBuilder, BatchError, CheckedBatch, ProducerStamp, Rules, Timestamps,
+    Batch, BatchBuilder, BatchError, CheckedBatch, ProducerStamp, Rules, Timestamps, Timing,
 };
 use klamm_protocol::{Compression, InflateError, ProducerId, crc32c};
 
@@ -201,4 +201,23 @@ fn whatever_passes_the_check_after_damage_can_be_read() {
         }
     }
     assert!((500..4_500).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn timing_headers_are_summed_up_and_a_malformed_one_is_named() {
+    let check = |name: &str, value: Option<&[u8]>| {
+        let mut builder = sample();
+        builder.push(0, None, None, &[(b"klamm-deliver-at", Some(b"70"))]);
+        builder.push(0, None, None, &[(name.as_bytes(), value)]);
+        CheckedBatch::new(builder.build(Compression::Lz4, None), &Rules::LENIENT)
+            .map(|batch| batch.timing())
+    };
+    let timing = |ttl_ms| Ok(Timing { deliver_at_ms: Some(70), ttl_ms });
+    assert_eq!(check("klamm-deliver-at", Some(b"5")), timing(None));
+    assert_eq!(check("klamm-ttl-ms", Some(b"5")), timing(Some(5)));
+    for header in ["klamm-deliver-at", "klamm-ttl-ms"] {
+        for bad in [None, Some(&b"soon"[..]), Some(b"-1"), Some(b"1.5"), Some(&[0, 0, 0, 5])] {
+            assert_eq!(check(header, bad), Err(BatchError::BadTiming { index: 4, header }));
+        }
+    }
 }
