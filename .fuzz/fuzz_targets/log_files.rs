@@ -51,6 +51,7 @@ static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
             segment_ms: 7,
             index_interval_bytes: 0,
             admission: klamm_storage::Admission::Client,
+            lifespan: Lifespan { ttl_ms: Some(50), ..Lifespan::UNLIMITED },
         };
         store.log(partition()).unwrap().append(&batch.unwrap(), &options, number.into()).unwrap();
         store.run_round(|_| {});

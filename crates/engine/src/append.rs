@@ -10,7 +10,7 @@ use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
-use klamm_storage::{Admission, AppendError, AppendOptions, Appended};
+use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan};
 
 use crate::transactions::{CONFIRMATIONS, Stamp};
 use crate::{Engine, Partition, PartitionError, Transactor, now_ms};
@@ -268,6 +268,7 @@ pub(crate) fn append_options(
         segment_ms: settings.segment_ms,
         index_interval_bytes: settings.index_interval_bytes.into(),
         admission,
+        lifespan: Lifespan { ttl_ms: settings.ttl_ms },
     }
 }
 

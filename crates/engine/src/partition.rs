@@ -8,9 +8,9 @@ use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
 use klamm_replication::Leadership;
 use klamm_storage::Bounds;
 
-use crate::PartitionError;
 use crate::replica::{Gate, Replica};
 use crate::topics::TopicState;
+use crate::{PartitionError, now_ms};
 
 /// How long a lookup waits for a new leader to hear from its followers.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(1);
@@ -40,6 +40,12 @@ impl Partition {
 
     pub fn settings(&self) -> &TopicSettings {
         &self.settings
+    }
+
+    /// When its leader appended the batch that holds `offset`. This may wait for the disk.
+    #[expect(dead_code, reason = "it is for per-record subscriptions")]
+    pub(crate) fn appended_ms(&self, offset: Offset) -> Result<i64, PartitionError> {
+        Ok(self.replica.log.appended_ms(offset, now_ms())?)
     }
 
     /// Refuses a client whose idea of the leader is not this one (KIP-320).

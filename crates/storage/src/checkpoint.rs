@@ -80,6 +80,7 @@ impl Store {
 
         // The mark is taken first: whatever lies before it belongs to a log that is captured here.
         let mark = self.journal.lock().mark();
+        self.shared.times.turn();
         queue.signal.lock().urgent = false;
         queue.bytes.store(0, Relaxed);
         let changed = std::mem::take(&mut *queue.logs.lock()).into_iter();
@@ -100,6 +101,7 @@ impl Store {
             return Err(error);
         }
 
+        self.shared.times.release();
         self.graveyard.forget(&frame.dropped_topics);
         captures.into_iter().for_each(|capture| capture.recorded(&self.graveyard, now_ms));
         self.graveyard.clear(now_ms);

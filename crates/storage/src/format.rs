@@ -18,6 +18,7 @@ pub(crate) struct Format {
 pub(crate) const SEGMENT: Format = Format { magic: b"KLAMMLOG", version: 1 };
 pub(crate) const INDEX: Format = Format { magic: b"KLAMMIDX", version: 1 };
 pub(crate) const JOURNAL: Format = Format { magic: b"KLAMMJNL", version: 1 };
+pub(crate) const TIMES: Format = Format { magic: b"KLAMMTMS", version: 1 };
 pub(crate) const MANIFEST: Format = Format { magic: b"KLAMMMFT", version: 1 };
 
 impl Format {

@@ -93,6 +93,10 @@ impl Layout {
         self.root.join("reserve")
     }
 
+    pub(crate) fn times(&self, slot: usize) -> PathBuf {
+        self.root.join(format!("times-{slot}"))
+    }
+
     pub(crate) fn journal_dir(&self) -> PathBuf {
         self.root.join("journal")
     }

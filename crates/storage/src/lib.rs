@@ -21,11 +21,12 @@ mod reserve;
 mod round;
 mod segment;
 mod store;
+mod times;
 
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{
     Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Cut,
-    Durability, Found, Isolation, Log, Piece, Retention, SegmentSize, Upkeep,
+    Durability, Found, Isolation, Lifespan, Log, Period, Piece, Retention, SegmentSize, Upkeep,
 };
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

@@ -22,6 +22,7 @@ use crate::reserve::Reserve;
 use crate::round::RoundQueue;
 use crate::segment::{Files, Segment, StoredIndex};
 use crate::store::{Catalog, Shared, Store, StoreOptions};
+use crate::times::Times;
 
 type Records = HashMap<PartitionId, (LogRecord, Notes)>;
 
@@ -39,8 +40,10 @@ impl Store {
         let reserve = Reserve::new(Arc::clone(&files), options.reserve_bytes);
         reserve.insist(|| create_if_new(&files))?;
         let (manifest, stored) = Manifest::open(&files, options.manifest_slack_bytes)?;
+        let (times, mut noted_times) = Times::open(&files)?;
         let shared = Arc::new(Shared {
             options,
+            times,
             reserve,
             manifest: Mutex::new(manifest),
             offline: OfflineLogs::default(),
@@ -83,9 +86,10 @@ impl Store {
         let mut damaged = Frame::default();
         for (id, names) in found {
             let (record, notes) = records.remove(&id).unwrap_or_default();
+            let times = noted_times.remove(&id).unwrap_or_default();
             let recovered = match failed.remove(&id) {
                 Some(cause) => Err(cause),
-                None => Log::recover(id, &shared, &record, &notes, names.clone(), now_ms),
+                None => Log::recover(id, &shared, &record, &notes, &times, names.clone(), now_ms),
             };
             catalog.insert(match recovered {
                 Ok(log) => log,
@@ -112,6 +116,7 @@ impl Store {
             graveyard,
         };
         store.checkpoint_with(damaged, now_ms)?;
+        store.shared.times.clear()?;
         Ok(store)
     }
 }

@@ -17,6 +17,7 @@ use crate::offline::OfflineLogs;
 use crate::reserve::Reserve;
 use crate::round::RoundQueue;
 use crate::segment::Files;
+use crate::times::Times;
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
@@ -65,6 +66,7 @@ pub(crate) struct Shared {
     pub(crate) reserve: Reserve,
     /// Held only while a frame is written.
     pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) times: Times,
     pub(crate) offline: OfflineLogs,
     pub(crate) rounds: RoundQueue,
     pub(crate) checkpoints: CheckpointQueue,

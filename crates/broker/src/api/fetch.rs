@@ -226,6 +226,7 @@ fn with_news(mut data: PartitionData, news: News, slices: &mut Vec<Slice>) -> Pa
     data.high_watermark = news.bounds.committed.get();
     data.last_stable_offset = news.bounds.stable.get();
     data.log_start_offset = news.bounds.start.get();
+    data.unknown_tagged_fields = news.own_fields();
     if let Some(diverging) = news.diverging {
         data.diverging_epoch.epoch = diverging.epoch.get();
         data.diverging_epoch.end_offset = diverging.end.get();

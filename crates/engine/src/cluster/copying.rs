@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use klamm_protocol::Offset;
 use klamm_replication::{Mismatch, Position, Repair, repair};
-use klamm_storage::{Admission, Cut, StorageError};
+use klamm_storage::{Admission, Cut, Period, StorageError};
 
 use crate::append::append_options;
 use crate::replica::Gate;
@@ -18,6 +18,7 @@ pub(super) enum Answer {
     Mismatch(Mismatch),
     Records {
         batches: Bytes,
+        times: Vec<Period>,
         start: Offset,
         committed: Offset,
     },
@@ -100,9 +101,10 @@ impl Engine {
                     Repair::RestartAt(offset) => Cut::RestartAt(offset),
                 },
             )),
-            Answer::Records { ref batches, start, committed } => {
+            Answer::Records { ref batches, ref times, start, committed } => {
                 if !batches.is_empty() {
-                    log.copy(batches, &append_options(partition, Admission::Client), now_ms())?;
+                    let options = append_options(partition, Admission::Client);
+                    log.copy(batches, times, &options, now_ms())?;
                     self.membership.counts.copied_bytes.fetch_add(batches.len() as u64, Relaxed);
                     self.background.upkeep.request(partition);
                 }

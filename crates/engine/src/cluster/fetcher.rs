@@ -20,6 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::copying::{Answer, Delivery, Place};
+use crate::fetch::told_times;
 use crate::{Engine, Partition, PartitionError};
 
 /// The first with the follower's broker epoch.
@@ -333,7 +334,8 @@ fn answer(data: PartitionData, asked: &Place) -> Option<Answer> {
         None if asked.position.end < start => Answer::Mismatch(Mismatch::Before(start)),
         None => {
             let committed = Offset::new(data.high_watermark)?;
-            Answer::Records { batches: data.records.unwrap_or_default(), start, committed }
+            let times = told_times(&data.unknown_tagged_fields);
+            Answer::Records { batches: data.records.unwrap_or_default(), times, start, committed }
         }
     })
 }

@@ -1,21 +1,40 @@
 //! Answers a follower's fetch of one partition. This waits for the disk.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
+use bytes::Bytes;
 use klamm_protocol::NodeId;
 use klamm_replication::{Mismatch, Position, Progress, compare};
-use klamm_storage::Isolation;
+use klamm_storage::{Isolation, Period};
 
 use super::reading::Read;
 use super::{News, Records};
-use crate::PartitionError;
 use crate::replica::span;
+use crate::{PartitionError, now_ms};
+
+/// A tagged field of Klamm's own in a partition's answer, far above those that Kafka gives out.
+const TIMES_TAG: i32 = 0x4b4d;
 
 /// A broker that fetches in order to copy.
 #[derive(Clone, Copy, Debug)]
 pub struct Follower {
     pub node: NodeId,
     pub broker_epoch: i64,
+}
+
+impl News {
+    /// The tagged fields that go with it. Only a follower gets any.
+    pub fn own_fields(&self) -> BTreeMap<i32, Bytes> {
+        let times = Some(&self.times).filter(|times| !times.is_empty());
+        let encoded = times.and_then(|times| postcard::to_stdvec(times).ok());
+        encoded.map(|bytes| (TIMES_TAG, bytes.into())).into_iter().collect()
+    }
+}
+
+/// The follower's side of [`News::own_fields`].
+pub(crate) fn told_times(fields: &BTreeMap<i32, Bytes>) -> Vec<Period> {
+    fields.get(&TIMES_TAG).and_then(|bytes| postcard::from_bytes(bytes).ok()).unwrap_or_default()
 }
 
 impl Read {
@@ -59,6 +78,10 @@ impl Read {
                 throttle.lock().spend(slice.len());
             }
             news.records = Records::OnDisk(slice);
+            let now_ms = now_ms();
+            if !piece.times.iter().all(|period| period.goes_without_saying(now_ms)) {
+                news.times = piece.times;
+            }
         }
         Ok((news, piece.has_more))
     }

@@ -12,12 +12,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_security::Session;
-use klamm_storage::{Aborted, Bounds, Isolation, Slice};
+use klamm_storage::{Aborted, Bounds, Isolation, Period, Slice};
 use tokio::time::Instant;
 
 pub(crate) use self::converting::ConversionMemory;
 pub use self::converting::{Conversion, HeldMemory};
 pub use self::following::Follower;
+pub(crate) use self::following::told_times;
 use self::reader::Reader;
 use self::reading::Budget;
 pub(crate) use self::sessions::Sessions;
@@ -86,6 +87,8 @@ pub struct News {
     pub records: Records,
     /// Among the records, if the client reads only what is committed.
     pub aborted: Vec<Aborted>,
+    /// When the records were appended, if a follower has to be told.
+    times: Vec<Period>,
     /// Where the client's history parts from the log's.
     pub diverging: Option<EpochEnd>,
     /// The client has to hear it now, with or without records.

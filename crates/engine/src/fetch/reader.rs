@@ -270,6 +270,7 @@ impl News {
             bounds,
             records: Records::InMemory(Bytes::new()),
             aborted: Vec::new(),
+            times: Vec::new(),
             diverging: None,
             is_urgent: false,
         }

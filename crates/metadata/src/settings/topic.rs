@@ -9,12 +9,15 @@ use klamm_protocol::{Compression, NodeId};
 use super::{Layers, Limits, NodeSettings, Scope, Setting, split_list};
 use crate::{Image, Topic};
 
+const TTL: &str = "klamm.ttl.ms";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub cleanup: CleanupPolicy,
     /// `None` is no limit.
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
+    pub ttl_ms: Option<i64>,
     pub segment_bytes: u32,
     pub segment_ms: i64,
     pub index_interval_bytes: u32,
@@ -107,10 +110,15 @@ impl TopicSettings {
         let limits = Limits::of(values.layers.inherited);
         let evictable_bytes =
             limits.max_segment_bytes().and_then(|bytes| u32::try_from(bytes).ok());
+        // What a namespace sets must not empty the tables that its applications keep in topics.
+        let may_delete = |key: &str| {
+            !topic.name.is_internal() && (has_policy("delete") || topic.overrides.contains_key(key))
+        };
         Self {
             cleanup: CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") },
             retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),
             retention_bytes: values.get::<i64>("retention.bytes").try_into().ok(),
+            ttl_ms: Some(values.get(TTL)).filter(|&ms| ms > 0 && may_delete(TTL)),
             segment_bytes: values
                 .optional("internal.segment.bytes")
                 .unwrap_or_else(|| values.get::<u32>("segment.bytes"))

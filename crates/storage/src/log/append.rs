@@ -6,7 +6,7 @@ use bytes::Bytes;
 use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker};
 use klamm_protocol::{LeaderEpoch, Offset};
 
-use super::{Admission, Log, State};
+use super::{Admission, Log, Period, State};
 use crate::error::{AppendError, Result};
 use crate::journal::Entry;
 use crate::layout::{Part, SegmentName};
@@ -28,6 +28,17 @@ pub struct AppendOptions {
     pub segment_ms: i64,
     pub index_interval_bytes: u64,
     pub admission: Admission,
+    pub lifespan: Lifespan,
+}
+
+/// What ends the life of a log's records before retention by time and size does.
+#[derive(Clone, Copy, Debug)]
+pub struct Lifespan {
+    pub ttl_ms: Option<i64>,
+}
+
+impl Lifespan {
+    pub const UNLIMITED: Self = Self { ttl_ms: None };
 }
 
 /// Where a batch lies. For a producer's repeat, that is where it was put the first time.
@@ -45,6 +56,8 @@ pub(super) struct Run<'a> {
     /// Comes before `body`, where a header has been made apart from it.
     pub(super) head: Option<[u8; BatchHeader::BYTES]>,
     pub(super) body: Bytes,
+    /// When they were appended, as far as that is not now.
+    pub(super) times: &'a [Period],
 }
 
 impl Log {
@@ -105,7 +118,9 @@ impl Log {
         header.base_offset = state.bounds.end;
         header.leader_epoch = Some(options.leader_epoch);
         let batches = &[(header, marker)];
-        let run = Run { batches, head: Some(header.encode()), body: batch.body().clone() };
+        let is_mortal = options.lifespan.ttl_ms.or(batch.timing().ttl_ms).is_some();
+        let times = &[Period::at(now_ms, is_mortal)];
+        let run = Run { batches, head: Some(header.encode()), body: batch.body().clone(), times };
         self.extend(&mut state, run, is_essential, options, now_ms)?;
         Ok(Appended::of(&header))
     }
@@ -133,6 +148,8 @@ impl Log {
             state.take_in(header, *marker, options.index_interval_bytes, now_ms);
         }
         let (branch, end) = (state.branch, state.bounds.end);
+        let note = |period| self.shared.times.note(self.id, branch, period);
+        state.timeline.extend(end, run.times, now_ms, note);
         match options.durability {
             Durability::Os => state.bounds.durable = end,
             Durability::Sync => {

@@ -5,7 +5,7 @@ use klamm_protocol::Offset;
 use klamm_protocol::batch::{Batch, BatchError, BatchHeader, Marker};
 
 use super::append::Run;
-use super::{AppendOptions, Durability, Log, State};
+use super::{AppendOptions, Durability, Log, Period, State};
 use crate::error::AppendError;
 use crate::manifest::Frame;
 use crate::notes::{Gap, Notes};
@@ -16,10 +16,12 @@ impl Log {
     /// Appends whole batches as a leader's [`Log::read`] gave them, whatever the epoch and the
     /// admission in `options`. Offsets may be skipped, which costs one sync, and an empty log takes
     /// a batch that begins before its end. After a misfit the log is as it was; after a failed
-    /// write it may have taken some of the batches.
+    /// write it may have taken some of the batches. Those that `times` does not cover count as
+    /// appended now.
     pub fn copy(
         &self,
         batches: &Bytes,
+        times: &[Period],
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<(), AppendError> {
@@ -48,7 +50,8 @@ impl Log {
                 fits
             });
             let (together, later) = rest.split_at(1 + fitting.count());
-            let run = Run { batches: together, head: None, body: batches.slice(at..at + size) };
+            let body = batches.slice(at..at + size);
+            let run = Run { batches: together, head: None, body, times };
             self.extend(&mut state, run, false, options, now_ms)?;
             (rest, at) = (later, at + size);
         }

@@ -174,6 +174,7 @@ impl State {
         self.waiting.retain(|entry| entry.from < needed_until);
         self.waiting.iter_mut().for_each(|entry| entry.end = entry.end.min(end));
         self.epochs.forget_from(needed_until);
+        self.timeline.forget_from(needed_until);
         self.cleaned.forget_from(needed_until);
         self.transactions.rewind(needed_until, producers.open_transactions());
         self.producers = producers;

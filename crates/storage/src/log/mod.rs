@@ -10,6 +10,7 @@ mod producers;
 mod read;
 mod record;
 mod tail;
+mod timeline;
 mod transactions;
 mod upkeep;
 
@@ -18,13 +19,14 @@ use std::sync::Arc;
 use klamm_protocol::{Offset, PartitionId};
 use parking_lot::{Mutex, MutexGuard};
 
-pub use append::{AppendOptions, Appended, Durability};
+pub use append::{AppendOptions, Appended, Durability, Lifespan};
 pub use compaction::Compaction;
 pub use cut::Cut;
 pub(crate) use durability::{Claim, Unsynced};
 pub use producers::{ActiveProducer, Admission};
 pub use read::{Found, Isolation, Piece};
 pub(crate) use record::{Capture, LogRecord};
+pub use timeline::Period;
 pub use transactions::Aborted;
 pub use upkeep::{Retention, SegmentSize, Upkeep};
 
@@ -68,6 +70,7 @@ struct State {
     /// The next append starts a new segment.
     sealed: bool,
     epochs: epochs::Epochs,
+    timeline: timeline::Timeline,
     producers: producers::Producers,
     transactions: transactions::Transactions,
     cleaned: compaction::Cleaned,

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use klamm_protocol::batch::{BatchHeader, Record};
 use klamm_protocol::{LeaderEpoch, Offset};
 
-use super::{Aborted, ActiveProducer, Bounds, Log};
+use super::{Aborted, ActiveProducer, Bounds, Log, Period};
 use crate::error::{ReadError, Result};
 use crate::segment::{Cursor, Extent, Slice};
 
@@ -26,6 +26,8 @@ pub struct Piece {
     /// More can be read than the slice holds.
     pub has_more: bool,
     pub aborted: Vec<Aborted>,
+    /// When the batches were appended. Only a replica is told.
+    pub times: Vec<Period>,
     /// The log as it was when the slice was chosen.
     pub bounds: Bounds,
 }
@@ -53,7 +55,8 @@ impl Log {
         let limit = bounds.readable(isolation);
         let holder = state.extents.partition_point(|extent| extent.span.end <= from);
         let Some(extent) = state.extents.get(holder).filter(|_| from < limit).cloned() else {
-            return Ok(Piece { slice: None, has_more: false, aborted: Vec::new(), bounds });
+            let (aborted, times) = Default::default();
+            return Ok(Piece { slice: None, has_more: false, aborted, times, bounds });
         };
         drop(state);
 
@@ -84,8 +87,21 @@ impl Log {
             }
             aborted = state.transactions.aborted_within(from, until);
         }
+        let mut times = Vec::new();
+        if isolation == Isolation::Replica && len > 0 {
+            times.extend(self.online()?.timeline.between(from, until));
+        }
         let slice = (len > 0).then_some(Slice { segment: extent.segment, position, len });
-        Ok(Piece { slice, has_more, aborted, bounds })
+        Ok(Piece { slice, has_more, aborted, times, bounds })
+    }
+
+    /// When its leader appended the batch that holds `offset`. Where that batch has a time to live,
+    /// the answer is never late, and early by at most 10 ms or a 64th of the batch's age.
+    pub fn appended_ms(&self, offset: Offset, now_ms: i64) -> Result<i64, ReadError> {
+        let state = self.online()?;
+        let Bounds { start, end, .. } = state.bounds;
+        let found = state.timeline.appended_ms(offset, now_ms);
+        found.ok_or(ReadError::OutOfRange { offset, start, end })
     }
 
     /// The producers that the log remembers.

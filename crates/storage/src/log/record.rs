@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::compaction::Cleaned;
 use super::epochs::Epochs;
 use super::producers::Producers;
+use super::timeline::Timeline;
 use super::transactions::{TransactionNews, Transactions};
 use super::{Bounds, Log, State, Unsynced};
 use crate::graveyard::Graveyard;
@@ -27,6 +28,7 @@ pub(crate) struct LogRecord {
     segments: Vec<SegmentRecord>,
     sealed: bool,
     epochs: Epochs,
+    timeline: Timeline,
     producers: Producers,
     transactions: TransactionNews,
     cleaned: Cleaned,
@@ -81,6 +83,7 @@ impl State {
             segments: Vec::new(),
             sealed: self.sealed,
             epochs: self.epochs.clone(),
+            timeline: self.timeline.clone(),
             producers: self.producers.clone(),
             transactions: self.transactions.news(),
             cleaned: self.cleaned.clone(),
@@ -157,6 +160,7 @@ impl LogRecord {
             extents,
             sealed: self.sealed,
             epochs: self.epochs.clone(),
+            timeline: self.timeline.clone(),
             producers: self.producers.clone(),
             transactions: Transactions::restore(
                 self.producers.open_transactions(),

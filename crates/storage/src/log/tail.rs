@@ -7,7 +7,7 @@ use klamm_protocol::batch::Marker;
 use klamm_protocol::{Offset, PartitionId};
 
 use super::cut::Remains;
-use super::{Log, LogRecord, State};
+use super::{Log, LogRecord, Period, State};
 use crate::error::{Result, StorageError};
 use crate::format::HEADER_BYTES;
 use crate::layout::{Branch, Part, SegmentName};
@@ -27,6 +27,7 @@ impl Log {
         shared: &Arc<Shared>,
         record: &LogRecord,
         notes: &Notes,
+        times: &[(Branch, Period)],
         mut found: BTreeSet<SegmentName>,
         now_ms: i64,
     ) -> Result<Self> {
@@ -90,6 +91,14 @@ impl Log {
         }
         shared.files.remove_leftovers(id, found)?;
 
+        let uncut = |&(branch, period): &(Branch, Period)| {
+            let end = period.end.min(notes.ceiling(branch));
+            (branch >= record.branch).then_some(Period { end, ..period })
+        };
+        if !state.extents.is_empty() {
+            let times: Vec<_> = times.iter().filter_map(uncut).collect();
+            state.timeline.extend(end, &times, now_ms, |_| {});
+        }
         state.bounds.durable = end;
         let log = Self::with_state(id, shared, state);
         if end > record.end || trimmed || !notes.forks.is_empty() {

@@ -89,6 +89,7 @@ impl Log {
             state.bounds.start = start;
             state.retire(0..state.extents.partition_point(|extent| extent.span.end <= start), None);
             state.epochs.forget_before(start);
+            state.timeline.forget_before(start);
             state.transactions.forget_before(start);
             self.shared.checkpoints.hurry_if(!state.retired.is_empty());
             self.changed(state);

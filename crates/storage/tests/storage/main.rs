@@ -1,3 +1,4 @@
+mod append_times;
 mod compaction;
 mod crashes;
 mod damage;

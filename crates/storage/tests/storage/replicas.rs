@@ -20,7 +20,7 @@ fn follower(rig: &Rig) -> Arc<Log> {
 }
 
 fn copy(rig: &Rig, batches: &[Vec<u8>]) -> Result<(), AppendError> {
-    follower(rig).copy(&batches.concat().into(), &rig.append, rig.now_ms)
+    follower(rig).copy(&batches.concat().into(), &[], &rig.append, rig.now_ms)
 }
 
 fn cut(rig: &Rig, cut: Cut) {
@@ -124,7 +124,7 @@ fn cuts_above_the_high_watermark_share_one_sync_and_read_little() {
     let batches: Vec<_> = (0..500).map(|n| pair(2 * n, 0, &"v".repeat(200))).collect();
     let cuts = (0..50).map(|index| {
         let log = rig.store.log(partition(0, index)).unwrap();
-        log.copy(&batches.concat().into(), &options, 0).unwrap();
+        log.copy(&batches.concat().into(), &[], &options, 0).unwrap();
         log.limit_commits(offset(900));
         (log, Cut::From(offset(951)))
     });
@@ -172,7 +172,7 @@ fn a_cut_during_a_round_leaves_the_rest_durable_and_no_more() {
         let hook = other_disk.sim().meanwhile.take();
         let log = other_store.log(partition(0, 0)).unwrap();
         other_store.cut(&[(Arc::clone(&log), Cut::From(offset(2)))], 0).remove(0).unwrap();
-        log.copy(&pair(2, 1, "new").into(), &APPEND, 0).unwrap();
+        log.copy(&pair(2, 1, "new").into(), &[], &APPEND, 0).unwrap();
         drop(hook);
     }));
     store.run_round(|_| {});

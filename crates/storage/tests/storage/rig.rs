@@ -24,6 +24,7 @@ pub(crate) const APPEND: AppendOptions = AppendOptions {
     segment_ms: i64::MAX,
     index_interval_bytes: 4096,
     admission: Admission::Client,
+    lifespan: Lifespan::UNLIMITED,
 };
 
 pub(crate) const COMPACTION: Compaction = Compaction {
@@ -149,7 +150,11 @@ impl Rig {
     }
 
     pub(crate) fn open(disk: &SimDisk, options: StoreOptions) -> Result<Store, StorageError> {
-        Store::open(Arc::new(disk.clone()), SimDisk::ROOT.into(), options, |_| false, 0)
+        Self::open_at(disk, options, 0)
+    }
+
+    fn open_at(disk: &SimDisk, options: StoreOptions, now_ms: i64) -> Result<Store, StorageError> {
+        Store::open(Arc::new(disk.clone()), SimDisk::ROOT.into(), options, |_| false, now_ms)
     }
 
     pub(crate) fn log(&self) -> Arc<Log> {
@@ -183,7 +188,7 @@ impl Rig {
     }
 
     pub(crate) fn reopen(&mut self) {
-        self.store = Self::open(&self.disk, self.options).unwrap();
+        self.store = Self::open_at(&self.disk, self.options, self.now_ms).unwrap();
     }
 
     pub(crate) fn power_cut(&mut self) {

@@ -148,7 +148,7 @@ impl Model {
         let restart = Cut::RestartAt(offset(self.history.origin));
         rig.store.cut(&[(Arc::clone(&twin), restart)], 0).remove(0).unwrap();
         let options = AppendOptions { durability: Durability::Os, ..APPEND };
-        twin.copy(&self.history.batches.concat().into(), &options, 0).unwrap();
+        twin.copy(&self.history.batches.concat().into(), &[], &options, 0).unwrap();
         twin.limit_commits(bounds.committed);
         twin.delete_before(bounds.start).unwrap();
         assert_eq!(bounds.end, twin.bounds().unwrap().end);
@@ -224,7 +224,7 @@ impl World {
         }
         let options =
             AppendOptions { durability: model.durability, segment_bytes: 1_500, ..APPEND };
-        let copied = log.copy(&run.into(), &options, self.now_ms);
+        let copied = log.copy(&run.into(), &[], &options, self.now_ms);
         assert!(matches!(copied, Ok(()) | Err(AppendError::Storage(_))), "{copied:?}");
         let Ok(Bounds { end, .. }) = log.bounds() else { return };
         assert!(copied.is_err() || end.get() == history.end());
