@@ -1,8 +1,7 @@
 //! Keeps only the newest record of each key.
 //!
 //! A pass learns the newest offset of each key in the part that no pass has seen, and then rewrites
-//! the segments up to there under a new revision. Offsets never change. Until a checkpoint records
-//! the swap, a crash simply leaves the old segments in charge.
+//! the segments up to there under a new revision. Offsets never change.
 //!
 //! A pass stays below the last stable offset. Aborted records go at once and replace nothing. A
 //! marker goes as a tombstone does, but only in a pass that meets no batch of its transaction.
@@ -20,7 +19,7 @@ use super::transactions::AbortedBatches;
 use super::{Log, State};
 use crate::error::Result;
 use crate::format::HEADER_BYTES;
-use crate::layout::{Branch, Part, SegmentName};
+use crate::layout::Branch;
 use crate::segment::{Cursor, Extent, IndexEntry};
 
 /// What one key costs in the map, with the room that a hash table keeps free.
@@ -120,38 +119,15 @@ impl Log {
 
     /// Puts one cleaned segment in the place of `group`. False if the pass has to be given up.
     fn replace(&self, group: &[Extent], pass: &mut Pass<'_>) -> Result<bool> {
-        let (files, first) = (&self.shared.files, &group[0]);
-        let name = SegmentName { revision: first.segment.name.revision + 1, ..first.segment.name };
-        let mut draft = Draft(Some(Extent::empty(files, name, first.span.created_ms)));
-        let output = draft.0.as_mut().expect("just made");
+        let (first, mut draft) = (&group[0], self.draft(&group[0]));
+        let output = draft.extent();
         if !pass.rewrite(group, output)? {
             return Ok(false);
         }
         if group.len() == 1 && output.span.size == first.span.size && !pass.dropped_any {
             return Ok(true);
         }
-        output.segment.sync(Part::Data)?;
-        files.sync_dir(&files.layout.topic_dir(self.id.topic))?;
-
-        // A deletion may have taken the front of the group meanwhile, but never its middle.
-        let mut state = self.online()?;
-        let at = state.extents.iter().position(|extent| extent.shares_file_with(first));
-        let Some(at) = at.filter(|_| state.branch == pass.branch) else { return Ok(false) };
-        state.retire(at..at + group.len(), draft.0.take());
-        self.shared.checkpoints.hurry_if(true);
-        self.changed(&mut state);
-        Ok(true)
-    }
-}
-
-/// A segment that is removed unless the log takes it.
-struct Draft(Option<Extent>);
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.as_ref().map(|extent| extent.segment.remove()) {
-            tracing::warn!("{error}");
-        }
+        self.swap(group, draft, pass.branch)
     }
 }
 

@@ -9,6 +9,7 @@ mod epochs;
 mod producers;
 mod read;
 mod record;
+mod rewrite;
 mod tail;
 mod timeline;
 mod transactions;
