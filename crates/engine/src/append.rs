@@ -250,6 +250,7 @@ impl Engine {
             Durability::Sync => partition.replica.watchers.wake(),
         }
         self.background.upkeep.request(&partition);
+        self.request_trim(&partition);
         Written { partition, appended }
     }
 }

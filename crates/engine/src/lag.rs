@@ -88,7 +88,8 @@ impl Engine {
                 .map(|&(id, offset)| {
                     let partition = engine.partition(id).ok()?;
                     let bounds = partition.bounds().ok()?;
-                    let next = offset.max(bounds.start);
+                    let next = offset.max(partition.floor().ok()?);
+                    let offset = if partition.has_floor() { next } else { offset };
                     let look_up = || {
                         let known = engine.lag_cache.0.lock().get(&(id, next)).copied();
                         let found =

@@ -14,6 +14,7 @@ mod coordinators;
 mod data_dir;
 mod error;
 pub mod fetch;
+mod floor;
 mod groups;
 mod lag;
 mod node;

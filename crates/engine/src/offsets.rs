@@ -154,10 +154,13 @@ impl Partition {
         Ok(match target {
             Target::Latest => Some(edge(bounds.end, self.leader_epoch)),
             Target::Earliest => {
-                Some(edge(bounds.start, log.epoch_at(bounds.start)?.unwrap_or(self.leader_epoch)))
+                let floor = self.floor()?.min(bounds.stable);
+                Some(edge(floor, log.epoch_at(floor)?.unwrap_or(self.leader_epoch)))
             }
-            Target::MaxTimestamp => log.with_max_timestamp()?.filter(|found| found.timestamp >= 0),
-            Target::Time(timestamp) => log.first_record(Offset::ZERO, timestamp)?,
+            Target::MaxTimestamp => {
+                log.with_max_timestamp(self.floor()?)?.filter(|found| found.timestamp >= 0)
+            }
+            Target::Time(timestamp) => log.first_record(self.floor()?, timestamp)?,
         })
     }
 
@@ -166,7 +169,7 @@ impl Partition {
         starts.retain(|&(offset, _)| offset < bounds.committed);
         starts.push((bounds.committed, now_ms()));
         let count = match target {
-            Target::Earliest => return Ok(vec![bounds.start]),
+            Target::Earliest => return Ok(vec![self.floor()?]),
             Target::Latest | Target::MaxTimestamp => starts.len(),
             Target::Time(time) => starts.iter().rposition(|s| s.1 <= time).map_or(0, |at| at + 1),
         };

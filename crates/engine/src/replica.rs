@@ -14,6 +14,7 @@ use klamm_storage::{Bounds, Log};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use crate::background::Trimmed;
 use crate::cluster::Membership;
 use crate::watch::Watchers;
 
@@ -24,6 +25,9 @@ pub(crate) struct Replica {
     pub(crate) changed: Notify,
     /// Set while the log is queued for retention or compaction.
     pub(crate) awaits_upkeep: AtomicBool,
+    /// Set while it is queued to be trimmed.
+    pub(crate) awaits_trim: AtomicBool,
+    pub(crate) trimmed: Mutex<Trimmed>,
     /// Set while it is queued to have its followers' lag looked at.
     pub(crate) awaits_review: AtomicBool,
     /// With the version of the image that it comes from.
@@ -45,7 +49,19 @@ pub(crate) fn span(bounds: Bounds) -> Span {
 impl Replica {
     pub(crate) fn new(log: Arc<Log>, membership: Arc<Membership>) -> Self {
         let (watchers, changed, awaits_upkeep, awaits_review, role, gate) = Default::default();
-        Self { log, membership, watchers, changed, awaits_upkeep, awaits_review, role, gate }
+        let (awaits_trim, trimmed) = Default::default();
+        Self {
+            log,
+            membership,
+            watchers,
+            changed,
+            awaits_upkeep,
+            awaits_trim,
+            trimmed,
+            awaits_review,
+            role,
+            gate,
+        }
     }
 
     /// Tells everyone who waits that the bounds or the role have changed, or that the log is gone.

@@ -30,6 +30,7 @@ pub(crate) struct TopicState {
     pub(crate) records_in: AtomicU64,
     pub(crate) bytes_in: AtomicU64,
     pub(crate) bytes_out: AtomicU64,
+    pub(crate) records_expired: AtomicU64,
 }
 
 /// Settings, with what they were resolved from.
@@ -50,6 +51,7 @@ pub struct TopicStats {
     pub records_in: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    pub records_expired: u64,
     /// Each partition that holds or held anything, with its bounds; `None` if it is offline.
     pub logs: Vec<(i32, Option<crate::Bounds>)>,
 }
@@ -105,6 +107,7 @@ impl Engine {
                 records_in: state.records_in.load(Relaxed),
                 bytes_in: state.bytes_in.load(Relaxed),
                 bytes_out: state.bytes_out.load(Relaxed),
+                records_expired: state.records_expired.load(Relaxed),
                 logs,
             }
         };

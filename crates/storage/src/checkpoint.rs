@@ -26,6 +26,7 @@ pub(crate) struct CheckpointQueue {
 #[derive(Default)]
 struct Signal {
     urgent: bool,
+    scrubs_journal: bool,
     closed: bool,
 }
 
@@ -66,6 +67,13 @@ impl Store {
         !signal.closed
     }
 
+    /// Has the next checkpoint remove the journal's files. Kept for another use, they would hold
+    /// their copy of deleted records until that overwrites it.
+    pub fn scrub_journal(&self) {
+        self.shared.checkpoints.signal.lock().scrubs_journal = true;
+        self.shared.checkpoints.hurry_if(true);
+    }
+
     /// Makes every change so far durable, except in logs that are offline or go offline on the way,
     /// and deletes what is no longer needed. With nothing changed it writes nothing.
     pub fn checkpoint(&self, now_ms: i64) -> Result<()> {
@@ -78,10 +86,14 @@ impl Store {
         self.graveyard.clear(now_ms);
         frame.dropped_topics = self.graveyard.cleared_topics();
 
+        let scrubs = {
+            let mut signal = queue.signal.lock();
+            signal.urgent = false;
+            std::mem::take(&mut signal.scrubs_journal)
+        };
         // The mark is taken first: whatever lies before it belongs to a log that is captured here.
-        let mark = self.journal.lock().mark();
+        let mark = if scrubs { self.journal.lock().seal() } else { self.journal.lock().mark() };
         self.shared.times.turn();
-        queue.signal.lock().urgent = false;
         queue.bytes.store(0, Relaxed);
         let changed = std::mem::take(&mut *queue.logs.lock()).into_iter();
         let mut captures = self.sync(changed.filter_map(|id| self.existing_log(id)?.capture()));
@@ -98,6 +110,7 @@ impl Store {
         drop(manifest);
         if let Err(error) = committed {
             captures.into_iter().for_each(Capture::abandon);
+            queue.signal.lock().scrubs_journal |= scrubs;
             return Err(error);
         }
 
@@ -107,7 +120,7 @@ impl Store {
         self.graveyard.clear(now_ms);
         let mut journal = self.journal.lock();
         journal.release_before(frame.journal_start);
-        if reserve.is_full() {
+        if scrubs || reserve.is_full() {
             journal.shrink_to(0);
         }
         Ok(())

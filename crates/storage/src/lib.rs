@@ -26,7 +26,8 @@ mod times;
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{
     Aborted, ActiveProducer, Admission, AppendOptions, Appended, Bounds, Compaction, Cut,
-    Durability, Found, Isolation, Lifespan, Log, Period, Piece, Retention, SegmentSize, Upkeep,
+    Durability, Expired, Found, Isolation, Lifespan, Log, Period, Piece, Retention, SegmentSize,
+    Upkeep,
 };
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

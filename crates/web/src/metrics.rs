@@ -89,6 +89,11 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
         topic.bytes_in
     });
     by_topic("klamm_topic_sent_bytes_total", "Bytes fetched.", |topic| topic.bytes_out);
+    by_topic(
+        "klamm_topic_expired_records_total",
+        "Offsets that this leader has deleted for klamm.ttl.ms.",
+        |topic| topic.records_expired,
+    );
 
     let mut by_log = |name, help, value: fn(Bounds) -> u64| {
         let mut family = page.gauge(name, help);

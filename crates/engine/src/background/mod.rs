@@ -1,6 +1,8 @@
 //! The work that nobody asks for: rounds, checkpoints, retention, compaction, and following the
 //! metadata. Each kind has its own thread, so that a long one delays no other.
 
+mod deadlines;
+mod trimming;
 mod upkeep;
 
 use std::io;
@@ -10,8 +12,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::trimming::Trimmed;
 use self::upkeep::{Kind, Upkeep};
-use crate::cluster::Roles;
+use crate::cluster::{Pending, Roles};
 use crate::{Engine, now_ms};
 
 /// With less traffic than calls for one sooner, checkpoints are this far apart.
@@ -22,6 +25,7 @@ const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Background {
     pub(crate) upkeep: Upkeep,
+    to_trim: Pending,
     threads: Mutex<Vec<JoinHandle<()>>>,
     tasks: Mutex<Vec<tokio::task::JoinHandle<()>>>,
 }
@@ -53,6 +57,7 @@ impl Engine {
             tasks.push(tokio::spawn(Arc::clone(self).keep_registered()));
             tasks.push(tokio::spawn(Arc::clone(self).review_followers()));
             tasks.push(tokio::spawn(Arc::clone(self).send_proposals()));
+            tasks.push(tokio::spawn(Arc::clone(self).keep_trimming()));
             tasks.push(tokio::spawn(self.start_disk_quotas().await));
         }
         *self.background.tasks.lock() = tasks;

@@ -1,7 +1,7 @@
 //! Decides which logs retention and compaction look at: those that were appended to or
 //! reconfigured, and those whose own deadline has come. The rest cost nothing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use klamm_protocol::{PartitionId, TopicId};
 use klamm_storage::{Compaction, Retention, StorageError};
 use parking_lot::{Condvar, Mutex};
 
+use super::deadlines::Deadlines;
 use crate::{Engine, Partition, now_ms};
 
 /// A log whose upkeep failed is left alone for this long.
-const RETRY_MS: i64 = 60_000;
+pub(super) const RETRY_MS: i64 = 60_000;
 
 /// A compacted topic's retention is applied along with its compaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,12 +35,6 @@ pub(crate) struct Upkeep {
 struct Inbox {
     logs: HashSet<PartitionId>,
     topics: HashSet<TopicId>,
-}
-
-#[derive(Default)]
-struct Deadlines {
-    by_time: BTreeSet<(i64, PartitionId)>,
-    by_log: HashMap<PartitionId, i64>,
 }
 
 impl Kind {
@@ -83,22 +78,6 @@ impl Upkeep {
             self.alarm.wait_for(&mut sleep, left);
         }
         !self.stopping.load(SeqCst)
-    }
-}
-
-impl Deadlines {
-    fn set(&mut self, log: PartitionId, due_ms: Option<i64>) {
-        if let Some(before) = self.by_log.remove(&log) {
-            self.by_time.remove(&(before, log));
-        }
-        if let Some(due_ms) = due_ms.filter(|&due_ms| due_ms < i64::MAX) {
-            self.by_log.insert(log, due_ms);
-            self.by_time.insert((due_ms, log));
-        }
-    }
-
-    fn due(&self, now_ms: i64) -> impl Iterator<Item = PartitionId> {
-        self.by_time.iter().take_while(move |(due_ms, _)| *due_ms <= now_ms).map(|&(_, log)| log)
     }
 }
 

@@ -61,6 +61,7 @@ impl Engine {
             for ((place, _gate), outcome) in held.into_iter().zip(self.store.cut(&cuts, now_ms())) {
                 results[place] = outcome.map_err(Into::into);
                 all[place].partition.replica.wake();
+                self.request_trim(&all[place].partition);
             }
         }
         let finish = |(Delivery { partition, .. }, result): (&Delivery, Result<(), _>)| {
@@ -116,6 +117,7 @@ impl Engine {
                 let after = partition.bounds()?;
                 if start > after.start {
                     log.delete_before(start.min(after.committed))?;
+                    self.request_trim(partition);
                 }
                 if start > after.start || after.committed > before.committed {
                     replica.wake();

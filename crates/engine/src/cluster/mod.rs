@@ -66,7 +66,7 @@ impl Pending {
         }
     }
 
-    async fn take(&self) -> HashSet<PartitionId> {
+    pub(crate) async fn take(&self) -> HashSet<PartitionId> {
         self.wakeup.notified().await;
         std::mem::take(&mut self.partitions.lock())
     }

@@ -133,6 +133,7 @@ impl Roles {
                 topic.as_ref().filter(|_| is_needed).and_then(|it| it.local(id.index).ok());
             if let Some(partition) = &partition {
                 partition.replica.wake();
+                engine.request_trim(partition);
                 replicas.push(Arc::clone(&partition.replica));
             }
             self.follow_leader(

@@ -98,12 +98,8 @@ impl Conversion {
         let (mut next, mut stored, mut first_batch_bytes) = (read.offset, Vec::new(), 0);
         // Batches that give no message are passed here, since the client cannot tell that they exist.
         'reading: while next < news.bounds.committed {
-            let piece = read.partition.replica.log.read(
-                next,
-                room.min(PIECE_BYTES),
-                true,
-                read.isolation,
-            )?;
+            let (from, piece) =
+                read.partition.read_alive(next, room.min(PIECE_BYTES), true, read.isolation)?;
             news.bounds = piece.bounds;
             let Some(mut slice) = piece.slice else { break };
             if slice.len() > read.max_bytes && !opens_reply && !self.has_hard_limits {
@@ -116,7 +112,7 @@ impl Conversion {
                 let was_empty = set.is_empty();
                 let added = Batch::first(rest)
                     .map_err(Into::into)
-                    .and_then(|batch| set.add(&batch, read.offset).map(|()| batch.header));
+                    .and_then(|batch| set.add(&batch, from).map(|()| batch.header));
                 let header = match added {
                     Ok(header) => header,
                     Err(error) if was_empty => return Err(error.into()),

@@ -247,8 +247,12 @@ impl Want {
                 Err(error) => bounds.check(offset).or(Err(error))?,
             }
         }
-        // A client that is past the end and names its epoch is told where to go back to.
-        if self.last_fetched_epoch.is_none() || offset < bounds.start {
+        let is_forgiven = match offset < bounds.start {
+            true => partition.has_floor(),
+            // A client that is past the end and names its epoch is told where to go back to.
+            false => self.last_fetched_epoch.is_some(),
+        };
+        if !is_forgiven {
             bounds.check(offset)?;
         }
         Ok((partition, bounds))

@@ -105,8 +105,16 @@ impl Read {
             let bounds = self.partition.bounds()?;
             return Ok((News::of(bounds), self.offset < bounds.readable(self.isolation)));
         }
-        let piece =
-            self.partition.replica.log.read(self.offset, room, at_least_one, self.isolation)?;
+        let (from, piece) =
+            self.partition.read_alive(self.offset, room, at_least_one, self.isolation)?;
+        let skipped_to = from.min(piece.bounds.readable(self.isolation));
+        // A consumer leaves out only those records of a batch that lie before its own offset.
+        let has_batch = piece.slice.is_some() && piece.base >= from;
+        if skipped_to > self.offset && !has_batch {
+            let records = Records::InMemory(self.partition.gap_until(skipped_to)?);
+            let has_more = piece.has_more || piece.slice.is_some();
+            return Ok((News { records, ..News::of(piece.bounds) }, has_more));
+        }
         let mut news = News { aborted: piece.aborted, ..News::of(piece.bounds) };
         if let Some(slice) = piece.slice {
             news.records = Records::OnDisk(slice);

@@ -119,6 +119,8 @@ pub(super) const ALL: &[Setting] = &[
         "The most that one record batch may grow to when it is decompressed."),
     Setting::new("log.retention.check.interval.ms", Kind::long(1), "300000",
         "How often retention is applied."),
+    Setting::new("klamm.trim.interval.ms", Kind::long(1), "1000",
+        "How often expired and acknowledged records are deleted."),
     Setting::new("log.cleaner.backoff.ms", Kind::long(0), "15000",
         "How often logs are considered for compaction.").dynamic(),
     Setting::new("log.cleaner.dedupe.buffer.size", Kind::long(1024), "33554432",

@@ -55,6 +55,7 @@ pub struct NodeSettings {
     pub fetch_session_slots: usize,
     pub max_decompressed_batch_bytes: usize,
     pub retention_check_interval: Duration,
+    pub trim_interval: Duration,
 
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
@@ -204,6 +205,7 @@ impl NodeSettings {
             fetch_session_slots: settings.get("max.incremental.fetch.session.cache.slots"),
             max_decompressed_batch_bytes: settings.get("klamm.batch.max.decompressed.bytes"),
             retention_check_interval: millis("log.retention.check.interval.ms"),
+            trim_interval: millis("klamm.trim.interval.ms"),
             groups: group_settings(&settings)?,
             transactions: TransactionSettings {
                 max_timeout_ms: settings.get("transaction.max.timeout.ms"),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{BatchHeader, CheckedBatch, Header, NO_TIMESTAMP, ProducerStamp};
-use crate::{Compression, Offset, ProducerId};
+use crate::{Compression, LeaderEpoch, Offset, ProducerId};
 
 /// Collects records into one batch with base offset 0.
 #[derive(Clone, Debug, Default)]
@@ -125,6 +125,20 @@ impl BatchBuilder {
     pub(super) fn encoded_records(&self) -> &[u8] {
         &self.records
     }
+}
+
+/// A batch with no record that takes its reader on to `next`, as one that compaction has emptied does.
+pub fn gap_until(next: Offset, leader_epoch: LeaderEpoch) -> Bytes {
+    let header = BatchHeader {
+        base_offset: Offset::new(next.get() - 1).unwrap_or_default(),
+        leader_epoch: Some(leader_epoch),
+        base_timestamp: NO_TIMESTAMP,
+        max_timestamp: NO_TIMESTAMP,
+        ..BatchBuilder::default().header(Compression::None, None)
+    };
+    let mut out = Vec::new();
+    assemble(header, &[], &mut out);
+    out.into()
 }
 
 /// Appends a batch of already encoded records to `out`, and returns its finished header.

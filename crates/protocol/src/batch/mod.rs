@@ -9,7 +9,7 @@ pub mod old;
 mod record;
 mod timing;
 
-pub use build::BatchBuilder;
+pub use build::{BatchBuilder, gap_until};
 pub use check::{CheckedBatch, Rules, Timestamps};
 pub use header::{BatchHeader, ProducerStamp};
 pub use marker::{Marker, Verdict};

@@ -125,10 +125,11 @@ impl Journal {
         }
     }
 
-    /// Ends the current file, so that the next mark lies after everything.
-    pub(crate) fn seal(&mut self) {
+    /// Ends the current file. Returns a mark that lies after everything.
+    pub(crate) fn seal(&mut self) -> Mark {
         self.mark();
         self.active = None;
+        self.mark()
     }
 
     /// A checkpoint has recorded `mark`, so earlier files can be used again.

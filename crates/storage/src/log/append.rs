@@ -6,7 +6,7 @@ use bytes::Bytes;
 use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker};
 use klamm_protocol::{LeaderEpoch, Offset};
 
-use super::{Admission, Log, Period, State};
+use super::{Admission, Lifespan, Log, Period, State};
 use crate::error::{AppendError, Result};
 use crate::journal::Entry;
 use crate::layout::{Part, SegmentName};
@@ -31,16 +31,6 @@ pub struct AppendOptions {
     pub lifespan: Lifespan,
 }
 
-/// What ends the life of a log's records before retention by time and size does.
-#[derive(Clone, Copy, Debug)]
-pub struct Lifespan {
-    pub ttl_ms: Option<i64>,
-}
-
-impl Lifespan {
-    pub const UNLIMITED: Self = Self { ttl_ms: None };
-}
-
 /// Where a batch lies. For a producer's repeat, that is where it was put the first time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -58,6 +48,8 @@ pub(super) struct Run<'a> {
     pub(super) body: Bytes,
     /// When they were appended, as far as that is not now.
     pub(super) times: &'a [Period],
+    /// No record is delayed past this, if they have been looked at.
+    pub(super) due_ms: Option<i64>,
 }
 
 impl Log {
@@ -120,7 +112,9 @@ impl Log {
         let batches = &[(header, marker)];
         let is_mortal = options.lifespan.ttl_ms.or(batch.timing().ttl_ms).is_some();
         let times = &[Period::at(now_ms, is_mortal)];
-        let run = Run { batches, head: Some(header.encode()), body: batch.body().clone(), times };
+        let (head, body) = (Some(header.encode()), batch.body().clone());
+        let run =
+            Run { batches, head, body, times, due_ms: batch.timing().deliver_at_ms.or(Some(0)) };
         self.extend(&mut state, run, is_essential, options, now_ms)?;
         Ok(Appended::of(&header))
     }
@@ -145,7 +139,7 @@ impl Log {
 
         let (from, size) = (state.bounds.end, run.bytes());
         for (header, marker) in run.batches {
-            state.take_in(header, *marker, options.index_interval_bytes, now_ms);
+            state.take_in(header, *marker, run.due_ms, options.index_interval_bytes, now_ms);
         }
         let (branch, end) = (state.branch, state.bounds.end);
         let note = |period| self.shared.times.note(self.id, branch, period);
@@ -228,7 +222,7 @@ impl State {
     ) -> Option<&Extent> {
         self.active().filter(|active| {
             active.bytes() + size as u64 <= options.segment_bytes
-                && now_ms.saturating_sub(active.span.created_ms) <= options.segment_ms
+                && now_ms.saturating_sub(active.span.created_ms) <= self.segment_ms(options, now_ms)
         })
     }
 
@@ -246,12 +240,14 @@ impl State {
         &mut self,
         header: &BatchHeader,
         marker: Option<Marker>,
+        due_ms: Option<i64>,
         index_interval_bytes: u64,
         now_ms: i64,
     ) {
         let last = self.extents.last_mut().expect("the batch was written to a segment");
         last.grow(header, index_interval_bytes);
         last.span.appended_ms = now_ms;
+        last.span.due_ms = last.span.due_ms.zip(due_ms).map(|(known, new)| known.max(new));
         self.bounds.end = header.next_offset();
         self.bounds.bytes += header.size as u64;
         self.epochs.observe(header, self.bounds.start);

@@ -51,7 +51,7 @@ impl Log {
             });
             let (together, later) = rest.split_at(1 + fitting.count());
             let body = batches.slice(at..at + size);
-            let run = Run { batches: together, head: None, body, times };
+            let run = Run { batches: together, head: None, body, times, due_ms: None };
             self.extend(&mut state, run, false, options, now_ms)?;
             (rest, at) = (later, at + size);
         }

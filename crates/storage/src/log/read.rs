@@ -23,6 +23,8 @@ pub enum Isolation {
 pub struct Piece {
     /// Empty if nothing can be read at the offset, or the first batch does not fit.
     pub slice: Option<Slice>,
+    /// Where the slice's first batch begins.
+    pub base: Offset,
     /// More can be read than the slice holds.
     pub has_more: bool,
     pub aborted: Vec<Aborted>,
@@ -56,7 +58,7 @@ impl Log {
         let holder = state.extents.partition_point(|extent| extent.span.end <= from);
         let Some(extent) = state.extents.get(holder).filter(|_| from < limit).cloned() else {
             let (aborted, times) = Default::default();
-            return Ok(Piece { slice: None, has_more: false, aborted, times, bounds });
+            return Ok(Piece { slice: None, base: from, has_more: false, aborted, times, bounds });
         };
         drop(state);
 
@@ -92,7 +94,7 @@ impl Log {
             times.extend(self.online()?.timeline.between(from, until));
         }
         let slice = (len > 0).then_some(Slice { segment: extent.segment, position, len });
-        Ok(Piece { slice, has_more, aborted, times, bounds })
+        Ok(Piece { slice, base: first.base_offset, has_more, aborted, times, bounds })
     }
 
     /// When its leader appended the batch that holds `offset`. Where that batch has a time to live,
@@ -152,9 +154,10 @@ impl Log {
         Ok(None)
     }
 
-    /// The first record, committed or not, that has the log's largest timestamp.
-    pub fn with_max_timestamp(&self) -> Result<Option<Found>> {
-        let (start, mut extents) = self.extents_where(|_| true)?;
+    /// The first record, committed or not, that has the largest timestamp at or after `from`.
+    pub fn with_max_timestamp(&self, from: Offset) -> Result<Option<Found>> {
+        let (start, mut extents) = self.extents_where(|extent| extent.span.end > from)?;
+        let start = start.max(from);
         extents.sort_by_key(|extent| Reverse(extent.span.max_timestamp));
         let Some(claimed) = extents.first().map(|extent| extent.span.max_timestamp) else {
             return Ok(None);

@@ -28,7 +28,7 @@ impl Log {
     pub(super) fn draft(&self, first: &Extent) -> Draft {
         let name = SegmentName { revision: first.segment.name.revision + 1, ..first.segment.name };
         let mut extent = Extent::empty(&self.shared.files, name, first.span.created_ms);
-        extent.span.appended_ms = first.span.appended_ms;
+        (extent.span.appended_ms, extent.span.due_ms) = (first.span.appended_ms, None);
         Draft(Some(extent))
     }
 

@@ -231,7 +231,13 @@ impl Tail<'_> {
                 );
             }
             let marker = cursor.with_batch(&header, |batch| Marker::of(&batch))?;
-            self.state.take_in(&header, marker, IndexEntry::USUAL_INTERVAL_BYTES, self.now_ms);
+            self.state.take_in(
+                &header,
+                marker,
+                None,
+                IndexEntry::USUAL_INTERVAL_BYTES,
+                self.now_ms,
+            );
             self.state.producers.limit_undo(UNDO_AT_START);
             cursor.skip(&header);
         }

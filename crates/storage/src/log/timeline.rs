@@ -107,11 +107,18 @@ impl Timeline {
     }
 
     pub(super) fn appended_ms(&self, offset: Offset, now_ms: i64) -> Option<i64> {
-        self.holder(offset).map(|period| period.appended_ms(now_ms))
+        self.0.get(self.count_before(offset)).map(|period| period.appended_ms(now_ms))
     }
 
-    pub(super) fn holder(&self, offset: Offset) -> Option<&Period> {
-        self.0.get(self.count_before(offset))
+    /// Where the batches end that count as appended at `time_ms` or before.
+    pub(super) fn end_of_those_until(&self, time_ms: i64, now_ms: i64) -> Offset {
+        let count = self.0.partition_point(|period| period.appended_ms(now_ms) <= time_ms);
+        self.0[..count].last().map_or(Offset::ZERO, |period| period.end)
+    }
+
+    /// A time by which all before `end` had been appended.
+    pub(super) fn reached_ms(&self, end: Offset) -> Option<i64> {
+        self.0.get(self.0.partition_point(|period| period.end < end)).map(|period| period.last_ms)
     }
 
     /// The periods of the batches from the one that holds `from`, up to `until`.

@@ -84,15 +84,15 @@ impl Log {
         Ok(due.into_iter().flatten().min())
     }
 
-    fn advance_start(&self, state: &mut State, start: Offset) {
+    pub(super) fn advance_start(&self, state: &mut State, start: Offset) {
         if start > state.bounds.start {
             state.bounds.start = start;
             state.retire(0..state.extents.partition_point(|extent| extent.span.end <= start), None);
             state.epochs.forget_before(start);
             state.timeline.forget_before(start);
             state.transactions.forget_before(start);
-            self.shared.checkpoints.hurry_if(!state.retired.is_empty());
             self.changed(state);
+            self.shared.checkpoints.hurry_if(!state.retired.is_empty());
         }
     }
 }

@@ -45,6 +45,8 @@ pub(crate) struct Span {
     pub(crate) max_timestamp: i64,
     pub(crate) created_ms: i64,
     pub(crate) appended_ms: i64,
+    /// No record is delayed past this. `None` if only reading them would tell.
+    pub(crate) due_ms: Option<i64>,
     /// The file may go on with batches that were cut.
     pub(crate) is_overlong: bool,
 }
@@ -131,6 +133,7 @@ impl Extent {
             max_timestamp: NO_TIMESTAMP,
             created_ms: now_ms,
             appended_ms: now_ms,
+            due_ms: Some(0),
             is_overlong: false,
         };
         Self { segment: Segment::new(files, name, StoredIndex::default()), span }

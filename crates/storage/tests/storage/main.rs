@@ -3,6 +3,7 @@ mod compaction;
 mod crashes;
 mod damage;
 mod disk_trouble;
+mod expiry;
 mod producers;
 mod reading;
 mod real_disk;

@@ -126,11 +126,12 @@ fn a_record_is_not_shown_before_its_round() {
 #[test]
 fn the_largest_timestamp_is_looked_for_after_the_start() {
     let rig = Rig::new();
-    assert_eq!(rig.log().with_max_timestamp().unwrap(), None);
+    assert_eq!(rig.log().with_max_timestamp(offset(0)).unwrap(), None);
     let at = |timestamp| Row { timestamp, ..row("k", "v") };
     rig.write(&[at(5), at(90), at(7), at(40), at(40)]);
     rig.write(&[at(8)]);
-    let newest = || rig.log().with_max_timestamp().unwrap().map(|f| (f.offset.get(), f.timestamp));
+    let newest =
+        || rig.log().with_max_timestamp(offset(0)).unwrap().map(|f| (f.offset.get(), f.timestamp));
     assert_eq!(newest(), Some((1, 90)));
     rig.log().delete_before(offset(2)).unwrap();
     assert_eq!(newest(), Some((3, 40)));

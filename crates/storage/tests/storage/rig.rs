@@ -200,6 +200,11 @@ impl Rig {
         read_all(&self.log()).iter().map(|(offset, _)| *offset).collect()
     }
 
+    /// Whether any file has these bytes.
+    pub(crate) fn disk_holds(&self, text: &str) -> bool {
+        self.disk.sim().holds(text.as_bytes())
+    }
+
     pub(crate) fn files(&self, suffix: &str) -> Vec<std::path::PathBuf> {
         self.disk.sim().files(suffix)
     }

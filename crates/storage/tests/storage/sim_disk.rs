@@ -122,6 +122,11 @@ impl Sim {
         self.names.keys().filter(|path| path.to_str().unwrap().ends_with(suffix)).cloned().collect()
     }
 
+    pub(crate) fn holds(&self, bytes: &[u8]) -> bool {
+        let holds = |file: &[u8]| file.windows(bytes.len()).any(|window| window == bytes);
+        self.names.values().any(|it| matches!(it, Node::File(n) if holds(&self.inodes[*n].cached)))
+    }
+
     /// Changes a file behind the store's back.
     pub(crate) fn edit<T>(&mut self, path: &Path, edit: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let Node::File(number) = self.names[path] else { panic!("{path:?} is a folder") };

@@ -16,6 +16,7 @@ use crate::sim_disk::SimDisk;
 struct Model {
     id: PartitionId,
     compacted: bool,
+    ttl_ms: Option<i64>,
     durability: Durability,
     /// Everything appended; a record's index is its offset.
     rows: Vec<Row>,
@@ -43,6 +44,7 @@ impl World {
             self.logs.push(Model {
                 id: partition(self.next_topic, index),
                 compacted: self.rng.u32(..3) == 0,
+                ttl_ms: self.rng.bool().then_some(3_000),
                 durability: if self.rng.u32(..4) == 0 { Durability::Os } else { Durability::Sync },
                 rows: vec![],
                 batches: vec![],
@@ -73,6 +75,7 @@ impl World {
             durability: model.durability,
             segment_bytes: 1_200,
             admission: if rng.u32(..10) == 0 { Admission::Own } else { Admission::Client },
+            lifespan: Lifespan { ttl_ms: model.ttl_ms, ..Lifespan::UNLIMITED },
             ..APPEND
         };
         match alone(store, model.id).append(&batch, &options, self.now_ms) {
@@ -118,6 +121,9 @@ fn step(world: &Mutex<World>, store: &Store) {
             world.lock().unwrap().note_commits(store);
         }
         80..86 => {
+            if w.rng.u32(..4) == 0 {
+                store.scrub_journal();
+            }
             let before: Vec<_> = w.logs.iter().map(|m| store.log(m.id).unwrap().bounds()).collect();
             drop(w);
             if store.checkpoint(now_ms).is_ok() {
@@ -149,7 +155,9 @@ fn step(world: &Mutex<World>, store: &Store) {
                     compaction: None,
                 },
             };
+            let ttl_ms = w.logs[which].ttl_ms;
             drop(w);
+            let _ = ttl_ms.map(|ttl_ms| log.expire(ttl_ms, now_ms));
             let _ = log.keep_up(&upkeep, now_ms, &AtomicBool::new(false));
             if let Ok(start) = start_of(&log) {
                 world.lock().unwrap().logs[which].start.1 = start;
@@ -166,7 +174,7 @@ fn step(world: &Mutex<World>, store: &Store) {
 }
 
 /// Compares a recovered log with its model, and then makes the model follow it.
-fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool) {
+fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool, now_ms: i64) {
     let bounds = log.bounds().unwrap_or_else(|error| panic!("{} is offline: {error}", model.id));
     let (start, end) = (bounds.start.get() as usize, bounds.end.get() as usize);
     let promised = if may_lose_unsynced { model.safe } else { model.rows.len() };
@@ -179,6 +187,11 @@ fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool) {
 
     let read = read_all(log);
     let expected: Vec<_> = (0..).zip(model.rows.iter().cloned()).skip(start).collect();
+    for (at, row) in &expected {
+        let (appended_ms, age_ms) = (log.appended_ms(offset(*at), now_ms), now_ms - row.timestamp);
+        let early_ms = row.timestamp - appended_ms.unwrap();
+        assert!(early_ms <= (age_ms / 64).max(10), "{at} would expire {early_ms} ms early");
+    }
     if model.compacted {
         assert!(read.iter().all(|(offset, row)| model.rows[*offset as usize] == *row));
         assert!(read.is_sorted_by(|a, b| a.0 < b.0));
@@ -217,10 +230,14 @@ impl Scenario for World {
         self.deleted.clone()
     }
 
+    fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
     fn check(&mut self, store: &Store, may_lose_unsynced: bool) -> usize {
         assert!(store.topics().iter().all(|topic| !self.deleted.contains(topic)));
         for model in &mut self.logs {
-            check(model, &alone(store, model.id), may_lose_unsynced);
+            check(model, &alone(store, model.id), may_lose_unsynced, self.now_ms);
         }
         self.logs.iter().map(|model| model.rows.len()).sum()
     }

@@ -17,6 +17,7 @@ use crate::sim_disk::SimDisk;
 trait Scenario: Send + 'static {
     fn new(seed: u64, disk: &SimDisk) -> Self;
     fn deleted(&self) -> HashSet<TopicId>;
+    fn now_ms(&self) -> i64;
     /// Compares a store that has just been opened with the model, and then makes the model follow
     /// it. Returns how many records that covered.
     fn check(&mut self, store: &Store, may_lose_unsynced: bool) -> usize;
@@ -51,8 +52,14 @@ fn run<W: Scenario>(seed: u64, faults: Faults) -> usize {
             disk.sim().dies_in = rng.bool().then(|| rng.u32(1..60));
             let deleted = world.lock().unwrap().deleted();
             let was_deleted = |topic| deleted.contains(&topic);
-            let opened =
-                Store::open(Arc::new(disk.clone()), SimDisk::ROOT.into(), options, was_deleted, 0);
+            let now_ms = world.lock().unwrap().now_ms();
+            let opened = Store::open(
+                Arc::new(disk.clone()),
+                SimDisk::ROOT.into(),
+                options,
+                was_deleted,
+                now_ms,
+            );
             if disk.sim().dies_in.take().is_none_or(|left| left > 1) {
                 break Arc::new(opened.unwrap());
             }

@@ -167,7 +167,10 @@ impl Model {
             return;
         }
         assert_eq!(bounds.bytes, twin.bounds().unwrap().bytes);
-        assert_eq!(log.with_max_timestamp().unwrap(), twin.with_max_timestamp().unwrap());
+        assert_eq!(
+            log.with_max_timestamp(offset(0)).unwrap(),
+            twin.with_max_timestamp(offset(0)).unwrap()
+        );
         for epoch in (0..=self.epoch).filter_map(LeaderEpoch::new) {
             assert_eq!(log.end_of_epoch(epoch).unwrap(), twin.end_of_epoch(epoch).unwrap());
         }
@@ -372,6 +375,10 @@ impl Scenario for World {
 
     fn deleted(&self) -> HashSet<TopicId> {
         HashSet::new()
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.now_ms
     }
 
     fn check(&mut self, store: &Store, may_lose_unsynced: bool) -> usize {
