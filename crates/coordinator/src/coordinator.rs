@@ -37,8 +37,8 @@ pub struct Listing {
 
 #[derive(Debug)]
 pub struct Coordinator {
-    around: Surroundings,
-    groups: HashMap<Text, Group>,
+    pub(crate) around: Surroundings,
+    pub(crate) groups: HashMap<Text, Group>,
     transactions: OpenTransactions,
     deadlines: Deadlines,
     size_bytes: usize,

@@ -182,7 +182,7 @@ impl Group {
     pub(crate) fn tick(&mut self, step: &mut Step, around: &Surroundings) {
         self.members.tick(step, around);
         if self.next_check.take_if(|due| *due <= step.now.instant).is_some() {
-            self.expire(step, around.settings());
+            self.expire(step, around);
         }
     }
 
@@ -198,8 +198,9 @@ impl Group {
     }
 
     /// An offset of a topic that nobody reads expires, counting from its commit or from when the
-    /// last member left, whichever is later (KIP-211, KIP-496).
-    fn expire(&mut self, step: &mut Step, settings: &GroupSettings) {
+    /// last member left, whichever is later (KIP-211, KIP-496). One that holds a log does not.
+    fn expire(&mut self, step: &mut Step, around: &Surroundings) {
+        let settings = around.settings();
         let since_ms = match &self.members {
             Membership::Consumer(group) => group.empty_since_ms(),
             Membership::Classic(group) => match group.state() {
@@ -211,14 +212,15 @@ impl Group {
         let retention_ms =
             i64::try_from(settings.offsets_retention.as_millis()).unwrap_or(i64::MAX);
         let (mut expired, mut shortest_wait_ms) = (Vec::new(), None);
-        for (topic, _, partitions) in self.offsets.topics().filter(|(t, ..)| !is_subscribed(t)) {
+        for (topic, id, partitions) in self.offsets.topics().filter(|(t, ..)| !is_subscribed(t)) {
+            let holds_log = around.image.topic_by_id(id).is_some_and(|it| it.is_kept_until_acked());
             for (&index, committed) in partitions {
                 let usual = committed
                     .committed_at_ms
                     .max(since_ms.unwrap_or(0))
                     .saturating_add(retention_ms);
                 let wait_ms = committed.expires_at_ms.unwrap_or(usual).saturating_sub(now.unix_ms);
-                if wait_ms > 0 || self.offsets.is_pending(topic, index) {
+                if wait_ms > 0 || holds_log || self.offsets.is_pending(topic, index) {
                     shortest_wait_ms =
                         Some(wait_ms.clamp(0, shortest_wait_ms.unwrap_or(retention_ms)));
                 } else {

@@ -13,6 +13,7 @@ mod deadlines;
 mod error;
 mod fields;
 mod group;
+mod holds;
 mod loader;
 mod membership;
 mod offsets;
@@ -33,6 +34,7 @@ pub use consumer::{
 pub use coordinator::{Coordinator, Listing, partition_for};
 pub use error::GroupError;
 pub use fields::{Encoded, MalformedRecord};
+pub use holds::Holds;
 pub use loader::Loader;
 pub use membership::State;
 pub use offsets::{Commit, Committed, Committer, Offsets};

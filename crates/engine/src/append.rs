@@ -269,7 +269,7 @@ pub(crate) fn append_options(
         segment_ms: settings.segment_ms,
         index_interval_bytes: settings.index_interval_bytes.into(),
         admission,
-        lifespan: Lifespan { ttl_ms: settings.ttl_ms },
+        lifespan: Lifespan { ttl_ms: settings.ttl_ms, until_acked: settings.until_acked },
     }
 }
 

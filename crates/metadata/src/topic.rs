@@ -11,6 +11,8 @@ use crate::{Partition, TopicName};
 /// A change to one partition copies this many, however wide its topic is.
 const PAGE: usize = 64;
 
+pub(crate) const ACKED: &str = "klamm.retention.acked";
+
 /// The settings that somebody chose for a topic or a broker, by key.
 pub type Overrides = BTreeMap<String, String>;
 
@@ -38,6 +40,16 @@ impl Topic {
     /// Whether both have the same settings, their own and those of their namespace and tenant.
     pub fn has_settings_of(&self, other: &Self) -> bool {
         self.overrides == other.overrides && self.inherited == other.inherited
+    }
+
+    /// The value that it, its namespace or its tenant has for a key.
+    pub(crate) fn chosen(&self, key: &str) -> Option<&str> {
+        self.overrides.get(key).or_else(|| self.inherited.as_ref()?.get(key)).map(String::as_str)
+    }
+
+    /// Whether committed offsets decide how long it keeps its records, and so must not expire.
+    pub fn is_kept_until_acked(&self) -> bool {
+        self.chosen(ACKED) == Some("true")
     }
 
     pub fn partition(&self, index: i32) -> Option<&Partition> {

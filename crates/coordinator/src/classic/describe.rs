@@ -46,6 +46,13 @@ impl Classic {
         (self.state() == State::Empty).then_some(self.changed_at_ms)
     }
 
+    /// What the members that are consumers ask for, even before a protocol has been chosen.
+    pub(crate) fn wanted_topics(&self) -> HashSet<Text> {
+        let members = self.members.iter().filter(|_| &*self.protocol_type == "consumer");
+        let offers = members.filter_map(|(_, member)| member.protocols.first());
+        offers.filter_map(|it| consumer::subscribed_topics(&it.metadata).ok()).flatten().collect()
+    }
+
     /// `None` if some member's metadata is not a consumer's.
     pub(crate) fn subscribed_topics(&self) -> Option<HashSet<Text>> {
         let mut topics =

@@ -1,6 +1,7 @@
 //! Scenarios under virtual time.
 
 mod consumers;
+mod holds;
 mod limits;
 mod offsets;
 mod random;

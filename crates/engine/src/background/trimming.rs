@@ -1,5 +1,7 @@
-//! Deletes expired records soon after their death. The leader decides, and its followers go by its
-//! log's start. A partition is looked at when it changes, or when its own deadline comes.
+//! Deletes records soon after they have expired or been acknowledged. The leader decides, and its
+//! followers go by its log's start.
+//!
+//! A partition is looked at when it changes, or when its own deadline comes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -15,6 +17,10 @@ use crate::{Engine, Partition, PartitionError, now_ms};
 
 /// The journal is scrubbed at most once in this many intervals.
 const SCRUB_INTERVALS: i64 = 10;
+/// A start that has not moved for this many is taken to stay, so that its segment is worth a rewrite.
+const REST_INTERVALS: i64 = 10;
+/// Cursors that stand still are asked for ever more rarely, down to once in this many.
+const SLOWEST_ASK_INTERVALS: i64 = 8;
 /// The clock may be set while the node sleeps.
 const LONGEST_SLEEP_MS: i64 = 60_000;
 
@@ -22,6 +28,9 @@ const LONGEST_SLEEP_MS: i64 = 60_000;
 #[derive(Default)]
 pub(crate) struct Trimmed {
     start: Offset,
+    /// When the start was first seen there.
+    since_ms: i64,
+    is_shed: bool,
 }
 
 #[derive(Default)]
@@ -77,9 +86,11 @@ impl Engine {
     }
 
     async fn trim_all(self: &Arc<Self>, partitions: Vec<Partition>) -> Vec<(PartitionId, Outcome)> {
-        let engine = Arc::clone(self);
+        let waiting = partitions.iter().filter(|it| it.awaits_acks()).map(Partition::id).collect();
+        let (engine, cursors) = (Arc::clone(self), self.slowest_cursors(waiting).await);
         let trim = move |partition: Partition| {
-            let outcome = engine.trim(&partition).unwrap_or_else(|error| {
+            let cursor = cursors.get(&partition.id()).copied();
+            let outcome = engine.trim(&partition, cursor).unwrap_or_else(|error| {
                 // A log that is offline or deleted has said so itself.
                 if partition.bounds().is_ok() {
                     tracing::error!(partition = %partition.id(), "cannot delete records: {error}");
@@ -92,27 +103,58 @@ impl Engine {
     }
 
     /// This may wait for the disk.
-    fn trim(&self, partition: &Partition) -> Result<Outcome, PartitionError> {
+    fn trim(
+        &self,
+        partition: &Partition,
+        cursor: Option<Offset>,
+    ) -> Result<Outcome, PartitionError> {
         let (replica, settings, now_ms) = (&partition.replica, &partition.settings, now_ms());
-        let (mut outcome, mut trimmed) = (Outcome::default(), replica.trimmed.lock());
+        if let Some(cursor) = cursor {
+            // Nothing checks a commit against the log.
+            replica.log.delete_before(cursor.min(partition.bounds()?.committed))?;
+        }
+        let mut next_expiry_ms = None;
         if let Some(ttl_ms) = settings.ttl_ms.filter(|_| partition.is_led_here()) {
             let expired = replica.log.expire(ttl_ms, now_ms)?;
             partition.topic.records_expired.fetch_add(expired.offsets, Relaxed);
-            outcome.next_ms = expired.next_ms;
+            next_expiry_ms = expired.next_ms;
         }
-        let start = partition.bounds()?.start;
-        if std::mem::replace(&mut trimmed.start, start) != start {
-            outcome.needs_scrub = settings.durability == Durability::Sync;
+
+        let (start, mut trimmed) = (partition.bounds()?.start, replica.trimmed.lock());
+        let has_moved = trimmed.start != start;
+        if has_moved || trimmed.since_ms == 0 {
+            *trimmed = Trimmed { start, since_ms: now_ms, is_shed: !has_moved };
+        }
+        if has_moved {
+            replica.log.close_begun_segment()?;
             replica.wake();
             self.note_shrinking(partition.id().topic);
         }
-        Ok(outcome)
+        let shed_ms = trimmed.since_ms + self.intervals_ms(REST_INTERVALS);
+        if !trimmed.is_shed && shed_ms <= now_ms {
+            trimmed.is_shed = replica.log.shed()?;
+            self.note_shrinking(partition.id().topic);
+        }
+        let pause_ms =
+            ((now_ms - trimmed.since_ms) / 4).min(self.intervals_ms(SLOWEST_ASK_INTERVALS));
+        let next = [
+            next_expiry_ms,
+            (!trimmed.is_shed).then_some(shed_ms),
+            partition.awaits_acks().then_some(now_ms + pause_ms),
+        ];
+        let needs_scrub = has_moved && settings.durability == Durability::Sync;
+        Ok(Outcome { next_ms: next.into_iter().flatten().min(), needs_scrub })
     }
 }
 
 impl Partition {
     fn is_trimmed(&self) -> bool {
-        self.settings.ttl_ms.is_some()
+        self.settings.ttl_ms.is_some() || self.settings.until_acked
+    }
+
+    fn awaits_acks(&self) -> bool {
+        let has_records = || self.bounds().is_ok_and(|bounds| bounds.start < bounds.end);
+        self.settings.until_acked && self.is_led_here() && has_records()
     }
 
     /// Whether or not the quorum can be reached: nothing would bring the partition back when it can.

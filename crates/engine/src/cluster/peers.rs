@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_client::{ClientError, Connection};
+use klamm_coordinator::Holds;
 use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
 use klamm_metadata::Namespace;
 use klamm_protocol::peer::PeerRequest;
@@ -13,6 +14,7 @@ use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::groups::HoldsAsk;
 use crate::lag::Distance;
 use crate::transactions::{Marking, MarkingFault, Stamp};
 use crate::{Engine, Transactor};
@@ -31,6 +33,7 @@ pub(crate) enum Call {
         caller: Identity,
         partitions: Participants,
     },
+    Holds(HoldsAsk),
     Mark(Marking),
     Measure(Vec<(PartitionId, Offset)>),
     Report(NodeId, Vec<crate::quotas::Report>),
@@ -39,6 +42,7 @@ pub(crate) enum Call {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     Confirmed(Vec<Result<(), TransactionError>>),
+    Held(Option<Holds>),
     Marked(Vec<Result<(), MarkingFault>>, Stamp),
     Measured(Vec<Option<Distance>>),
     Noted,
@@ -110,6 +114,7 @@ impl Engine {
                 let transactor = Transactor { namespace: &namespace, id: &id, is_implicit };
                 Reply::Confirmed(self.confirm_here(transactor, caller, &partitions).await)
             }
+            Call::Holds(ask) => Reply::Held(self.holds_here(ask).await),
             Call::Mark(marking) => {
                 Reply::Marked(self.mark_here(marking).await, self.recent_markers.now())
             }

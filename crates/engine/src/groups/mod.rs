@@ -1,5 +1,6 @@
 //! The group coordinator, over `__consumer_offsets`.
 
+mod holds;
 mod members;
 mod offsets;
 
@@ -14,6 +15,7 @@ use klamm_metadata::{Image, Namespace, NodeSettings, OFFSETS_TOPIC};
 use klamm_protocol::batch::{Batch, Marker};
 use klamm_protocol::{NodeId, TopicId};
 
+pub(crate) use self::holds::HoldsAsk;
 pub use self::offsets::OffsetToCommit;
 pub(crate) use self::offsets::commit;
 use crate::Engine;

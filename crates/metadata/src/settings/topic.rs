@@ -7,6 +7,7 @@ use std::str::FromStr;
 use klamm_protocol::{Compression, NodeId};
 
 use super::{Layers, Limits, NodeSettings, Scope, Setting, split_list};
+use crate::topic::ACKED;
 use crate::{Image, Topic};
 
 const TTL: &str = "klamm.ttl.ms";
@@ -18,6 +19,8 @@ pub struct TopicSettings {
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub ttl_ms: Option<i64>,
+    /// Whether the log's start follows the slowest subscription.
+    pub until_acked: bool,
     pub segment_bytes: u32,
     pub segment_ms: i64,
     pub index_interval_bytes: u32,
@@ -114,11 +117,17 @@ impl TopicSettings {
         let may_delete = |key: &str| {
             !topic.name.is_internal() && (has_policy("delete") || topic.overrides.contains_key(key))
         };
+        let until_acked = topic.is_kept_until_acked() && may_delete(ACKED);
+        let limit = |key| match until_acked && topic.chosen(key).is_none() {
+            true => -1,
+            false => values.get::<i64>(key),
+        };
         Self {
             cleanup: CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") },
-            retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),
-            retention_bytes: values.get::<i64>("retention.bytes").try_into().ok(),
+            retention_ms: Some(limit("retention.ms")).filter(|&ms| ms >= 0),
+            retention_bytes: limit("retention.bytes").try_into().ok(),
             ttl_ms: Some(values.get(TTL)).filter(|&ms| ms > 0 && may_delete(TTL)),
+            until_acked,
             segment_bytes: values
                 .optional("internal.segment.bytes")
                 .unwrap_or_else(|| values.get::<u32>("segment.bytes"))

@@ -40,6 +40,8 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.durability", Kind::Choice(&["sync", "os"]), "sync",
         "With sync an acknowledged record survives a power cut; with os, only a killed process.")
         .broker_key("klamm.durability"),
+    Setting::new("klamm.retention.acked", Kind::Bool, "false",
+        "Deletes the records that every subscription has passed. The broker's retention by time and size then does not apply."),
     Setting::new("klamm.ttl.ms", Kind::long(-1), "-1",
         "How long after its append a record may be delivered; -1 or 0 for no limit."),
     Setting::new("max.compaction.lag.ms", Kind::long(1), NEVER,

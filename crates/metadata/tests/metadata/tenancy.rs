@@ -263,3 +263,51 @@ fn the_index_finds_the_acls_that_a_plain_search_does() {
         assert!(cluster.rebuilt() == cluster.image, "seed {seed}");
     }
 }
+
+impl Cluster {
+    fn settings_of(&self, topic: TopicId) -> TopicSettings {
+        let node = load("log.retention.bytes=5").unwrap().0;
+        TopicSettings::resolve(&node, &self.image, self.image.topic_by_id(topic).unwrap())
+    }
+}
+
+#[test]
+fn retention_by_acknowledgement_ignores_only_the_limits_of_the_broker() {
+    let mut cluster = with_namespaces(&["acme/orders"]);
+    let topic = cluster.create_in("acme/orders", "t", spread(1)).unwrap();
+    let limits = |cluster: &Cluster| {
+        let settings = cluster.settings_of(topic);
+        (settings.until_acked, settings.retention_ms, settings.retention_bytes)
+    };
+    assert_eq!(limits(&cluster), (false, Some(604_800_000), Some(5)));
+    cluster.set_for("acme", "klamm.retention.acked", "true");
+    assert_eq!(limits(&cluster), (true, None, None));
+    cluster.set_for("acme/orders", "retention.ms", "7");
+    cluster.alter(ConfigResource::Topic(topic), "retention.bytes", Set("9".into())).unwrap();
+    assert_eq!(limits(&cluster), (true, Some(7), Some(9)));
+}
+
+#[test]
+fn a_topic_that_is_only_compacted_loses_records_only_by_its_own_settings() {
+    let mut cluster = with_namespaces(&["acme/orders"]);
+    let topic = cluster.create_in("acme/orders", "t", spread(1)).unwrap();
+    let offsets = cluster.create_in("acme/orders", OFFSETS_TOPIC, spread(1)).unwrap();
+    let lifespan = |cluster: &Cluster, topic| {
+        let settings = cluster.settings_of(topic);
+        (settings.ttl_ms, settings.until_acked)
+    };
+    let both = [("klamm.ttl.ms", "5"), ("klamm.retention.acked", "true")];
+    both.iter().for_each(|(key, value)| cluster.set_for("acme/orders", key, value));
+    assert_eq!(lifespan(&cluster, topic), (Some(5), true));
+
+    cluster.alter(ConfigResource::Topic(topic), "cleanup.policy", Set("compact".into())).unwrap();
+    assert_eq!(lifespan(&cluster, topic), (None, false));
+
+    for (key, value) in both {
+        for id in [topic, offsets] {
+            cluster.alter(ConfigResource::Topic(id), key, Set(value.into())).unwrap();
+        }
+    }
+    assert_eq!(lifespan(&cluster, topic), (Some(5), true));
+    assert_eq!(lifespan(&cluster, offsets), (None, false));
+}

@@ -221,7 +221,7 @@ impl State {
         now_ms: i64,
     ) -> Option<&Extent> {
         self.active().filter(|active| {
-            active.bytes() + size as u64 <= options.segment_bytes
+            active.bytes() + size as u64 <= self.segment_bytes(options)
                 && now_ms.saturating_sub(active.span.created_ms) <= self.segment_ms(options, now_ms)
         })
     }

@@ -43,9 +43,9 @@ impl Log {
         let (mut rest, mut at) = (&checked[..], 0);
         while let Some((first, _)) = rest.first() {
             let taken = state.roomy(first.size, options, now_ms).map_or(0, |active| active.bytes());
-            let mut size = first.size;
+            let (mut size, segment_bytes) = (first.size, state.segment_bytes(options));
             let fitting = rest[1..].iter().take_while(|(header, _)| {
-                let fits = taken + (size + header.size) as u64 <= options.segment_bytes;
+                let fits = taken + (size + header.size) as u64 <= segment_bytes;
                 size += if fits { header.size } else { 0 };
                 fits
             });

@@ -6,18 +6,28 @@ use super::{AppendOptions, State};
 /// A new segment is about this many times smaller than its log.
 const SHARE: u8 = 8;
 const MIN_SEGMENT_MS: i64 = 1_000;
+const SMALL_SEGMENT_BYTES: u64 = 1 << 20;
 
 /// What ends the life of a log's records before retention by time and size does.
 #[derive(Clone, Copy, Debug)]
 pub struct Lifespan {
     pub ttl_ms: Option<i64>,
+    pub until_acked: bool,
 }
 
 impl Lifespan {
-    pub const UNLIMITED: Self = Self { ttl_ms: None };
+    pub const UNLIMITED: Self = Self { ttl_ms: None, until_acked: false };
 }
 
 impl State {
+    /// The size at which the active segment is closed.
+    pub(super) fn segment_bytes(&self, options: &AppendOptions) -> u64 {
+        if !options.lifespan.until_acked {
+            return options.segment_bytes;
+        }
+        options.segment_bytes.min(SMALL_SEGMENT_BYTES.max(self.bounds.bytes / u64::from(SHARE)))
+    }
+
     /// The age at which the active segment is closed.
     pub(super) fn segment_ms(&self, options: &AppendOptions, now_ms: i64) -> i64 {
         let Some(ttl_ms) = options.lifespan.ttl_ms else { return options.segment_ms };

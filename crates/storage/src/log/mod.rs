@@ -12,6 +12,7 @@ mod producers;
 mod read;
 mod record;
 mod rewrite;
+mod shedding;
 mod tail;
 mod timeline;
 mod transactions;
@@ -49,6 +50,8 @@ pub struct Log {
     state: Mutex<State>,
     /// A copy that can be read while a write stalls.
     bounds: Mutex<Result<Bounds, Box<StorageError>>>,
+    /// Held by whoever writes a segment's next revision.
+    rewriting: Mutex<()>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,7 +106,13 @@ impl Log {
 
     fn with_state(id: PartitionId, shared: &Arc<Shared>, mut state: State) -> Self {
         let bounds = Mutex::new(state.published());
-        Self { id, shared: Arc::clone(shared), state: Mutex::new(state), bounds }
+        Self {
+            id,
+            shared: Arc::clone(shared),
+            state: Mutex::new(state),
+            bounds,
+            rewriting: Mutex::default(),
+        }
     }
 
     pub fn id(&self) -> PartitionId {

@@ -64,6 +64,7 @@ impl Log {
         drop(state);
 
         if let Some(compaction) = &upkeep.compaction {
+            let _turn = self.rewriting.lock();
             self.compact(compaction, now_ms, stop)?;
         }
 

@@ -80,3 +80,44 @@ fn a_deleted_topic_leaves_nothing_and_is_not_replayed() {
     rig.power_cut();
     assert_eq!((rig.store.topics(), rig.files(".log")), (vec![], vec![]));
 }
+
+fn until_acked() -> Rig {
+    let lifespan = Lifespan { until_acked: true, ..Lifespan::UNLIMITED };
+    Rig { append: AppendOptions { lifespan, durability: Durability::Os, ..APPEND }, ..Rig::new() }
+}
+
+#[test]
+fn a_log_that_is_kept_until_acknowledged_has_segments_that_grow_with_it() {
+    let (rig, value) = (until_acked(), "v".repeat(200_000));
+    for _ in 0..150 {
+        rig.write(&[row("k", &value)]);
+    }
+    let sizes: Vec<_> = rig.log().oldest_segments(99).iter().map(|it| it.bytes).collect();
+    assert!(sizes[0] <= 1 << 20 && sizes.len() < 25, "{sizes:?}");
+    assert!(sizes.iter().all(|&bytes| bytes <= 30_000_000 / 8), "{sizes:?}");
+}
+
+#[test]
+fn shedding_takes_the_batches_before_the_start_out_of_their_segment() {
+    let mut rig = until_acked();
+    rig.write(&[row("k", "acknowledged")]);
+    rig.write(&[row("k", "half"), row("k", "rest")]);
+    rig.log().delete_before(offset(2)).unwrap();
+    assert!(rig.log().shed().unwrap());
+    rig.write(&[row("k", "later")]);
+    rig.checkpoint();
+    assert!(!rig.disk_holds("acknowledged"));
+    rig.power_cut();
+    assert_eq!(read_all(&rig.log()), [(2, row("k", "rest")), (3, row("k", "later"))]);
+}
+
+#[test]
+fn a_large_segment_is_not_copied_to_shed_a_little() {
+    let rig = Rig::new();
+    rig.write(&[row("k", "acknowledged")]);
+    rig.write(&[row("k", &"v".repeat(2 << 20))]);
+    let before = rig.files(".log");
+    rig.log().delete_before(offset(1)).unwrap();
+    assert!(rig.log().shed().unwrap());
+    assert_eq!(rig.files(".log"), before);
+}

@@ -140,6 +140,8 @@ fn step(world: &Mutex<World>, store: &Store) {
             if let Ok(start) = log.delete_before(offset(w.rng.i64(0..=end))) {
                 w.logs[which].start.1 = start.get() as usize;
             }
+            drop(w);
+            let _ = log.shed();
         }
         88..99 => {
             let compaction = Compaction {

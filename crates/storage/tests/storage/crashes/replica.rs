@@ -439,6 +439,10 @@ impl Scenario for World {
             (68..72, Kind::Trimmed) => {
                 let end = w.logs[which].history.end();
                 let _ = log.delete_before(offset(w.rng.i64(0..=end)));
+                w.observe(store);
+                drop(w);
+                let _ = log.shed();
+                w = world.lock().unwrap();
             }
             (68..78, Kind::Compacted) => {
                 let compaction = Compaction { segment_bytes: 2_500, ..COMPACTION };
