@@ -41,9 +41,10 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::NoConversion => ErrorCode::UnsupportedVersion,
         PartitionError::TimedOut => ErrorCode::RequestTimedOut,
         PartitionError::Batch(error) => batch_code(error),
-        PartitionError::Append(AppendError::LargerThanSegment { .. }) => {
-            ErrorCode::RecordListTooLarge
-        }
+        PartitionError::Append(AppendError::MemoryFull) => ErrorCode::NotEnoughReplicas,
+        PartitionError::Append(
+            AppendError::LargerThanSegment { .. } | AppendError::LargerThanMemory { .. },
+        ) => ErrorCode::RecordListTooLarge,
         PartitionError::Append(AppendError::StaleProducerEpoch { .. }) => {
             ErrorCode::InvalidProducerEpoch
         }

@@ -231,6 +231,7 @@ impl Engine {
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
         let gate = partition.enter_as_leader()?;
+        self.make_room(&partition, batch.header().size)?;
         let appended =
             partition.replica.log.append(batch, &append_options(&partition, admission), now_ms)?;
         gate.expect_followers();
@@ -241,6 +242,14 @@ impl Engine {
             self.disk_quotas.appended(namespace, copies * batch.header().size as u64);
         }
         Ok(self.announce(partition, appended))
+    }
+
+    /// Keeps the memory topics within this node's limit. This may wait for the disk.
+    pub(crate) fn make_room(&self, partition: &Partition, bytes: usize) -> Result<(), AppendError> {
+        match partition.settings.ring_bytes {
+            Some(_) => self.store.make_room(bytes as u64, self.settings.max_memory_topic_bytes),
+            None => Ok(()),
+        }
     }
 
     fn announce(&self, partition: Partition, appended: Appended) -> Written {
@@ -269,7 +278,11 @@ pub(crate) fn append_options(
         segment_ms: settings.segment_ms,
         index_interval_bytes: settings.index_interval_bytes.into(),
         admission,
-        lifespan: Lifespan { ttl_ms: settings.ttl_ms, until_acked: settings.until_acked },
+        lifespan: Lifespan {
+            ttl_ms: settings.ttl_ms,
+            until_acked: settings.until_acked,
+            ring_bytes: settings.ring_bytes,
+        },
     }
 }
 

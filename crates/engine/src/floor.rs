@@ -12,7 +12,7 @@ use crate::{Partition, PartitionError, now_ms};
 
 impl Partition {
     pub(crate) fn has_floor(&self) -> bool {
-        self.settings.ttl_ms.is_some()
+        self.settings.ttl_ms.is_some() || self.settings.ring_bytes.is_some()
     }
 
     /// The first offset that a consumer can be sent. This may wait for the disk.

@@ -68,7 +68,8 @@ impl Partition {
         &self,
         work: impl FnOnce(&mut Leadership) -> T,
     ) -> Result<T, PartitionError> {
-        if !self.replica.membership.quorum.is_in_touch() {
+        // A memory log that was restarted leads only once it has passed the gate.
+        if !self.replica.membership.quorum.is_in_touch() || self.replica.log.has_lost_records() {
             return Err(PartitionError::NotLeader);
         }
         self.replica.role().leading(self.leader_epoch).map(work).ok_or(PartitionError::NotLeader)

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::background::Trimmed;
 use crate::cluster::Membership;
+use crate::now_ms;
 use crate::watch::Watchers;
 
 pub(crate) struct Replica {
@@ -93,8 +94,13 @@ impl Replica {
 impl Gate<'_> {
     /// Lets the log commit as far as the role allows.
     pub(crate) fn pass_on_limit(&mut self) {
+        if self.replica.log.has_lost_records() {
+            self.get_over_loss();
+        }
         let (replica, mut role) = (self.replica, self.replica.role());
-        if let (Role::Leader(leadership), Ok(bounds)) = (&mut *role, replica.log.bounds()) {
+        if let (Role::Leader(leadership), Ok(bounds)) = (&mut *role, replica.log.bounds())
+            && !replica.log.has_lost_records()
+        {
             leadership.begin(bounds.end);
         }
         let limit = role.commit_limit();
@@ -106,6 +112,19 @@ impl Gate<'_> {
             if committed() != before {
                 replica.wake();
             }
+        }
+    }
+
+    /// A memory log is empty after a start, and must not give out its old offsets again.
+    fn get_over_loss(&self) {
+        let log = &self.replica.log;
+        let epoch = match &*self.replica.role() {
+            Role::Leader(leadership) => leadership.epoch(),
+            Role::Follower(following) if following.is_in_sync => return log.note_refilled(),
+            Role::Follower(_) | Role::None => return,
+        };
+        if log.skip_lost_records(epoch, now_ms()).is_ok() {
+            self.replica.wake();
         }
     }
 

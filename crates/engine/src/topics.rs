@@ -88,9 +88,14 @@ impl Engine {
         self.topic_in(&self.image(), id.topic).ok_or(PartitionError::Unknown)?.partition(id.index)
     }
 
-    /// The size of each of a topic's logs that is known here.
+    /// What the memory topics hold on this node.
+    pub fn memory_topic_bytes(&self) -> u64 {
+        self.store.memory_bytes()
+    }
+
+    /// The size on disk of each of a topic's logs that is known here.
     pub fn log_sizes(&self, topic: TopicId) -> HashMap<i32, u64> {
-        let logs = self.store.logs_of(topic).into_iter();
+        let logs = self.store.logs_of(topic).into_iter().filter(|log| !log.is_in_memory());
         logs.filter_map(|log| Some((log.id().index, log.bounds().ok()?.bytes))).collect()
     }
 
@@ -188,7 +193,9 @@ impl LocalTopic<'_> {
         let replica = match known {
             Some(replica) => replica,
             None => {
-                let log = self.engine.store.log(PartitionId { topic: self.topic.id, index })?;
+                let (store, id) = (&self.engine.store, PartitionId { topic: self.topic.id, index });
+                let log =
+                    if self.topic.is_in_memory() { store.memory_log(id) } else { store.log(id) }?;
                 let mut replicas = self.state.replicas.write();
                 let new = || Arc::new(Replica::new(log, Arc::clone(&self.engine.membership)));
                 let replica = Arc::clone(replicas.entry(index).or_insert_with(new));

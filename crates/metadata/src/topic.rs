@@ -12,6 +12,8 @@ use crate::{Partition, TopicName};
 const PAGE: usize = 64;
 
 pub(crate) const ACKED: &str = "klamm.retention.acked";
+/// A topic has it among its own settings if and only if it is a memory topic.
+pub(crate) const STORAGE: &str = "klamm.storage";
 
 /// The settings that somebody chose for a topic or a broker, by key.
 pub type Overrides = BTreeMap<String, String>;
@@ -50,6 +52,10 @@ impl Topic {
     /// Whether committed offsets decide how long it keeps its records, and so must not expire.
     pub fn is_kept_until_acked(&self) -> bool {
         self.chosen(ACKED) == Some("true")
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.overrides.contains_key(STORAGE)
     }
 
     pub fn partition(&self, index: i32) -> Option<&Partition> {

@@ -43,6 +43,10 @@ impl StorageError {
 pub enum AppendError {
     #[error("the batch has {size} bytes, more than a segment (segment.bytes={segment_bytes})")]
     LargerThanSegment { size: usize, segment_bytes: u64 },
+    #[error("the batch has {size} bytes, more than fits in memory ({setting}={limit})")]
+    LargerThanMemory { size: u64, setting: &'static str, limit: u64 },
+    #[error("the memory for the topic is full of records that its followers have yet to copy")]
+    MemoryFull,
     #[error("producer {producer} sent epoch {sent}, but has reached epoch {current}")]
     StaleProducerEpoch { producer: ProducerId, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent}, but {expected} is next")]

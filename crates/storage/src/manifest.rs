@@ -2,7 +2,8 @@
 //!
 //! A checkpoint appends one frame with the logs that changed, so it costs one sync however many
 //! they are, and a start reads one file. The file is rewritten once it is mostly outdated frames.
-//! Cuts and gaps add frames between the checkpoints, and may overtake one that is running.
+//! Cuts, gaps and the offsets of memory logs add frames between the checkpoints, and may
+//! overtake one that is running.
 
 use std::collections::{HashMap, HashSet};
 use std::io::IoSlice;
@@ -10,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use klamm_protocol::{PartitionId, TopicId, crc32c};
+use klamm_protocol::{Offset, PartitionId, TopicId, crc32c};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{DiskFile, OpenMode};
@@ -31,6 +32,8 @@ pub(crate) struct Frame {
     pub(crate) journal_start: Mark,
     pub(crate) logs: HashMap<PartitionId, LogRecord>,
     pub(crate) notes: HashMap<PartitionId, Notes>,
+    /// Each memory log has given out only offsets below this.
+    pub(crate) reserved: HashMap<PartitionId, Offset>,
     pub(crate) dropped_topics: Vec<TopicId>,
 }
 
@@ -57,10 +60,15 @@ impl Frame {
                 self.notes.remove(&id);
             }
         }
+        for (id, reserved) in later.reserved {
+            let highest = self.reserved.entry(id).or_default();
+            *highest = reserved.max(*highest);
+        }
         if !later.dropped_topics.is_empty() {
             let dropped: HashSet<_> = later.dropped_topics.into_iter().collect();
             self.logs.retain(|id, _| !dropped.contains(&id.topic));
             self.notes.retain(|id, _| !dropped.contains(&id.topic));
+            self.reserved.retain(|id, _| !dropped.contains(&id.topic));
         }
     }
 
@@ -77,7 +85,7 @@ impl Frame {
 impl Shared {
     /// Makes a frame about `logs` durable, without waiting for a checkpoint to sync its data.
     pub(crate) fn amend_manifest(&self, mut frame: Frame, logs: &[&Log]) -> Result<()> {
-        if frame.logs.is_empty() && frame.notes.is_empty() {
+        if frame.logs.is_empty() && frame.notes.is_empty() && frame.reserved.is_empty() {
             return Ok(());
         }
         let mut manifest = self.manifest.lock();
@@ -85,6 +93,7 @@ impl Shared {
         for log in logs.iter().filter(|log| matches!(log.bounds(), Err(StorageError::Deleted))) {
             frame.logs.remove(&log.id());
             frame.notes.remove(&log.id());
+            frame.reserved.remove(&log.id());
         }
         frame.journal_start = manifest.journal_start;
         self.reserve.insist(|| manifest.commit(&frame))

@@ -44,6 +44,7 @@ impl Store {
         let shared = Arc::new(Shared {
             options,
             times,
+            ring_sizes: Default::default(),
             reserve,
             manifest: Mutex::new(manifest),
             offline: OfflineLogs::default(),
@@ -63,7 +64,8 @@ impl Store {
 
         // Deleted topics go first, since the replay may need their space.
         let graveyard = Graveyard::new(&files);
-        let topics = topics_on_disk(&files)?.into_iter().chain(records.keys().map(|id| id.topic));
+        let listed = records.keys().chain(stored.reserved.keys()).map(|id| id.topic);
+        let topics = topics_on_disk(&files)?.into_iter().chain(listed);
         for topic in topics.collect::<HashSet<_>>().into_iter().filter(|&t| was_deleted(t)) {
             graveyard.bury(Vec::new(), Some(topic), now_ms);
         }
@@ -83,6 +85,9 @@ impl Store {
             found.entry(id).or_default();
         }
         let mut catalog = Catalog::default();
+        for (id, reserved) in stored.reserved.into_iter().filter(|it| !was_deleted(it.0.topic)) {
+            catalog.insert(Log::in_memory(id, &shared, reserved));
+        }
         let mut damaged = Frame::default();
         for (id, names) in found {
             let (record, notes) = records.remove(&id).unwrap_or_default();

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use klamm_protocol::{PartitionId, TopicId};
+use klamm_protocol::{Offset, PartitionId, TopicId};
 use parking_lot::{Mutex, RwLock};
 
 use crate::checkpoint::CheckpointQueue;
 use crate::error::{Result, StorageError};
 use crate::graveyard::Graveyard;
 use crate::journal::Journal;
-use crate::log::Log;
+use crate::log::{Log, RingSizes};
 use crate::manifest::Manifest;
 use crate::offline::OfflineLogs;
 use crate::reserve::Reserve;
@@ -67,6 +67,7 @@ pub(crate) struct Shared {
     /// Held only while a frame is written.
     pub(crate) manifest: Mutex<Manifest>,
     pub(crate) times: Times,
+    pub(crate) ring_sizes: RingSizes,
     pub(crate) offline: OfflineLogs,
     pub(crate) rounds: RoundQueue,
     pub(crate) checkpoints: CheckpointQueue,
@@ -100,6 +101,15 @@ impl Store {
 
     /// The partition's log, which has no file until it is written to. Never waits for the disk.
     pub fn log(&self, id: PartitionId) -> Result<Arc<Log>> {
+        self.log_or(id, || Log::empty(id, &self.shared))
+    }
+
+    /// Like [`Store::log`], for a partition whose records are never to reach the disk.
+    pub fn memory_log(&self, id: PartitionId) -> Result<Arc<Log>> {
+        self.log_or(id, || Log::in_memory(id, &self.shared, Offset::ZERO))
+    }
+
+    fn log_or(&self, id: PartitionId, new: impl FnOnce() -> Log) -> Result<Arc<Log>> {
         if let Some(log) = self.existing_log(id) {
             return Ok(log);
         }
@@ -107,7 +117,7 @@ impl Store {
         if catalog.deleted.contains(&id.topic) {
             return Err(StorageError::Deleted);
         }
-        Ok(Arc::clone(catalog.insert(Log::empty(id, &self.shared))))
+        Ok(Arc::clone(catalog.insert(new())))
     }
 
     pub fn existing_log(&self, id: PartitionId) -> Option<Arc<Log>> {

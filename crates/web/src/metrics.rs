@@ -79,6 +79,8 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     .sample(&[], offline);
     page.gauge("klamm_disk_full", "1 while producers are refused for lack of space.")
         .sample(&[], u8::from(engine.is_disk_full()));
+    page.gauge("klamm_memory_topic_bytes", "Bytes of batches in all memory topics' partitions.")
+        .sample(&[], engine.memory_topic_bytes());
 
     let mut by_topic = |name, help, value: fn(&TopicStats) -> u64| {
         let mut family = page.counter(name, help);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use klamm_engine::{PartitionError, TopicKey};
+use klamm_engine::{AppendError, PartitionError, TopicKey};
 use klamm_protocol::ProducerId;
 use klamm_protocol::batch::ProducerStamp;
 
@@ -38,6 +38,7 @@ impl Refusals {
         let passes = match error {
             Transaction(error) => error.is_passing(),
             PartitionError::OverQuota { holds } => *holds,
+            PartitionError::Append(AppendError::MemoryFull) => true,
             error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };
         if passes && self.0.len() < MAX_REMEMBERED {

@@ -104,6 +104,8 @@ impl Engine {
             )),
             Answer::Records { ref batches, ref times, start, committed } => {
                 if !batches.is_empty() {
+                    // What is not committed has to be taken all the same, or it never would be.
+                    let _ = self.make_room(partition, batches.len());
                     let options = append_options(partition, Admission::Client);
                     log.copy(batches, times, &options, now_ms())?;
                     self.membership.counts.copied_bytes.fetch_add(batches.len() as u64, Relaxed);

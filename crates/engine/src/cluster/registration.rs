@@ -40,7 +40,7 @@ pub(crate) async fn register(
         let after = image.broker(id).map(|before| before.epoch);
         let was_clean = after.is_some_and(|epoch| data_dir.stopped_cleanly_in(epoch));
         let is_unsynced = |topic: &&Arc<Topic>| {
-            !was_clean
+            (!was_clean || topic.is_in_memory())
                 && topic.partitions().any(|(_, it)| it.replicas.len() > 1 && it.relies_on(id))
                 && TopicSettings::resolve(settings, &image, topic).durability == Durability::Os
         };

@@ -110,7 +110,8 @@ impl Engine {
     fn measure_share(&self, image: &Arc<Image>, namespace: Namespace) -> Option<Report> {
         let space = metered(image, &namespace)?;
         let (mut layout, mut bytes, mut oldest) = (0u64, 0, Vec::new());
-        for topic in image.topics_in(&namespace).filter(|topic| !topic.name.is_internal()) {
+        let counts = |topic: &&Arc<Topic>| !topic.name.is_internal() && !topic.is_in_memory();
+        for topic in image.topics_in(&namespace).filter(counts) {
             layout = layout.wrapping_add(fingerprint(topic));
             let deletes =
                 || self.topic_in(image, topic.id).is_some_and(|it| it.settings.cleanup.delete);

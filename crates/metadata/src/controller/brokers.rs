@@ -23,7 +23,7 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     /// [`NodeSettings::election_defaults`](crate::NodeSettings::election_defaults).
     pub defaults: Overrides,
-    /// The topics that it does not sync, unless it stopped cleanly.
+    /// The topics that it keeps in memory, and unless it stopped cleanly those that it does not sync.
     pub unsynced: BTreeSet<TopicId>,
     pub damaged: BTreeSet<PartitionId>,
 }

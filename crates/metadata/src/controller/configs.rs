@@ -6,7 +6,7 @@ use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::leaders::Edits;
-use super::{Decision, Refusal};
+use super::{Decision, Refusal, storage};
 use crate::image::ELECTION_KEYS;
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
@@ -55,8 +55,13 @@ pub(super) fn alter(
         ConfigResource::Tenant(ref name) => (Scope::Namespace, &tenant(name)?.overrides),
     };
     let mut overrides = if replace { Overrides::new() } else { before.clone() };
-    for (key, change) in changes {
+    for (key, change) in changes.iter().cloned() {
         apply_change(scope, &mut overrides, key, change)?;
+    }
+    if let ConfigResource::Topic(id) = resource
+        && let Some(topic) = image.topic_by_id(id)
+    {
+        storage::keep(image, topic, &changes, &mut overrides)?;
     }
     check_compaction_lag(scope, &overrides)?;
     check_room(image, before, &overrides)?;

@@ -7,6 +7,7 @@ mod features;
 mod leaders;
 mod moves;
 mod placement;
+mod storage;
 mod tenants;
 mod topics;
 

@@ -6,7 +6,7 @@ use klamm_protocol::TopicId;
 use serde::{Deserialize, Serialize};
 
 use super::placement::{self, Placer, misassigned};
-use super::{Decision, Outcome, Refusal, configs};
+use super::{Decision, Outcome, Refusal, configs, storage};
 use crate::settings::Scope;
 use crate::{Image, Overrides, Partition, Record, Replicas, Topic, TopicName};
 
@@ -40,7 +40,8 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
     if let Some(other) = image.colliding_topic(&name) {
         return Err(Refusal::TopicCollides(other.to_owned()));
     }
-    let overrides = configs::check_new(Scope::Topic, image, overrides)?;
+    let mut overrides = configs::check_new(Scope::Topic, image, overrides)?;
+    storage::settle(image, &name, &mut overrides);
     let partitions = match layout {
         Layout::Spread { partitions, replication_factor } => {
             let copies = positive(replication_factor.into()).ok_or_else(|| {

@@ -119,6 +119,8 @@ pub(super) const ALL: &[Setting] = &[
         "The most that one record batch may grow to when it is decompressed."),
     Setting::new("log.retention.check.interval.ms", Kind::long(1), "300000",
         "How often retention is applied."),
+    Setting::new("klamm.memory.max.bytes", Kind::long(1024), "536870912",
+        "The most that all memory topics hold on this broker. Past it, the largest partition loses its oldest records."),
     Setting::new("klamm.trim.interval.ms", Kind::long(1), "1000",
         "How often expired and acknowledged records are deleted."),
     Setting::new("log.cleaner.backoff.ms", Kind::long(0), "15000",

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use super::{NodeSettings, Scope, Setting};
 use crate::features::KAFKA_VERSION;
 use crate::image::NO_OVERRIDES;
+use crate::topic::STORAGE;
 use crate::{BrokerOverrides, Image, Overrides, TopicName};
 
 /// The layers, strongest first.
@@ -127,7 +128,9 @@ impl<'a> Layers<'a> {
         setting: &'static Setting,
         overrides: &'a Overrides,
     ) -> impl Iterator<Item = Synonym<'a>> {
-        let layers = [(Source::Own, overrides), (Source::Inherited, self.inherited)];
+        // That one is inherited once, when the topic is created.
+        let inherited = if setting.name == STORAGE { &NO_OVERRIDES } else { self.inherited };
+        let layers = [(Source::Own, overrides), (Source::Inherited, inherited)];
         layers.into_iter().filter_map(|(source, values)| {
             Some(Synonym { name: setting.name, value: values.get(setting.name)?, source, unit: 1 })
         })

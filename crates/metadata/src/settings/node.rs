@@ -56,6 +56,7 @@ pub struct NodeSettings {
     pub max_decompressed_batch_bytes: usize,
     pub retention_check_interval: Duration,
     pub trim_interval: Duration,
+    pub max_memory_topic_bytes: u64,
 
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
@@ -206,6 +207,7 @@ impl NodeSettings {
             max_decompressed_batch_bytes: settings.get("klamm.batch.max.decompressed.bytes"),
             retention_check_interval: millis("log.retention.check.interval.ms"),
             trim_interval: millis("klamm.trim.interval.ms"),
+            max_memory_topic_bytes: settings.get("klamm.memory.max.bytes"),
             groups: group_settings(&settings)?,
             transactions: TransactionSettings {
                 max_timeout_ms: settings.get("transaction.max.timeout.ms"),

@@ -21,6 +21,8 @@ pub struct TopicSettings {
     pub ttl_ms: Option<i64>,
     /// Whether the log's start follows the slowest subscription.
     pub until_acked: bool,
+    /// For a memory topic, the most that a partition holds.
+    pub ring_bytes: Option<u64>,
     pub segment_bytes: u32,
     pub segment_ms: i64,
     pub index_interval_bytes: u32,
@@ -128,6 +130,7 @@ impl TopicSettings {
             retention_bytes: limit("retention.bytes").try_into().ok(),
             ttl_ms: Some(values.get(TTL)).filter(|&ms| ms > 0 && may_delete(TTL)),
             until_acked,
+            ring_bytes: topic.is_in_memory().then(|| values.get("klamm.memory.bytes")),
             segment_bytes: values
                 .optional("internal.segment.bytes")
                 .unwrap_or_else(|| values.get::<u32>("segment.bytes"))
@@ -162,8 +165,12 @@ impl TopicSettings {
                 &text("follower.replication.throttled.replicas"),
                 node.node_id,
             ),
-            durability: if syncs { Durability::Sync } else { Durability::Os },
-            is_metered: limits.bytes.is_some(),
+            durability: if syncs && !topic.is_in_memory() {
+                Durability::Sync
+            } else {
+                Durability::Os
+            },
+            is_metered: limits.bytes.is_some() && !topic.is_in_memory(),
         }
     }
 }

@@ -40,6 +40,10 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.durability", Kind::Choice(&["sync", "os"]), "sync",
         "With sync an acknowledged record survives a power cut; with os, only a killed process.")
         .broker_key("klamm.durability"),
+    Setting::new("klamm.memory.bytes", Kind::long(1024), "33554432",
+        "Under klamm.storage=memory, the most that a partition holds. Its oldest records make room for new ones."),
+    Setting::new("klamm.storage", Kind::Choice(&["disk", "memory"]), "disk",
+        "With memory no record reaches a disk. It is fixed when the topic is created."),
     Setting::new("klamm.retention.acked", Kind::Bool, "false",
         "Deletes the records that every subscription has passed. The broker's retention by time and size then does not apply."),
     Setting::new("klamm.ttl.ms", Kind::long(-1), "-1",

@@ -311,3 +311,39 @@ fn a_topic_that_is_only_compacted_loses_records_only_by_its_own_settings() {
     assert_eq!(lifespan(&cluster, topic), (Some(5), true));
     assert_eq!(lifespan(&cluster, offsets), (None, false));
 }
+
+#[test]
+fn a_topic_keeps_the_storage_that_it_was_created_with() {
+    const KEY: &str = "klamm.storage";
+    let mut cluster = with_namespaces(&["acme/orders"]);
+    let disk = cluster.create_in("acme/orders", "before", spread(1)).unwrap();
+    cluster.set_for("acme", KEY, "memory");
+    let memory = cluster.create_in("acme/orders", "after", spread(1)).unwrap();
+    let offsets = cluster.create_in("acme/orders", OFFSETS_TOPIC, spread(1)).unwrap();
+    let assert_kept = |cluster: &Cluster| {
+        let (image, node) = (cluster.rebuilt(), load("").unwrap().0);
+        for (id, kind) in [(disk, "disk"), (memory, "memory"), (offsets, "disk")] {
+            let topic = image.topic_by_id(id).unwrap();
+            let layers = Layers::of_topic(&node, &image, &topic.name);
+            let told =
+                layers.describe(Scope::Topic, &topic.overrides).find(|it| it.setting.name == KEY);
+            assert_eq!(told.unwrap().value.unwrap(), kind);
+            assert_eq!(cluster.settings_of(id).ring_bytes.is_some(), kind == "memory");
+        }
+    };
+    for id in [disk, memory] {
+        cluster.alter(ConfigResource::Topic(id), KEY, Delete).unwrap();
+    }
+    assert_kept(&cluster);
+
+    cluster.set_for("acme/orders", KEY, "disk");
+    let to = |kind: &str| Set(kind.into());
+    for (id, change) in [(disk, to("memory")), (memory, to("disk")), (memory, Delete)] {
+        let refusal = cluster.alter(ConfigResource::Topic(id), KEY, change).unwrap_err();
+        assert!(refusal.to_string().contains("cannot change"), "{refusal}");
+    }
+    cluster.alter(ConfigResource::Topic(disk), KEY, to("disk")).unwrap();
+    let resource = ConfigResource::Topic(memory);
+    cluster.run(Command::AlterConfigs { resource, changes: Vec::new(), replace: true }).unwrap();
+    assert_kept(&cluster);
+}

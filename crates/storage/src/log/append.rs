@@ -91,6 +91,10 @@ impl Log {
         if size as u64 > segment_bytes && !is_essential {
             return Err(AppendError::LargerThanSegment { size, segment_bytes });
         }
+        if let Some(limit) = options.lifespan.ring_bytes.filter(|&limit| size as u64 > limit) {
+            let (size, setting) = (size as u64, "klamm.memory.bytes");
+            return Err(AppendError::LargerThanMemory { size, setting, limit });
+        }
         if options.durability == Durability::Sync {
             self.shared.rounds.wait_for_room();
         }
@@ -106,6 +110,9 @@ impl Log {
                     return Ok(original);
                 }
             }
+        }
+        if !self.fit_into_ring(&mut state, size, options.lifespan) && !is_essential {
+            return Err(AppendError::MemoryFull);
         }
         header.base_offset = state.bounds.end;
         header.leader_epoch = Some(options.leader_epoch);
@@ -128,9 +135,13 @@ impl Log {
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<()> {
+        let is_in_memory = self.is_in_memory();
+        if let Some((last, _)) = run.batches.last().filter(|_| is_in_memory) {
+            self.reserve_offsets(state, last.next_offset())?;
+        }
         let mut write = || self.write(state, &run, options, now_ms);
         let reserve = &self.shared.reserve;
-        let written = if is_essential {
+        let written = if is_essential || is_in_memory {
             reserve.insist(write)
         } else {
             reserve.admit(now_ms).and_then(|()| write())
@@ -142,6 +153,12 @@ impl Log {
             state.take_in(header, *marker, run.due_ms, options.index_interval_bytes, now_ms);
         }
         let (branch, end) = (state.branch, state.bounds.end);
+        if is_in_memory {
+            state.timeline.extend(end, run.times, now_ms, |_| {});
+            state.bounds.durable = end;
+            self.changed(state);
+            return Ok(());
+        }
         let note = |period| self.shared.times.note(self.id, branch, period);
         state.timeline.extend(end, run.times, now_ms, note);
         match options.durability {
@@ -186,9 +203,10 @@ impl Log {
         }
 
         state.sealed = true;
+        state.extents.last().inspect(|closed| closed.segment.shrink_to_fit());
         let files = &self.shared.files;
         let name = SegmentName::original(self.id, state.bounds.end, state.branch);
-        let fresh = Extent::empty(files, name, now_ms);
+        let fresh = self.new_extent(name, now_ms);
         let place = (fresh.base(), fresh.span.size);
         if let Err(error) = fresh.segment.write(parts, fresh.span.size) {
             let removed = fresh.segment.remove();

@@ -33,6 +33,7 @@ impl Log {
         let mut noted = Vec::new();
         while let gaps = state.gaps_before(&checked)?
             && gaps != noted
+            && !self.is_in_memory()
         {
             drop(state);
             self.shared.reserve.admit(now_ms)?;
@@ -50,6 +51,8 @@ impl Log {
                 fits
             });
             let (together, later) = rest.split_at(1 + fitting.count());
+            // What is not committed has to be taken all the same, or it never would be.
+            self.fit_into_ring(&mut state, size, options.lifespan);
             let body = batches.slice(at..at + size);
             let run = Run { batches: together, head: None, body, times, due_ms: None };
             self.extend(&mut state, run, false, options, now_ms)?;

@@ -11,6 +11,7 @@ use klamm_protocol::batch::{Marker, NO_TIMESTAMP};
 use klamm_protocol::{Offset, ProducerId};
 
 use super::producers::Producers;
+use super::ring::BLOCK_OFFSETS;
 use super::{Bounds, Log, State};
 use crate::error::{Result, StorageError};
 use crate::manifest::Frame;
@@ -69,8 +70,7 @@ impl Log {
                     None if offset.max(state.bounds.end) == Offset::ZERO => return Ok(false),
                     _ => state.offline = None,
                 }
-                state.keep(Remains { last: None, end: offset, producers: Producers::default() });
-                self.shared.checkpoints.hurry_if(!state.retired.is_empty());
+                state.restart_at(offset);
                 state
             }
             Cut::From(offset) => loop {
@@ -93,7 +93,12 @@ impl Log {
         };
         state.branch = state.branch.next();
         self.changed(&mut state);
-        if state.extents.is_empty() {
+        let has_garbage = matches!(cut, Cut::RestartAt(_)) && !state.retired.is_empty();
+        self.shared.checkpoints.hurry_if(has_garbage);
+        if self.is_in_memory() {
+            let end = state.bounds.end;
+            frame.reserved.extend((end > state.reserved).then_some((self.id, end + BLOCK_OFFSETS)));
+        } else if state.extents.is_empty() {
             // With no data to sync, the whole record can be written at once.
             frame.logs.insert(self.id, state.record());
         } else {
@@ -149,6 +154,10 @@ fn relearn(
 }
 
 impl State {
+    pub(super) fn restart_at(&mut self, offset: Offset) {
+        self.keep(Remains { last: None, end: offset, producers: Producers::default() });
+    }
+
     pub(super) fn keep(&mut self, Remains { last, end, producers }: Remains) {
         let is_last = |extent: &Extent| last.as_ref().is_some_and(|l| l.shares_file_with(extent));
         let kept = self.extents.iter().position(is_last).map_or(0, |at| at + 1);

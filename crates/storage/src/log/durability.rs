@@ -49,6 +49,9 @@ impl Log {
 
     /// Makes what has been appended under `os` survive a power cut too. It waits for the disk.
     pub fn sync(self: &Arc<Self>) -> Result<()> {
+        if self.is_in_memory() {
+            return Ok(());
+        }
         self.shared.files.sync_logs(&[&self.unsynced()?]).into_iter().collect()
     }
 

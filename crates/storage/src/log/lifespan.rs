@@ -1,4 +1,4 @@
-//! Records that are soon dead need small segments, since those leave the disk whole. The segments
+//! Records that are soon dead need small segments, since those go whole. The segments
 //! grow with the log, so that one which is held up does not come to have millions.
 
 use super::{AppendOptions, State};
@@ -13,19 +13,23 @@ const SMALL_SEGMENT_BYTES: u64 = 1 << 20;
 pub struct Lifespan {
     pub ttl_ms: Option<i64>,
     pub until_acked: bool,
+    /// For a memory log: the most that it holds.
+    pub ring_bytes: Option<u64>,
 }
 
 impl Lifespan {
-    pub const UNLIMITED: Self = Self { ttl_ms: None, until_acked: false };
+    pub const UNLIMITED: Self = Self { ttl_ms: None, until_acked: false, ring_bytes: None };
 }
 
 impl State {
     /// The size at which the active segment is closed.
     pub(super) fn segment_bytes(&self, options: &AppendOptions) -> u64 {
-        if !options.lifespan.until_acked {
-            return options.segment_bytes;
-        }
-        options.segment_bytes.min(SMALL_SEGMENT_BYTES.max(self.bounds.bytes / u64::from(SHARE)))
+        let share = |bytes| bytes / u64::from(SHARE);
+        options.segment_bytes.min(match options.lifespan {
+            Lifespan { ring_bytes: Some(ring), .. } => SMALL_SEGMENT_BYTES.min(share(ring)),
+            Lifespan { until_acked: true, .. } => SMALL_SEGMENT_BYTES.max(share(self.bounds.bytes)),
+            _ => u64::MAX,
+        })
     }
 
     /// The age at which the active segment is closed.

@@ -12,6 +12,7 @@ mod producers;
 mod read;
 mod record;
 mod rewrite;
+mod ring;
 mod shedding;
 mod tail;
 mod timeline;
@@ -32,6 +33,7 @@ pub use lifespan::Lifespan;
 pub use producers::{ActiveProducer, Admission};
 pub use read::{Found, Isolation, Piece};
 pub(crate) use record::{Capture, LogRecord};
+pub(crate) use ring::RingSizes;
 pub use timeline::Period;
 pub use transactions::Aborted;
 pub use upkeep::{Retention, SegmentSize, Upkeep};
@@ -42,7 +44,7 @@ use crate::layout::Branch;
 use crate::segment::{Extent, Segment};
 use crate::store::Shared;
 
-/// Every method but [`Log::id`] and [`Log::bounds`] may wait for the disk.
+/// Every method but [`Log::id`] and [`Log::bounds`] may wait for the disk, unless it says otherwise.
 pub struct Log {
     id: PartitionId,
     shared: Arc<Shared>,
@@ -52,6 +54,7 @@ pub struct Log {
     bounds: Mutex<Result<Bounds, Box<StorageError>>>,
     /// Held by whoever writes a segment's next revision.
     rewriting: Mutex<()>,
+    ring: Option<Box<ring::Ring>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,6 +98,10 @@ struct State {
     retired: Vec<Extent>,
     /// Cut short, but the manifest may still list them at their old size.
     shortened: Vec<Extent>,
+    /// Of a memory log: the manifest lets it give out the offsets below this.
+    reserved: Offset,
+    /// Of a memory log: its size, as the store knows it.
+    counted_bytes: u64,
     /// Why the log serves nothing until it or the store is started again.
     offline: Option<Box<StorageError>>,
 }
@@ -112,6 +119,7 @@ impl Log {
             state: Mutex::new(state),
             bounds,
             rewriting: Mutex::default(),
+            ring: None,
         }
     }
 
@@ -138,6 +146,7 @@ impl Log {
         let offline = Some(Box::new(StorageError::Deleted));
         let old = std::mem::replace(&mut *state, State { offline, ..State::default() });
         self.publish(&mut state);
+        self.recount(old.counted_bytes, 0);
         self.shared.offline.remove(self.id);
         old.extents.into_iter().chain(old.retired).map(|extent| extent.segment).collect()
     }
@@ -176,7 +185,9 @@ impl Log {
     /// Publishes a change, and makes sure that a checkpoint will record it.
     fn changed(&self, state: &mut State) {
         self.publish(state);
-        if !std::mem::replace(&mut state.dirty, true) {
+        if self.is_in_memory() {
+            self.settle_ring(state);
+        } else if !std::mem::replace(&mut state.dirty, true) {
             self.shared.checkpoints.add(self.id);
         }
     }

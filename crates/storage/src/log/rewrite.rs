@@ -27,7 +27,7 @@ impl Log {
     /// An empty next revision of `first`.
     pub(super) fn draft(&self, first: &Extent) -> Draft {
         let name = SegmentName { revision: first.segment.name.revision + 1, ..first.segment.name };
-        let mut extent = Extent::empty(&self.shared.files, name, first.span.created_ms);
+        let mut extent = self.new_extent(name, first.span.created_ms);
         (extent.span.appended_ms, extent.span.due_ms) = (first.span.appended_ms, None);
         Draft(Some(extent))
     }
@@ -35,8 +35,10 @@ impl Log {
     /// False if the log has been cut since it was on `branch`, or has lost the front of `group`.
     pub(super) fn swap(&self, group: &[Extent], mut draft: Draft, branch: Branch) -> Result<bool> {
         let files = &self.shared.files;
-        draft.extent().segment.sync(Part::Data)?;
-        files.sync_dir(&files.layout.topic_dir(self.id.topic))?;
+        if !self.is_in_memory() {
+            draft.extent().segment.sync(Part::Data)?;
+            files.sync_dir(&files.layout.topic_dir(self.id.topic))?;
+        }
 
         // A deletion may have taken the front of the group meanwhile, but never its middle.
         let mut state = self.online()?;

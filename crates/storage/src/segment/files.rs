@@ -70,6 +70,9 @@ fn spare(segment: &Weak<Segment>, part: Part) -> bool {
 
 impl Segment {
     pub(super) fn open(self: &Arc<Self>, part: Part) -> Result<Arc<dyn DiskFile>> {
+        if let Some(memory) = &self.memory {
+            return Ok(Arc::clone(memory) as _);
+        }
         let mut handle = self.handles[part as usize].lock();
         handle.used = handle.file.is_some();
         if let Some(file) = &handle.file {
@@ -88,6 +91,9 @@ impl Segment {
 
     /// The caller writes the header.
     pub(super) fn create(self: &Arc<Self>, part: Part) -> Result<Arc<dyn DiskFile>> {
+        if self.memory.is_some() {
+            return self.open(part);
+        }
         let (disk, path) = (&self.files.disk, self.path(part));
         let opened = disk.open(&path, OpenMode::Create).or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {

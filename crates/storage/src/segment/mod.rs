@@ -3,6 +3,7 @@
 mod cursor;
 mod files;
 mod index;
+mod memory;
 mod reader;
 mod slice;
 
@@ -31,6 +32,8 @@ pub(crate) struct Segment {
     pub(crate) name: SegmentName,
     files: Arc<Files>,
     handles: [Mutex<files::Handle>; 2],
+    /// Takes the place of the data file. The index then stays in memory too.
+    memory: Option<Arc<memory::MemoryFile>>,
     index: Mutex<index::Index>,
     /// The kernel tells only one caller of a failed sync, so syncs take turns and remember it.
     sync_failure: Mutex<Option<Box<StorageError>>>,
@@ -64,6 +67,7 @@ impl Segment {
             name,
             files: Arc::clone(files),
             handles: Default::default(),
+            memory: None,
             index: Mutex::new(index::Index::new(index)),
             sync_failure: Mutex::new(None),
         })
@@ -115,7 +119,15 @@ impl Segment {
         synced
     }
 
+    /// Gives back the memory that was kept for more batches.
+    pub(crate) fn shrink_to_fit(&self) {
+        self.memory.iter().for_each(|memory| memory.shrink_to_fit());
+    }
+
     pub(crate) fn remove(&self) -> Result<()> {
+        if self.memory.is_some() {
+            return Ok(());
+        }
         Part::BOTH.into_iter().try_for_each(|part| {
             self.close(part);
             let path = self.path(part);
@@ -137,6 +149,13 @@ impl Extent {
             is_overlong: false,
         };
         Self { segment: Segment::new(files, name, StoredIndex::default()), span }
+    }
+
+    /// An empty segment that never has a file.
+    pub(crate) fn in_memory(files: &Arc<Files>, name: SegmentName, now_ms: i64) -> Self {
+        let mut extent = Self::empty(files, name, now_ms);
+        Arc::get_mut(&mut extent.segment).expect("it is new").memory = Some(Arc::default());
+        extent
     }
 
     pub(crate) fn base(&self) -> Offset {
