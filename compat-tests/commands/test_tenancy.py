@@ -103,7 +103,7 @@ def test_every_command_takes_a_topics_full_name(klamm, name, space):
     ("command", "reason"),
     [
         ("topic describe persistent://acme/paid", "write TOPIC or persistent://TENANT/NAMESPACE"),
-        ("topic delete non-persistent://a/b/c", "is not a topic's name"),
+        ("topic delete non-persistent://a/b", "is not a topic's name"),
         ("topic delete persistent://a/b/c --namespace a/d", "names both a/d and a/b"),
         ("group reset-offsets g --to-latest -t a/b/c -t d", '"d" names no namespace'),
         ("cluster drain 1 --namespace a/b", "leave out --namespace"),

@@ -27,6 +27,9 @@ pub(crate) struct Connect {
     /// The namespace to work in [default: that of the login]
     #[arg(long, global = true, value_name = "TENANT/NAMESPACE")]
     pub(crate) namespace: Option<String>,
+    /// Those that the command has named as non-persistent.
+    #[arg(skip)]
+    pub(crate) memory_topics: Vec<String>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,9 @@ impl Connect {
         let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
         let servers =
             addresses(servers.unwrap_or(DEFAULT_SERVER), config.options.security.protocol())?;
-        Ok(Cluster::connect(servers, config.options).await?)
+        let cluster = Cluster::connect(servers, config.options).await?;
+        self.check_memory_topics(&cluster).await?;
+        Ok(cluster)
     }
 }
 

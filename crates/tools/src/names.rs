@@ -1,17 +1,31 @@
-//! Names that say which namespace they are in: `persistent://tenant/namespace/topic`, and
-//! `tenant/namespace/user`. On the wire a name is plain, and the connection is in the namespace.
+//! Names that say which namespace they are in: `persistent://tenant/namespace/topic`, the same with
+//! `non-persistent://` for a memory topic, and `tenant/namespace/user`. On the wire a name is plain,
+//! and the connection is in the namespace.
 
 use anyhow::{Context, bail, ensure};
+use klamm_client::{ClientError, Cluster};
 use klamm_metadata::{Namespace, User};
 
 use crate::connect::Connect;
+use crate::topic::configs;
 
 const SCHEME: &str = "persistent://";
+const MEMORY_SCHEME: &str = "non-persistent://";
+pub(crate) const STORAGE: &str = "klamm.storage";
+pub(crate) const MEMORY: &str = "memory";
+
+/// The `klamm.storage` that a name's scheme stands for, and the rest of the name.
+pub(crate) fn split_scheme(text: &str) -> Option<(&'static str, &str)> {
+    [(SCHEME, "disk"), (MEMORY_SCHEME, MEMORY)].into_iter().find_map(|(scheme, storage)| {
+        let (start, path) = text.split_at_checked(scheme.len())?;
+        start.eq_ignore_ascii_case(scheme).then_some((storage, path))
+    })
+}
 
 /// A topic's namespace, if its name has one, and its plain name. As in Pulsar, the scheme is optional.
 pub(crate) fn split_topic(text: &str) -> anyhow::Result<(Option<Namespace>, &str)> {
-    let path = match text.split_at_checked(SCHEME.len()) {
-        Some((scheme, path)) if scheme.eq_ignore_ascii_case(SCHEME) => path,
+    let path = match split_scheme(text) {
+        Some((_, path)) => path,
         _ if text.contains('/') => text,
         _ => return Ok((None, text)),
     };
@@ -38,6 +52,9 @@ impl Connect {
                 (None, _) => unplaced = Some(topic),
                 (Some(namespace), plain) => {
                     self.enter(&namespace)?;
+                    if split_scheme(topic).is_some_and(|(storage, _)| storage == MEMORY) {
+                        self.memory_topics.push(plain.to_owned());
+                    }
                     *topic = plain.to_owned();
                 }
             }
@@ -46,6 +63,25 @@ impl Connect {
             Some(topic) => bail!("{topic:?} names no namespace, though another topic does"),
             None => Ok(()),
         }
+    }
+
+    /// In Pulsar the two schemes name two topics, so one that is meant for a memory topic must not
+    /// write to a durable one, or delete it.
+    pub(crate) async fn check_memory_topics(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        for topic in &self.memory_topics {
+            let storage = cluster.retry(|| async {
+                match configs(cluster, topic, true).await {
+                    // It does not exist yet, or this user may not ask.
+                    Err(ClientError::Refused { .. }) => Ok(None),
+                    found => found.map(|mut all| all.remove(STORAGE).flatten()),
+                }
+            });
+            ensure!(
+                storage.await?.is_none_or(|storage| storage == MEMORY),
+                "topic {topic:?} is on disk, and so cannot be named with {MEMORY_SCHEME}"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn enter_for_user(&mut self, name: &mut String) -> anyhow::Result<()> {
@@ -74,13 +110,15 @@ mod tests {
     fn a_topic_is_named_plainly_or_in_full() {
         assert_eq!(split_topic("paid").unwrap(), (None, "paid"));
         let orders = Namespace::parse("acme/orders").ok();
-        for text in
-            ["persistent://acme/orders/paid", "Persistent://acme/orders/paid", "acme/orders/paid"]
-        {
+        for text in [
+            "persistent://acme/orders/paid",
+            "Non-Persistent://acme/orders/paid",
+            "acme/orders/paid",
+        ] {
             assert_eq!(split_topic(text).unwrap(), (orders.clone(), "paid"));
         }
         for text in
-            ["persistent://paid", "a/b", "a/b/c/d", "non-persistent://a/b/c", "a b/c/d", "a://b"]
+            ["persistent://paid", "a/b", "a/b/c/d", "non-persistent://a/b", "a b/c/d", "a://b"]
         {
             assert!(format!("{:#}", split_topic(text).unwrap_err()).contains(text));
         }

@@ -110,7 +110,10 @@ impl Values {
 
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     args.connect.enter_for_topics([match &mut args.work {
-        Work::Produce { load, .. } | Work::Latency { load, .. } => &mut load.topic.topic,
+        Work::Produce { load, .. } | Work::Latency { load, .. } => {
+            load.topic.follow_scheme()?;
+            &mut load.topic.topic
+        }
         Work::Consume { topic, .. } => topic,
     }])?;
     let cluster = Arc::new(args.connect.cluster().await?);

@@ -12,14 +12,17 @@ pub(crate) use accumulator::NewRecord;
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
+use klamm_client::ClientError;
 pub(crate) use producer::{Producer, Settings, latencies};
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
 use crate::connect::Connect;
 use crate::key_value;
+use crate::names::{MEMORY, STORAGE};
 use crate::offsets::{now_ms, select_partitions};
 use crate::output::{Output, progress};
+use crate::topic::{NewTopic, create};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -58,6 +61,14 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
         None => lines::read(io::stdin()),
     };
     let cluster = args.connect.cluster().await?;
+    // A topic that is created on first use would be on disk.
+    for topic in args.connect.memory_topics.iter().cloned() {
+        if let Err(ClientError::NoSuchTopic(_)) = cluster.retry(|| cluster.topic(&topic)).await {
+            let config = vec![(STORAGE.into(), MEMORY.into())];
+            let new = NewTopic { topic, partitions: None, replication_factor: None, config };
+            create(&cluster, &new).await?;
+        }
+    }
     let topic = cluster.retry(|| cluster.topic_or_create(&args.topic)).await?;
     let partitions = select_partitions(&topic, args.partition.as_slice())?;
     let mut producer = Producer::new(&cluster, topic, partitions, args.settings).await?;

@@ -102,11 +102,15 @@ fn list(api: &Api, only: Option<String>) -> anyhow::Result<Vec<String>> {
 
 fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
     let stored = subject.stored()?;
-    let topics: Vec<String> =
-        subject.api.get(&format!("persistent/{}/partitioned", subject.name))?;
+    let count = |kind| {
+        subject
+            .api
+            .get(&format!("{kind}/{}/partitioned", subject.name))
+            .map(|it: Vec<String>| it.len())
+    };
     Ok(Description {
         namespace: subject.name.to_owned(),
-        topics: topics.len(),
+        topics: count("persistent")? + count("non-persistent")?,
         stored_bytes: stored.stored_bytes,
         configs: stored.settings,
         tenant_configs: stored.tenant_settings,

@@ -15,6 +15,7 @@ use klamm_protocol::messages::{
 
 use super::{TOPIC_RESOURCE, describe};
 use crate::key_value;
+use crate::names::{STORAGE, split_scheme};
 use crate::offsets::{
     Offsets, Place, by_leader, locate, parse_time, request_timeout_ms, select_partitions,
 };
@@ -69,6 +70,22 @@ pub(super) struct Trim {
     /// Delete every record
     #[arg(long, group = "cutoff")]
     all: bool,
+}
+
+impl NewTopic {
+    /// Asks for the storage that the scheme of its name stands for, if it has one.
+    pub(crate) fn follow_scheme(&mut self) -> anyhow::Result<()> {
+        let Some((storage, _)) = split_scheme(&self.topic) else { return Ok(()) };
+        match self.config.iter().find(|(key, _)| key == STORAGE) {
+            None => self.config.push((STORAGE.into(), storage.into())),
+            Some((_, given)) => anyhow::ensure!(
+                given.eq_ignore_ascii_case(storage),
+                "{:?} means {STORAGE}={storage}, not {given}",
+                self.topic
+            ),
+        }
+        Ok(())
+    }
 }
 
 fn wire_name(name: &str) -> TopicName {

@@ -93,7 +93,7 @@ pub(super) async fn describe(
     })
 }
 
-pub(super) async fn configs(
+pub(crate) async fn configs(
     cluster: &Cluster,
     name: &str,
     all: bool,

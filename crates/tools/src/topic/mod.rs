@@ -4,6 +4,7 @@ mod change;
 mod describe;
 
 pub(crate) use change::{NewTopic, create};
+pub(crate) use describe::configs;
 use serde_json::json;
 
 use crate::connect::Connect;
@@ -56,6 +57,9 @@ enum Action {
 }
 
 pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyhow::Result<()> {
+    if let Action::Create { new, .. } = &mut action {
+        new.follow_scheme()?;
+    }
     connect.enter_for_topics(match &mut action {
         Action::Create { new: NewTopic { topic, .. }, .. }
         | Action::Describe { topic, .. }

@@ -69,7 +69,7 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
         )
         .route(&namespace("/topics"), get(namespaces::partitions))
         .route("/persistent/{tenant}/{namespace}/partitioned", get(namespaces::topics))
-        .route("/non-persistent/{tenant}/{namespace}/partitioned", get(namespaces::no_topics))
+        .route("/non-persistent/{tenant}/{namespace}/partitioned", get(namespaces::memory_topics))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "Klamm does not serve this route."))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }

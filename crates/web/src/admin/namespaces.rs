@@ -114,9 +114,9 @@ pub(super) async fn topics(
     Ok(Json(visible(&caller, &namespace, &listing)?.iter().map(|it| full_name(it)).collect()))
 }
 
-/// Every topic is persistent, but Pulsar's clients fail unless both kinds are listed.
-pub(super) async fn no_topics(caller: Caller, Named(namespace): Named) -> Reply<[String; 0]> {
-    caller.enter(&namespace).map(|_| Json([]))
+pub(super) async fn memory_topics(caller: Caller, namespace: Named) -> Reply<Vec<String>> {
+    let listing = Listing { mode: Mode::NonPersistent, include_system_topic: false };
+    topics(caller, namespace, Query(listing)).await
 }
 
 /// To Pulsar each partition is a topic.
@@ -140,7 +140,8 @@ fn visible(
     let session = caller.enter(namespace)?;
     let (rights, image) = (caller.engine.rights(&session), caller.engine.image());
     let is_shown = |topic: &&Arc<Topic>| {
-        listing.mode != Mode::NonPersistent
+        let other = if topic.is_in_memory() { Mode::Persistent } else { Mode::NonPersistent };
+        listing.mode != other
             && (listing.include_system_topic || !topic.name.is_internal())
             && rights.allows(Operation::Describe, Resource::Topic(topic.name.as_str()))
     };
@@ -148,5 +149,6 @@ fn visible(
 }
 
 fn full_name(topic: &Topic) -> String {
-    format!("persistent://{}/{}", topic.name.namespace(), topic.name.as_str())
+    let scheme = if topic.is_in_memory() { "non-persistent" } else { "persistent" };
+    format!("{scheme}://{}/{}", topic.name.namespace(), topic.name.as_str())
 }
