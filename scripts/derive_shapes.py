@@ -13,7 +13,7 @@ from typing import Any
 
 # The APIs whose requests or replies Klamm decodes.
 KEYS = {*range(4), *range(8, 34), 35, 36, 37, *range(42, 52), 55, 57, 60, 61}
-KEYS |= {64, 65, 66, 68, 69, 74, 75, 80, 81}
+KEYS |= {64, 65, 66, 68, 69, *range(74, 82), 90, 91, 92}
 WIDTHS = {"bool": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "int64": 8, "uuid": 16}
 WIDTHS["float64"] = 8
 HEAD = """\

@@ -1,8 +1,12 @@
 //! Where errors become wire codes.
 
-use klamm_coordinator::GroupError;
+use klamm_coordinator::queue::AcknowledgeError;
 use klamm_coordinator::transactions::TransactionError;
-use klamm_engine::{AdminError, AppendError, Denied, PartitionError, SubmitError, VoterError};
+use klamm_coordinator::{CursorError, GroupError};
+use klamm_engine::{
+    AdminError, AppendError, Denied, PartitionError, ShareError, ShareSessionError, SubmitError,
+    VoterError,
+};
 use klamm_metadata::{Refusal, ResourceKind};
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::messages::ApiKey;
@@ -132,7 +136,7 @@ pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCod
         GroupError::FencedInstance => ErrorCode::FencedInstanceId,
         GroupError::IllegalGeneration => ErrorCode::IllegalGeneration,
         GroupError::Rebalancing => ErrorCode::RebalanceInProgress,
-        GroupError::GroupFull => ErrorCode::GroupMaxSizeReached,
+        GroupError::GroupFull | GroupError::Taken => ErrorCode::GroupMaxSizeReached,
         // Older consumers know only this way of being told to join again.
         GroupError::GroupNotFound if key == ApiKey::OffsetCommit as i16 && version < 9 => {
             ErrorCode::IllegalGeneration
@@ -142,16 +146,21 @@ pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCod
         {
             ErrorCode::IllegalGeneration
         }
-        GroupError::GroupNotFound | GroupError::OtherProtocol | GroupError::CannotUpgrade(_) => {
-            ErrorCode::GroupIdNotFound
+        GroupError::WrongConsumer(_) if key == ApiKey::JoinGroup as i16 => {
+            ErrorCode::InconsistentGroupProtocol
         }
+        GroupError::GroupNotFound
+        | GroupError::OtherProtocol
+        | GroupError::NotShare
+        | GroupError::WrongConsumer(_)
+        | GroupError::CannotUpgrade(_) => ErrorCode::GroupIdNotFound,
         GroupError::Malformed(_) => ErrorCode::InvalidRequest,
         GroupError::UnknownAssignor(_) => ErrorCode::UnsupportedAssignor,
         GroupError::InvalidPattern(_) => ErrorCode::InvalidRegularExpression,
         GroupError::UnreleasedInstance => ErrorCode::UnreleasedInstanceId,
         GroupError::FencedEpoch => ErrorCode::FencedMemberEpoch,
         GroupError::StaleEpoch => ErrorCode::StaleMemberEpoch,
-        GroupError::NeedsEpochs | GroupError::ProtocolOff => ErrorCode::UnsupportedVersion,
+        GroupError::NeedsEpochs | GroupError::ProtocolOff(_) => ErrorCode::UnsupportedVersion,
         GroupError::Subscribed => ErrorCode::GroupSubscribedToTopic,
         GroupError::UnknownTopicId => ErrorCode::UnknownTopicId,
         GroupError::NotEmpty => ErrorCode::NonEmptyGroup,
@@ -162,6 +171,30 @@ pub(crate) fn group_code(error: &GroupError, key: i16, version: i16) -> ErrorCod
         GroupError::Unavailable if key == ApiKey::OffsetFetch as i16 => ErrorCode::NotCoordinator,
         GroupError::Unavailable => ErrorCode::CoordinatorNotAvailable,
         GroupError::NotCoordinator => ErrorCode::NotCoordinator,
+    }
+}
+
+pub(crate) fn share_code(error: &ShareError, key: i16, version: i16) -> ErrorCode {
+    match error {
+        ShareError::Partition(error) => wire_code(error, key, version),
+        ShareError::Acknowledge(AcknowledgeError::Malformed(_)) => ErrorCode::InvalidRequest,
+        ShareError::Acknowledge(AcknowledgeError::NotHeld(_) | AcknowledgeError::NoRenewal) => {
+            ErrorCode::InvalidRecordState
+        }
+        // A fetch can fail only with the codes of a partition: Java throws on any other.
+        ShareError::Cursor(CursorError::Unassigned) => ErrorCode::UnknownTopicOrPartition,
+        ShareError::Cursor(CursorError::Fenced) => ErrorCode::NotLeaderOrFollower,
+        ShareError::Cursor(CursorError::Full) => ErrorCode::KafkaStorageError,
+        ShareError::Unconfirmed => ErrorCode::RequestTimedOut,
+    }
+}
+
+pub(crate) fn share_session_code(error: ShareSessionError) -> ErrorCode {
+    match error {
+        ShareSessionError::NotFound => ErrorCode::ShareSessionNotFound,
+        ShareSessionError::WrongEpoch => ErrorCode::InvalidShareSessionEpoch,
+        ShareSessionError::TooMany => ErrorCode::ShareSessionLimitReached,
+        ShareSessionError::Off => ErrorCode::UnsupportedVersion,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use klamm_engine::{Client, Crowded, Pace};
+use klamm_engine::{Client, Crowded, Pace, ShareSessions};
 use klamm_protocol::Release;
 use klamm_security::Session;
 use parking_lot::Mutex;
@@ -26,6 +26,7 @@ pub(crate) struct Peer {
     pub(crate) client: Client,
     pub(crate) refusals: Mutex<Refusals>,
     pub(crate) pace: Mutex<Pace>,
+    pub(crate) share_sessions: ShareSessions,
     /// It has shown itself to be a node's, which no quota slows.
     pub(crate) replicates: AtomicBool,
     /// It has produced or fetched.
@@ -52,6 +53,7 @@ impl Peer {
             client: server.engine.clients().admit(address.ip(), listener),
             refusals: Mutex::default(),
             pace: Mutex::default(),
+            share_sessions: ShareSessions::default(),
             replicates: false.into(),
             has_had_turn: false.into(),
             session: Mutex::default(),

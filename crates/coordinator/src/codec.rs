@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::fields::{Reader, put_length, put_optional_text, put_text};
 use crate::{
     Commit, Committed, ConsumerRecord, Encoded, GroupRecord, MalformedRecord, MemberRecord,
-    Profile, Record,
+    Profile, Record, ShareRecord, share,
 };
 
 const OFFSET_KEY: i16 = 1;
@@ -49,6 +49,7 @@ impl Record {
                 Encoded { key, value: value.as_ref().map(encode_group), header: None }
             }
             Self::Consumer { group, record } => record.encode(group),
+            Self::Share { group, record } => record.encode(group),
         })
     }
 
@@ -79,8 +80,12 @@ impl Record {
                 let value = value.map(|value| decode_group(Reader(value))).transpose()?;
                 Ok(Self::Group { group: key.text()?, value })
             }
+            kind @ share::FIRST_KEY.. => {
+                let (group, record) = ShareRecord::decode(kind, key, value)?;
+                Ok(Self::Share { group, record })
+            }
             kind => {
-                let (group, record) = ConsumerRecord::decode(kind, key, value)?;
+                let (group, record) = ConsumerRecord::decode(kind, key, value, headers)?;
                 Ok(Self::Consumer { group, record })
             }
         }

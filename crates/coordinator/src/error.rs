@@ -1,3 +1,6 @@
+use klamm_metadata::Feature;
+use klamm_metadata::settings::SubscriptionType;
+
 use crate::{InvalidPattern, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,8 +57,17 @@ pub enum GroupError {
     CannotUpgrade(&'static str),
     #[error("The group uses another protocol.")]
     OtherProtocol,
-    #[error("The consumer protocol is off, since the feature group.version is 0.")]
-    ProtocolOff,
+    #[error("The group is not a share group.")]
+    NotShare,
+    #[error(
+        "The group's klamm.subscription.type is {}, which {} share consumers.",
+        .0.name(), if .0.is_solo() { "takes no" } else { "takes only" }
+    )]
+    WrongConsumer(SubscriptionType),
+    #[error("The group's klamm.subscription.type is exclusive, and it has a consumer.")]
+    Taken,
+    #[error("The protocol is off, since the feature {} is 0.", .0.name())]
+    ProtocolOff(Feature),
     #[error("The group is subscribed to the topic.")]
     Subscribed,
     /// Raised by the shell, which knows the topics.

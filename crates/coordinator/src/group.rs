@@ -152,6 +152,9 @@ impl Group {
         step: &mut Step,
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        if matches!(self.members, Membership::Share(_)) {
+            return Err(GroupError::OtherProtocol);
+        }
         if let Membership::Classic(group) = &self.members
             && group.state() != State::Empty
             && &**group.protocol_type() != "consumer"
@@ -189,6 +192,7 @@ impl Group {
     /// Tells whether the members may be reading a topic.
     fn subscription(&self) -> Box<dyn Fn(&str) -> bool + '_> {
         match &self.members {
+            Membership::Share(_) => Box::new(|_| true),
             Membership::Consumer(group) => Box::new(|topic| group.is_subscribed_to(topic)),
             Membership::Classic(group) => {
                 let known = group.subscribed_topics();
@@ -202,6 +206,8 @@ impl Group {
     fn expire(&mut self, step: &mut Step, around: &Surroundings) {
         let settings = around.settings();
         let since_ms = match &self.members {
+            // As in Kafka, a share group stays until it is deleted.
+            Membership::Share(_) => return,
             Membership::Consumer(group) => group.empty_since_ms(),
             Membership::Classic(group) => match group.state() {
                 State::Empty | State::Stable => group.empty_since_ms(),

@@ -48,6 +48,11 @@ impl Group {
     /// `None` if it is no subscription of the topic. One that is holds every partition, and from the
     /// beginning where it has no cursor.
     fn passed(&self, topic: &Topic, indexes: &[i32], is_joined: bool) -> Option<Vec<Offset>> {
+        if let Membership::Share(group) = &self.members {
+            let start = |&index: &i32| group.start(PartitionId { topic: topic.id, index });
+            let starts = indexes.iter().map(|index| start(index).unwrap_or(Offset::ZERO));
+            return (is_joined || group.has_cursors(topic.id)).then(|| starts.collect());
+        }
         let is_subscription = is_joined
             || self.offsets.topics().any(|(_, id, _)| id == topic.id)
             || self.offsets.pending().any(|commit| commit.topic_id == topic.id);
@@ -62,6 +67,7 @@ impl Group {
     fn joined_for(&self) -> Box<dyn Fn(&str) -> bool + '_> {
         match &self.members {
             Membership::Consumer(group) => Box::new(|topic| group.is_subscribed_to(topic)),
+            Membership::Share(group) => Box::new(|topic| group.is_subscribed_to(topic)),
             Membership::Classic(group) => {
                 let wanted = group.wanted_topics();
                 Box::new(move |topic| wanted.contains(topic))

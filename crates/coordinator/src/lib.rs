@@ -1,4 +1,5 @@
-//! The state machines of coordinator partitions: groups with their offsets, and transactions.
+//! The state machines of coordinator partitions: groups with their offsets, and transactions. Beside
+//! them is the [`queue`] that a partition's leader runs for each per-record subscription.
 //!
 //! It has no I/O, clock or randomness. A call takes a [`Step`], which brings the time and collects
 //! what must be written and who must be answered. The shell appends the records, and releases the
@@ -19,7 +20,9 @@ mod membership;
 mod offsets;
 mod pattern;
 mod pending;
+pub mod queue;
 mod record;
+mod share;
 mod step;
 mod surroundings;
 pub mod transactions;
@@ -41,6 +44,9 @@ pub use offsets::{Commit, Committed, Committer, Offsets};
 pub use pattern::{InvalidPattern, Pattern};
 pub use pending::StaleMarker;
 pub use record::{GroupRecord, MemberRecord, Record};
+pub use share::{
+    Claim, CursorError, Position, ShareDescription, ShareHeartbeat, ShareMember, ShareRecord,
+};
 pub use step::{Now, Reply, Step, Ticket};
 pub use surroundings::Surroundings;
 

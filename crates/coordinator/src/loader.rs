@@ -7,12 +7,14 @@ use crate::consumer::Draft;
 use crate::group::Group;
 use crate::membership::Membership;
 use crate::pending::OpenTransactions;
+use crate::share::Share;
 use crate::{Coordinator, Record, Step, Surroundings, Text};
 
 #[derive(Default)]
 pub struct Loader {
     groups: HashMap<Text, Group>,
     drafts: HashMap<Text, Draft>,
+    shares: HashMap<Text, Share>,
     transactions: OpenTransactions,
 }
 
@@ -46,6 +48,16 @@ impl Loader {
                     self.drafts.remove(&group);
                 }
             }
+            Record::Share { group, record } => {
+                let share = self
+                    .shares
+                    .entry(group.clone())
+                    .or_insert_with_key(|id| Share::new(id.clone()));
+                share.apply(&record);
+                if share.is_blank() {
+                    self.shares.remove(&group);
+                }
+            }
         }
     }
 
@@ -55,6 +67,9 @@ impl Loader {
             if let Some(consumer) = draft.finish(step, &around, id.clone()) {
                 self.change(&id, |group| group.members = Membership::Consumer(Box::new(consumer)));
             }
+        }
+        for (id, share) in std::mem::take(&mut self.shares) {
+            self.change(&id, |group| group.members = Membership::Share(Box::new(share)));
         }
         Coordinator::resume(step, around, self.groups, self.transactions)
     }

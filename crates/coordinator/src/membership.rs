@@ -1,9 +1,10 @@
-//! A group's members under either protocol, and the moves between the two.
+//! A group's members under any of the three protocols, and the moves between them.
 
 use std::time::Instant;
 
 use crate::classic::Classic;
 use crate::consumer::Consumer;
+use crate::share::Share;
 use crate::{
     Beat, Caller, Commit, Committer, GroupError, Heartbeat, Join, Reply, Step, Surroundings, Sync,
     Text, Ticket,
@@ -46,14 +47,16 @@ impl State {
 pub(crate) enum Membership {
     Classic(Box<Classic>),
     Consumer(Box<Consumer>),
+    Share(Box<Share>),
 }
 
-/// Calls a method that both protocols have.
-macro_rules! either {
+/// Calls a method that all protocols have.
+macro_rules! each {
     ($membership:expr, $group:ident => $call:expr) => {
         match $membership {
             Membership::Classic($group) => $call,
             Membership::Consumer($group) => $call,
+            Membership::Share($group) => $call,
         }
     };
 }
@@ -64,23 +67,23 @@ impl Membership {
     }
 
     pub(crate) fn state(&self) -> State {
-        either!(self, group => group.state())
+        each!(self, group => group.state())
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        either!(self, group => group.size_bytes())
+        each!(self, group => group.size_bytes())
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        either!(self, group => group.next_deadline())
+        each!(self, group => group.next_deadline())
     }
 
     pub(crate) fn is_logged(&self) -> bool {
-        either!(self, group => group.is_logged())
+        each!(self, group => group.is_logged())
     }
 
     pub(crate) fn dissolve(&mut self, step: &mut Step) {
-        either!(self, group => group.dissolve(step));
+        each!(self, group => group.dissolve(step));
     }
 
     /// Whether it has no member, and expects none.
@@ -88,6 +91,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.is_idle(),
             Self::Consumer(group) => group.is_empty(),
+            Self::Share(group) => group.is_empty(),
         }
     }
 
@@ -96,6 +100,7 @@ impl Membership {
         match self {
             Self::Classic(group) => (Some(group.state()), group.generation(), group.is_idle()),
             Self::Consumer(group) => (None, group.epoch(), group.is_empty()),
+            Self::Share(_) => (None, 0, false),
         }
     }
 
@@ -103,6 +108,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.tick(step, around.settings()),
             Self::Consumer(group) => group.tick(step),
+            Self::Share(group) => group.tick(step),
         }
         self.downgrade_if_due(step, around);
     }
@@ -124,7 +130,11 @@ impl Membership {
             *self = Self::new(id.clone());
         }
         match self {
-            Self::Classic(group) => return group.join(step, around.settings(), join, ticket),
+            Self::Classic(group) => {
+                group.kind = around.config(id).subscription_type();
+                return group.join(step, around.settings(), join, ticket);
+            }
+            Self::Share(_) => return Err(GroupError::InconsistentProtocol),
             Self::Consumer(group) => {
                 let joined = group.classic_join(step, around, join)?;
                 step.reply(ticket, Reply::Joined(joined));
@@ -143,6 +153,7 @@ impl Membership {
     ) -> Result<(), GroupError> {
         match self {
             Self::Classic(group) => group.sync(step, sync, ticket),
+            Self::Share(_) => Err(GroupError::UnknownMember),
             Self::Consumer(group) => {
                 let assigned = group.classic_sync(step, around, &sync)?;
                 step.reply(ticket, Reply::Assigned(assigned));
@@ -160,6 +171,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.heartbeat(step.now, caller),
             Self::Consumer(group) => group.classic_heartbeat(step, around, caller),
+            Self::Share(_) => Err(GroupError::UnknownMember),
         }
     }
 
@@ -171,6 +183,7 @@ impl Membership {
     ) -> Vec<Result<(), GroupError>> {
         let results = match self {
             Self::Classic(group) => group.leave(step, around.settings(), leavers),
+            Self::Share(_) => vec![Err(GroupError::UnknownMember); leavers.len()],
             Self::Consumer(group) => leavers
                 .iter()
                 .map(|&(id, instance)| group.classic_leave(step, id, instance))
@@ -187,6 +200,8 @@ impl Membership {
         beat: &Heartbeat,
     ) -> Result<Beat, GroupError> {
         if let (Self::Classic(classic), true) = (&mut *self, beat.is_joining()) {
+            classic.kind = around.config(classic.id()).subscription_type();
+            classic.check_exclusive("", beat.instance.as_deref())?;
             if !step.has_room {
                 return Err(GroupError::GroupFull);
             }
@@ -216,6 +231,7 @@ impl Membership {
         let is_nobody =
             caller.generation < 0 && caller.member.is_empty() && caller.instance.is_none();
         match self {
+            Self::Share(_) => Err(GroupError::OtherProtocol),
             // Before KIP-447, only the producer's epoch fences.
             _ if transaction.is_some() && is_nobody => Ok(()),
             Self::Classic(group) => group.admit_commit(step.now, caller, transaction.is_some()),

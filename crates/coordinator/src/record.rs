@@ -4,7 +4,7 @@ use bytes::Bytes;
 use klamm_protocol::batch::Marker;
 use klamm_protocol::{ProducerId, TopicId};
 
-use crate::{Commit, Committed, ConsumerRecord, Profile, Text};
+use crate::{Commit, Committed, ConsumerRecord, Profile, ShareRecord, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -30,6 +30,10 @@ pub enum Record {
         group: Text,
         record: ConsumerRecord,
     },
+    Share {
+        group: Text,
+        record: ShareRecord,
+    },
 }
 
 impl Record {
@@ -48,7 +52,9 @@ impl Record {
 
     fn membership_of(&self) -> Option<&Text> {
         match self {
-            Self::Group { group, .. } | Self::Consumer { group, .. } => Some(group),
+            Self::Group { group, .. }
+            | Self::Consumer { group, .. }
+            | Self::Share { group, .. } => Some(group),
             _ => None,
         }
     }

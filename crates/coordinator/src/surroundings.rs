@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use klamm_metadata::settings::{GroupSettings, GroupTiming};
+use klamm_metadata::settings::{GroupConfig, GroupSettings, GroupTiming};
 use klamm_metadata::{GroupName, Image, Namespace, NodeSettings, Topic};
 use klamm_protocol::PartitionId;
 
@@ -20,9 +20,13 @@ impl Surroundings {
         &self.node.groups
     }
 
-    pub(crate) fn timing(&self, group: &Text) -> GroupTiming {
+    pub(crate) fn config(&self, group: &Text) -> GroupConfig<'_> {
         let group = GroupName { namespace: self.namespace.clone(), name: group.clone() };
-        GroupTiming::resolve(&self.node, &self.image, &group)
+        GroupConfig::new(&self.node, &self.image, &group)
+    }
+
+    pub(crate) fn timing(&self, group: &Text) -> GroupTiming {
+        self.config(group).consumer_timing()
     }
 
     /// Gathers sorted partitions by topic, and leaves out the topics that have been deleted.

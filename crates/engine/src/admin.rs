@@ -1,6 +1,6 @@
 //! Changing the metadata on a client's behalf.
 
-use klamm_metadata::settings::GroupTiming;
+use klamm_metadata::settings::GroupConfig;
 use klamm_metadata::{
     AccessChange, Command, ConfigResource, Image, InvalidTopicName, Namespace, Operation, Outcome,
     Record, Refusal, TenancyChange, decide,
@@ -167,8 +167,10 @@ impl Engine {
             // The bounds are this node's settings, which the controller does not know.
             Command::AlterConfigs { resource: ConfigResource::Group(_), .. } => {
                 match &decide(image, command.clone())?.records[..] {
-                    [Record::GroupOverrides { overrides, .. }] => {
-                        Ok(GroupTiming::check(&self.settings, image, overrides)?)
+                    [Record::GroupOverrides { group, overrides }] => {
+                        Ok(GroupConfig::new(&self.settings, image, group)
+                            .with(overrides)
+                            .check()?)
                     }
                     _ => Ok(()),
                 }

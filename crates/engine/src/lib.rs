@@ -17,6 +17,7 @@ pub mod fetch;
 mod floor;
 mod groups;
 mod lag;
+mod memory_share;
 mod node;
 mod offsets;
 mod partition;
@@ -24,6 +25,7 @@ mod pool;
 mod producer_ids;
 mod quotas;
 mod replica;
+mod subscriptions;
 mod summary;
 mod topics;
 mod transactions;
@@ -45,6 +47,10 @@ pub use offsets::{Cutoff, Target};
 pub use partition::Partition;
 pub use pool::DiskPool;
 pub use quotas::Pace;
+pub use subscriptions::{
+    Appetite, Delivery, Served, ShareAsk, ShareError, ShareReply, ShareSessionError, ShareSessions,
+    ShareTurn, SubscriptionStats,
+};
 pub use topics::{LocalTopic, TopicKey, TopicStats};
 pub use transactions::Transactor;
 

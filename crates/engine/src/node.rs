@@ -26,6 +26,7 @@ use crate::groups::Groups;
 use crate::lag::LagCache;
 use crate::producer_ids::ProducerIds;
 use crate::quotas::{DiskQuotas, Rates};
+use crate::subscriptions::Subscriptions;
 use crate::topics::Topics;
 use crate::transactions::{RecentMarkers, Stamp};
 use crate::{Clients, DiskPool, StartError, now_ms};
@@ -65,6 +66,7 @@ pub struct Engine {
     pub(crate) disk_quotas: DiskQuotas,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) groups: Shards<Groups>,
+    pub(crate) subscriptions: Subscriptions,
     pub(crate) lag_cache: LagCache,
     pub(crate) recent_markers: RecentMarkers,
     /// The newest that each other broker has given out.
@@ -141,6 +143,7 @@ impl Engine {
             disk_quotas: DiskQuotas::default(),
             producer_ids: ProducerIds::default(),
             groups: Shards::default(),
+            subscriptions: Subscriptions::default(),
             lag_cache: LagCache::default(),
             recent_markers: RecentMarkers::new(broker_epoch),
             peer_stamps: Mutex::default(),

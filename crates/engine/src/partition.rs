@@ -43,7 +43,6 @@ impl Partition {
     }
 
     /// When its leader appended the batch that holds `offset`. This may wait for the disk.
-    #[expect(dead_code, reason = "it is for per-record subscriptions")]
     pub(crate) fn appended_ms(&self, offset: Offset) -> Result<i64, PartitionError> {
         Ok(self.replica.log.appended_ms(offset, now_ms())?)
     }

@@ -219,6 +219,10 @@ impl LocalTopic<'_> {
 }
 
 impl Topics {
+    pub(crate) fn state(&self, id: TopicId) -> Option<Arc<TopicState>> {
+        self.0.read().get(&id).cloned()
+    }
+
     pub(crate) fn replica(&self, id: PartitionId) -> Option<Arc<Replica>> {
         self.0.read().get(&id.topic)?.replicas.read().get(&id.index).cloned()
     }

@@ -16,16 +16,19 @@ pub enum Feature {
     Group,
     /// From 2, the transactions of KIP-890.
     Transaction,
+    /// From 1, the share groups of KIP-932, and from 2 the dead letters of KIP-1191.
+    Share,
 }
 
 impl Feature {
-    pub const ALL: [Self; 3] = [Self::Group, Self::Metadata, Self::Transaction];
+    pub const ALL: [Self; 4] = [Self::Group, Self::Metadata, Self::Share, Self::Transaction];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Metadata => "metadata.version",
             Self::Group => "group.version",
             Self::Transaction => "transaction.version",
+            Self::Share => "share.version",
         }
     }
 
@@ -34,7 +37,7 @@ impl Feature {
         match self {
             Self::Metadata => KAFKA_VERSION.0..=KAFKA_VERSION.0,
             Self::Group => 0..=1,
-            Self::Transaction => 0..=2,
+            Self::Share | Self::Transaction => 0..=2,
         }
     }
 }

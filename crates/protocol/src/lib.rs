@@ -1,6 +1,7 @@
 //! Kafka's wire format, free of I/O: frames, version negotiation, bounded decoding and record
 //! batches.
 
+mod backlog;
 pub mod batch;
 pub mod clients;
 mod compression;
@@ -16,6 +17,7 @@ mod removed;
 mod splice;
 mod versions;
 
+pub use backlog::Backlog;
 pub use compression::{Compression, InflateError};
 pub use frame::{FrameCodec, FrameError};
 pub use guard::{DecodeError, MAX_ELEMENTS, newer};

@@ -74,6 +74,7 @@ fn describe(
                 .collect()
         }
         ConfigResource::Group(group) => {
+            let layers = Layers::of_group(node, &image, &group);
             layers.describe(Scope::Group, image.group_overrides(&group)).collect()
         }
         ConfigResource::Broker(Some(_)) => layers.describe_broker().filter(is_shown).collect(),
@@ -125,7 +126,7 @@ fn entry(
 fn type_code(kind: Kind) -> i8 {
     match kind {
         Kind::Bool | Kind::Off => 1,
-        Kind::Text | Kind::Choice(_) => 2,
+        Kind::Text | Kind::Choice(_) | Kind::OffsetReset => 2,
         Kind::Int { .. } => 3,
         Kind::Short { .. } => 4,
         Kind::Long { .. } => 5,

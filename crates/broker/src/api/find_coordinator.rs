@@ -56,7 +56,7 @@ async fn find(cx: &Context, key_type: i8, key: StrBytes) -> Coordinator {
         _ => {
             return refuse(
                 ErrorCode::InvalidRequest,
-                "Klamm coordinates only consumer groups and transactions.",
+                "Klamm coordinates only groups and transactions.",
             );
         }
     };

@@ -16,8 +16,8 @@ pub(super) const API: Api = api!(ListGroups, ListGroupsRequest, 0..=5, handle);
 async fn handle(cx: &Context, request: ListGroupsRequest) -> ListGroupsResponse {
     let is_wanted = |state: &State| passes(&request.states_filter, state.name());
     let states: Vec<_> = State::ALL.into_iter().filter(is_wanted).collect();
-    let kinds =
-        ["classic", "consumer"].map(|kind| passes(&request.types_filter, kind).then_some(kind));
+    let kinds = ["classic", "consumer", "share"]
+        .map(|kind| passes(&request.types_filter, kind).then_some(kind));
     let result = cx.engine().list_groups(cx.namespace()).await;
     let response = ListGroupsResponse::default().with_error_code(cx.group_result(&result));
     let rights = cx.rights();

@@ -44,6 +44,7 @@ mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_share_group_offsets;
 mod api_versions;
 mod client_quotas;
 mod configs;
@@ -53,6 +54,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_groups;
 mod delete_records;
+mod delete_share_group_offsets;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -60,6 +62,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
+mod describe_share_group_offsets;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod elect_leaders;
@@ -94,6 +97,11 @@ mod raft_voters;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod scram_credentials;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_describe;
+mod share_group_heartbeat;
+mod share_requests;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -156,8 +164,15 @@ pub(crate) static APIS: &[Api] = &[
     consumer_group_describe::API,
     list_config_resources::API,
     describe_topic_partitions::API,
+    share_group_heartbeat::API,
+    share_group_describe::API,
+    share_fetch::API,
+    share_acknowledge::API,
     raft_voters::ADD,
     raft_voters::REMOVE,
+    describe_share_group_offsets::API,
+    alter_share_group_offsets::API,
+    delete_share_group_offsets::API,
     list_clients::API,
     peer::API,
     enter_namespace::API,

@@ -70,6 +70,11 @@ impl Classic {
             .as_ref()
             .and_then(|instance| self.members.holder_of(instance))
             .cloned();
+        if let Err(error) = self.check_exclusive(&join.member, join.profile.instance.as_deref()) {
+            self.pending.remove(&join.member);
+            self.finish_join_if_all_came(step);
+            return Err(error);
+        }
         let returning = holder.clone().filter(|_| join.member.is_empty());
         self.check_seat(step, settings, returning.as_ref().unwrap_or(&join.member))?;
         self.check_protocols(&join)?;
@@ -139,6 +144,7 @@ impl Classic {
         let member = Member {
             awaiting_join: Some(ticket),
             is_new: true,
+            arrival: self.members.next_arrival(),
             ..Member::new(join.profile, join.protocols)
         };
         self.members.check_room(step, 0, 0, member.size_bytes())?;
@@ -191,8 +197,12 @@ impl Classic {
         let before = self.members.get(id).ok_or(GroupError::UnknownMember)?;
         let profile = Profile { instance: before.profile.instance.clone(), ..join.profile };
         let assignment = before.assignment.clone();
-        let member =
-            Member { assignment, is_new: before.is_new, ..Member::new(profile, join.protocols) };
+        let member = Member {
+            assignment,
+            is_new: before.is_new,
+            arrival: before.arrival,
+            ..Member::new(profile, join.protocols)
+        };
         self.members.check_room(step, 1, before.size_bytes(), member.size_bytes())?;
         Ok(member)
     }

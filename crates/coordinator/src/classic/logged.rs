@@ -8,7 +8,8 @@ use crate::{GroupRecord, MemberRecord, Record, Step, Text};
 
 impl Classic {
     pub(super) fn log(&mut self, step: &mut Step) {
-        let members = self.members.iter().map(|(id, member)| MemberRecord {
+        // Their order is all that keeps who came first.
+        let members = self.members.by_arrival().into_iter().map(|(id, member)| MemberRecord {
             id: id.clone(),
             profile: member.profile.clone(),
             subscription: member.metadata(self.protocol.as_ref()),
@@ -43,7 +44,10 @@ impl Classic {
         };
         for MemberRecord { id, profile, subscription, assignment } in members {
             let protocols = vec![Protocol { name: name.clone(), metadata: subscription }];
-            group.members.insert(id, Member { assignment, ..Member::new(profile, protocols) });
+            let arrival = group.members.next_arrival();
+            group
+                .members
+                .insert(id, Member { assignment, arrival, ..Member::new(profile, protocols) });
         }
         group
     }

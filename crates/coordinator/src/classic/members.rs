@@ -43,6 +43,8 @@ pub(super) struct Member {
     pub(super) owes_sync: bool,
     /// It has not been in any generation yet.
     pub(super) is_new: bool,
+    /// Those that came later have a higher one.
+    pub(super) arrival: u64,
 }
 
 impl Member {
@@ -56,6 +58,7 @@ impl Member {
             awaiting_sync: None,
             owes_sync: false,
             is_new: false,
+            arrival: 0,
         }
     }
 
@@ -87,6 +90,7 @@ pub(super) struct Members {
     by_instance: HashMap<Text, Text>,
     pub(super) sessions: Deadlines,
     totals: Totals,
+    arrivals: u64,
 }
 
 #[derive(Debug, Default)]
@@ -141,6 +145,17 @@ impl Members {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Text, &Member)> {
         self.by_id.iter().map(|(id, member)| (id, &**member))
+    }
+
+    pub(super) fn by_arrival(&self) -> Vec<(&Text, &Member)> {
+        let mut all: Vec<_> = self.iter().collect();
+        all.sort_by_key(|(_, member)| member.arrival);
+        all
+    }
+
+    pub(super) fn next_arrival(&mut self) -> u64 {
+        self.arrivals += 1;
+        self.arrivals
     }
 
     pub(super) fn ids_where(&self, wanted: impl Fn(&Member) -> bool) -> Vec<Text> {

@@ -9,11 +9,12 @@ mod members;
 mod rebalance;
 mod seats;
 mod session;
+mod solo;
 mod sync;
 
 use std::time::{Duration, Instant};
 
-use klamm_metadata::settings::GroupSettings;
+use klamm_metadata::settings::{GroupSettings, SubscriptionType};
 
 pub use describe::{Description, MemberDescription};
 pub use join::Join;
@@ -72,6 +73,10 @@ pub(crate) struct Classic {
     /// When members that have not asked for their assignment are evicted.
     sync_deadline: Option<Instant>,
     is_logged: bool,
+    /// As of the last join.
+    pub(crate) kind: SubscriptionType,
+    /// Whether this generation's leader was told of no other member.
+    is_led_alone: bool,
 }
 
 impl Classic {
@@ -88,6 +93,8 @@ impl Classic {
             pending: Deadlines::default(),
             sync_deadline: None,
             is_logged: false,
+            kind: SubscriptionType::Any,
+            is_led_alone: false,
         }
     }
 

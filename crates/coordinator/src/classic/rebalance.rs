@@ -97,8 +97,12 @@ impl Classic {
             self.phase = Phase::Preparing { deadline, delay: None };
             return;
         }
-        self.leader =
-            self.leader.take().filter(|leader| came.contains(leader)).or(came.first().cloned());
+        self.is_led_alone = self.is_solo();
+        self.leader = if self.is_led_alone {
+            came.into_iter().min_by_key(|id| self.members.get(id).map(|member| member.arrival))
+        } else {
+            self.leader.take().filter(|leader| came.contains(leader)).or(came.first().cloned())
+        };
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.vote();
         if self.members.is_empty() {
@@ -138,11 +142,14 @@ impl Classic {
 
     pub(super) fn joined(&self, id: &Text) -> Joined {
         let all = self.is_leader(id).then(|| self.members.iter()).into_iter().flatten();
-        let members = all.map(|(id, member)| JoinedMember {
-            id: id.clone(),
-            instance: member.profile.instance.clone(),
-            metadata: member.metadata(self.protocol.as_ref()),
-        });
+        let members =
+            all.filter(|(other, _)| !self.is_led_alone || *other == id).map(|(id, member)| {
+                JoinedMember {
+                    id: id.clone(),
+                    instance: member.profile.instance.clone(),
+                    metadata: member.metadata(self.protocol.as_ref()),
+                }
+            });
         Joined {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),

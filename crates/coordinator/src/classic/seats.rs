@@ -20,6 +20,7 @@ impl Classic {
         &self.id
     }
 
+    /// In order of arrival.
     pub(crate) fn seats(&self) -> Vec<Seat> {
         let seat = |(id, member): (&Text, &Member)| Seat {
             id: id.clone(),
@@ -27,7 +28,7 @@ impl Classic {
             protocols: member.protocols.clone(),
             assignment: member.assignment.clone(),
         };
-        self.members.iter().map(seat).collect()
+        self.members.by_arrival().into_iter().map(seat).collect()
     }
 
     /// A group of these members, which rebalances at once.
@@ -42,9 +43,11 @@ impl Classic {
         let mut group = Self { protocol_type, generation, ..Self::new(id) };
         for Seat { id, profile, protocols, assignment } in seats {
             group.leader.get_or_insert_with(|| id.clone());
-            group
-                .members
-                .insert(id.clone(), Member { assignment, ..Member::new(profile, protocols) });
+            let arrival = group.members.next_arrival();
+            group.members.insert(
+                id.clone(),
+                Member { assignment, arrival, ..Member::new(profile, protocols) },
+            );
             group.members.renew_session(&id, step.now);
         }
         group.protocol = group.vote();

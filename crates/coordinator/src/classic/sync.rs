@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use klamm_metadata::settings::GroupSettings;
 
+use super::solo::NO_PARTITIONS;
 use super::{Caller, Classic, Phase};
 use crate::{GroupError, Reply, Step, Text, Ticket};
 
@@ -61,7 +62,11 @@ impl Classic {
         assignments: &HashMap<&str, &[u8]>,
     ) -> Result<(), GroupError> {
         // A member that the leader left out gets empty bytes.
-        let share = |id: &str| assignments.get(id).copied().unwrap_or_default();
+        let sole = self.leader.clone().filter(|_| self.is_led_alone);
+        let share = |id: &str| match sole.as_deref() {
+            Some(sole) if sole != id => NO_PARTITIONS,
+            _ => assignments.get(id).copied().unwrap_or_default(),
+        };
         let before = self.members.iter().map(|(_, member)| member.assignment.len()).sum();
         let after = self.members.iter().map(|(id, _)| share(id).len()).sum();
         self.members.check_room(step, self.members.len(), before, after)?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
+use klamm_protocol::batch::Header;
 use klamm_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -17,6 +18,8 @@ const TARGET_EPOCH_KEY: i16 = 6;
 const TARGET_KEY: i16 = 7;
 const PROGRESS_KEY: i16 = 8;
 const VERSION: i16 = 0;
+/// Kafka's layout has no room for who came first.
+const ARRIVAL_HEADER: &[u8] = b"klamm-arrival";
 
 type Result<T> = std::result::Result<T, MalformedRecord>;
 
@@ -47,11 +50,20 @@ impl ConsumerRecord {
         let mut key = kind.to_be_bytes().to_vec();
         put_text(&mut key, group);
         member.into_iter().for_each(|id| put_text(&mut key, id));
-        Encoded { key, value, header: None }
+        let header = match self {
+            Self::Member(_, Some(it)) => Some((ARRIVAL_HEADER, it.arrival.to_be_bytes().to_vec())),
+            _ => None,
+        };
+        Encoded { key, value, header }
     }
 
     /// Also returns the group. `key` is what follows the kind.
-    pub(crate) fn decode(kind: i16, mut key: Reader, value: Option<&[u8]>) -> Result<(Text, Self)> {
+    pub(crate) fn decode<'a>(
+        kind: i16,
+        mut key: Reader,
+        value: Option<&[u8]>,
+        headers: impl IntoIterator<Item = Header<'a>>,
+    ) -> Result<(Text, Self)> {
         fn read<T>(
             value: Option<&[u8]>,
             read: impl Fn(&mut Reader) -> Result<T>,
@@ -64,7 +76,15 @@ impl ConsumerRecord {
         let record = match kind {
             EPOCH_KEY => Self::Epoch(read(value, epoch)?),
             TARGET_EPOCH_KEY => Self::TargetEpoch(read(value, epoch)?),
-            MEMBER_KEY => Self::Member(key.text()?, read(value, member)?.map(Box::new)),
+            MEMBER_KEY => {
+                let mut found = read(value, member)?.map(Box::new);
+                if let Some((found, mut header)) =
+                    found.as_mut().zip(Reader::header(headers, ARRIVAL_HEADER).ok())
+                {
+                    found.arrival = header.0.try_get_u64()?;
+                }
+                Self::Member(key.text()?, found)
+            }
             TARGET_KEY => Self::Target(key.text()?, read(value, target)?),
             PROGRESS_KEY => Self::Progress(key.text()?, read(value, progress)?),
             other => return Err(MalformedRecord::Newer(other)),
@@ -131,7 +151,7 @@ fn member(value: &mut Reader) -> Result<Subscription> {
         })?);
     }
     let profile = Profile { instance, client_id, client_host, session_timeout, rebalance_timeout };
-    Ok(Subscription { profile, rack, topics, pattern, assignor, classic })
+    Ok(Subscription { profile, rack, topics, pattern, assignor, classic, arrival: 0 })
 }
 
 fn put_progress(out: &mut Vec<u8>, progress: &Progress) {

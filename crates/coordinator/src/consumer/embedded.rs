@@ -40,7 +40,10 @@ pub(super) fn read_subscription(
         rack = metadata.optional_text()?;
     }
     let classic = Some(protocols);
-    Ok((Subscription { profile, rack, topics, pattern: None, assignor: None, classic }, owned))
+    Ok((
+        Subscription { profile, rack, topics, pattern: None, assignor: None, classic, arrival: 0 },
+        owned,
+    ))
 }
 
 /// An error too if it has data of an assignor's own, which the coordinator could not carry on.

@@ -112,6 +112,7 @@ impl Heartbeat {
             pattern,
             assignor: self.assignor.clone().or_else(|| kept(|s| &s.assignor)),
             classic: None,
+            arrival: 0,
         })
     }
 }

@@ -68,7 +68,9 @@ impl Consumer {
         {
             return None;
         }
-        let seats = self.members.iter().map(|(id, member)| {
+        let mut members: Vec<_> = self.members.iter().collect();
+        members.sort_by_key(|(_, member)| member.subscription.arrival);
+        let seats = members.into_iter().map(|(id, member)| {
             let protocols = member.subscription.classic.clone().unwrap_or_default();
             let held = member.progress.held().copied().collect();
             let assignment = write_assignment(around, &protocols, &held);

@@ -18,6 +18,7 @@ mod topics;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
+use klamm_metadata::settings::SubscriptionType;
 use klamm_protocol::PartitionId;
 
 pub use describe::{ConsumerDescription, ConsumerMember};
@@ -52,6 +53,8 @@ pub struct Subscription {
     pub assignor: Option<Text>,
     /// For a member that speaks the classic protocol, while the group moves between the two.
     pub classic: Option<Vec<Protocol>>,
+    /// Those that came later have a higher one. The group sets it.
+    pub arrival: u64,
 }
 
 /// How far a member has come towards its target.
@@ -92,6 +95,7 @@ pub(crate) struct Consumer {
     members: BTreeMap<Text, Box<Member>>,
     by_instance: HashMap<Text, Text>,
     classic_members: usize,
+    last_arrival: u64,
     /// How many members hold each partition: one, unless a classic leader gave it to more.
     holders: HashMap<PartitionId, u32>,
     interest: Interest,
@@ -130,6 +134,7 @@ impl Consumer {
             members: BTreeMap::new(),
             by_instance: HashMap::new(),
             classic_members: 0,
+            last_arrival: 0,
             holders: HashMap::new(),
             interest: Interest::default(),
             sessions: Deadlines::default(),
@@ -185,6 +190,11 @@ impl Consumer {
         replacing: Option<&Member>,
         wanted: &Subscription,
     ) -> Result<(), GroupError> {
+        let is_exclusive =
+            || around.config(&self.id).subscription_type() == SubscriptionType::Exclusive;
+        if replacing.is_none() && !self.is_empty() && is_exclusive() {
+            return Err(GroupError::Taken);
+        }
         let before = replacing.map_or(0, |member| member.subscription.size_bytes());
         let growth = wanted.size_bytes().saturating_sub(before);
         let is_full = self.members.len() >= around.settings().max_consumer_members;
@@ -242,10 +252,17 @@ impl Consumer {
 /// The only writers of members, which keep the counts true and the log in step.
 impl Consumer {
     /// Adds the member if it is new.
-    fn subscribe(&mut self, step: &mut Step, id: &Text, subscription: Subscription) {
-        if self.members.get(id).is_some_and(|member| member.subscription == subscription) {
+    fn subscribe(&mut self, step: &mut Step, id: &Text, mut subscription: Subscription) {
+        let before = self.members.get(id).map(|member| &member.subscription);
+        subscription.arrival = match (before, subscription.arrival) {
+            (Some(before), _) => before.arrival,
+            (None, 0) => self.last_arrival + 1,
+            (None, kept) => kept,
+        };
+        if before == Some(&subscription) {
             return;
         }
+        self.last_arrival = self.last_arrival.max(subscription.arrival);
         self.log(step, ConsumerRecord::Member(id.clone(), Some(Box::new(subscription.clone()))));
         self.interest.add(&subscription);
         self.subscription_bytes += subscription.size_bytes();

@@ -65,6 +65,13 @@ impl Consumer {
             let instance = &member.subscription.profile.instance;
             (instance.is_none(), instance)
         });
+        let standbys: Vec<_> = match around.config(&self.id).subscription_type().is_solo() {
+            true => {
+                members.sort_by_key(|(_, member)| member.subscription.arrival);
+                members.drain(members.len().min(1)..).map(|(id, _)| id.clone()).collect()
+            }
+            false => Vec::new(),
+        };
         let (mut classes, mut places) = (Vec::new(), HashMap::new());
         let classified = members.iter().map(|(_, member)| {
             let Subscription { topics, pattern, .. } = &member.subscription;
@@ -83,6 +90,7 @@ impl Consumer {
         for (id, target) in ids.iter().zip(targets) {
             self.set_target(step, id, target);
         }
+        standbys.iter().for_each(|id| self.set_target(step, id, Partitions::new()));
         self.finish_assignment(step);
     }
 

@@ -1,20 +1,21 @@
 //! What one broker asks of another, apart from fetches. It travels in an API of Klamm's own, since
 //! Kafka's have no room for a namespace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use klamm_client::{ClientError, Connection};
 use klamm_coordinator::Holds;
 use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
-use klamm_metadata::Namespace;
+use klamm_metadata::{GroupName, Namespace};
 use klamm_protocol::peer::PeerRequest;
 use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::groups::HoldsAsk;
+use crate::groups::{CursorAnswers, CursorAsk, HoldsAsk};
 use crate::lag::Distance;
 use crate::transactions::{Marking, MarkingFault, Stamp};
 use crate::{Engine, Transactor};
@@ -22,6 +23,8 @@ use crate::{Engine, Transactor};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Above the longest that a broker holds a call.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// What is asked of many leaders goes on without one that is slower than this.
+const LEADER_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_IDLE_PER_BROKER: usize = 32;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +38,11 @@ pub(crate) enum Call {
     },
     Holds(HoldsAsk),
     Mark(Marking),
-    Measure(Vec<(PartitionId, Offset)>),
+    Measure(Vec<(GroupName, PartitionId, Offset)>),
+    Cursors(GroupName, Vec<CursorAsk>),
+    Forget(GroupName, Vec<PartitionId>),
+    /// A batch.
+    Append(PartitionId, Vec<u8>),
     Report(NodeId, Vec<crate::quotas::Report>),
 }
 
@@ -45,6 +52,8 @@ pub(crate) enum Reply {
     Held(Option<Holds>),
     Marked(Vec<Result<(), MarkingFault>>, Stamp),
     Measured(Vec<Option<Distance>>),
+    Cursors(CursorAnswers),
+    Appended(Result<(), String>),
     Noted,
 }
 
@@ -103,13 +112,47 @@ impl Engine {
         reply
     }
 
+    /// Makes one call to each broker, this one too, about the items whose partitions it leads.
+    pub(crate) async fn ask_leaders<T>(
+        self: &Arc<Self>,
+        items: Vec<T>,
+        partition: impl Fn(&T) -> PartitionId,
+        call: impl Fn(&[T]) -> Call,
+    ) -> Vec<(Vec<T>, Option<Reply>)> {
+        let (image, mut by_leader) = (self.image(), BTreeMap::<NodeId, Vec<T>>::new());
+        for item in items {
+            if let Some(leader) = image.partition(partition(&item)).and_then(|(_, it)| it.leader) {
+                by_leader.entry(leader).or_default().push(item);
+            }
+        }
+        let ask = |leader, call| async move {
+            if leader == self.settings.node_id {
+                return Some(self.answer(call).await);
+            }
+            tokio::time::timeout(LEADER_PATIENCE, self.call_peer(leader, call)).await.ok()?
+        };
+        let calls: Vec<_> =
+            by_leader.iter().map(|(&leader, items)| ask(leader, call(items))).collect();
+        by_leader.into_values().zip(join_all(calls).await).collect()
+    }
+
     /// `None` if the call is malformed, or meant for another cluster or node.
     pub async fn answer_peer(self: &Arc<Self>, payload: &[u8]) -> Option<Vec<u8>> {
         let (cluster, node, call): (&str, NodeId, Call) = postcard::from_bytes(payload).ok()?;
         if cluster != self.image().cluster_id() || node != self.settings.node_id {
             return None;
         }
-        let reply = match call {
+        postcard::to_stdvec(&self.answer(call).await).ok()
+    }
+
+    async fn answer(self: &Arc<Self>, call: Call) -> Reply {
+        match call {
+            Call::Cursors(group, asks) => Reply::Cursors(self.answer_cursors(&group, asks).await),
+            Call::Forget(group, partitions) => {
+                self.forget_cursors(&group, &partitions);
+                Reply::Noted
+            }
+            Call::Append(id, batch) => Reply::Appended(self.append_here(id, batch.into()).await),
             Call::Confirm { namespace, id, is_implicit, caller, partitions } => {
                 let transactor = Transactor { namespace: &namespace, id: &id, is_implicit };
                 Reply::Confirmed(self.confirm_here(transactor, caller, &partitions).await)
@@ -123,7 +166,6 @@ impl Engine {
                 self.disk_quotas.receive(node, reports);
                 Reply::Noted
             }
-        };
-        postcard::to_stdvec(&reply).ok()
+        }
     }
 }

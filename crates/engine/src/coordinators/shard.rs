@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::{Now, Reply, Step, Ticket};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock, oneshot, watch};
 
 use super::{Absent, LoadError, Machine};
+use crate::memory_share::MemoryShare;
 use crate::{Engine, now_ms};
 
 /// A log that could not be read or written is left alone for this long.
@@ -69,26 +70,6 @@ enum Driver {
 enum Job<R> {
     Write { steps: Vec<Vec<R>>, queued: u64 },
     SleepUntil(Instant),
-}
-
-/// One shard's part of the memory that all hold.
-struct MemoryShare {
-    total: Arc<AtomicUsize>,
-    bytes: usize,
-}
-
-impl MemoryShare {
-    fn resize(&mut self, bytes: usize) {
-        // Atomic addition wraps, so this shrinks the total too.
-        self.total.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
-        self.bytes = bytes;
-    }
-}
-
-impl Drop for MemoryShare {
-    fn drop(&mut self) {
-        self.resize(0);
-    }
 }
 
 /// An answer that rests on records which may not be committed yet.
@@ -147,7 +128,7 @@ fn new_step<M: Machine>(engine: &Engine, own_bytes: usize) -> Step<M::Record> {
 
 impl<M: Machine> Loaded<M> {
     fn step<T>(&mut self, engine: &Engine, work: impl FnOnce(Turn<M>) -> T) -> Held<T> {
-        let (image, mut step) = (engine.image(), new_step::<M>(engine, self.share.bytes));
+        let (image, mut step) = (engine.image(), new_step::<M>(engine, self.share.bytes()));
         self.machine.observe(&mut step, &image);
         let answer = work(Turn {
             machine: &mut self.machine,
@@ -295,7 +276,7 @@ impl<M: Machine> Shard<M> {
             waiting: HashMap::new(),
             tickets: 0,
             driver: Driver::Absent,
-            share: MemoryShare { total: Arc::clone(&M::shards(engine).memory_bytes), bytes: 0 },
+            share: MemoryShare::of(&M::shards(engine).memory_bytes),
         };
         loaded.absorb(step);
         let mut place = self.loaded.lock();

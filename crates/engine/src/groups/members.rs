@@ -8,7 +8,7 @@ use klamm_coordinator::{
 };
 use klamm_metadata::Namespace;
 
-use super::Groups;
+use super::{Groups, explain_refusal};
 use crate::Engine;
 use crate::coordinators::Turn;
 
@@ -27,7 +27,10 @@ impl Engine {
         };
         match self.await_reply(namespace, group, ask).await? {
             Reply::Joined(joined) => Ok(joined),
-            Reply::Refused(error) => Err(error),
+            Reply::Refused(error) => {
+                explain_refusal(namespace, group, &error);
+                Err(error)
+            }
             Reply::Assigned(_) => unreachable!("a join is not answered as a sync"),
         }
     }
@@ -87,11 +90,12 @@ impl Engine {
         // A member that learns nothing is not kept waiting by a slow disk.
         let is_news = |reply: &Beat| reply.epoch != beat.epoch || reply.assignment.is_some();
         let says_any = beat.epoch <= 0 || beat.topics.is_some() || beat.pattern.is_some();
-        if says_any || held.peek().as_ref().map_or(true, is_news) {
+        let result = if says_any || held.peek().as_ref().map_or(true, is_news) {
             held.committed().await?
         } else {
             held.at_once()
-        }
+        };
+        result.inspect_err(|error| explain_refusal(namespace, group, error))
     }
 
     pub async fn describe_consumers(
@@ -116,8 +120,13 @@ impl Engine {
         namespace: &Namespace,
         group: &str,
     ) -> Result<(), GroupError> {
-        self.with_group(namespace, group, |turn| turn.machine.coordinator.delete(turn.step, group))
-            .await?
+        let delete = |turn: Turn<Groups>| {
+            let cursors = turn.machine.coordinator.cursors(group);
+            turn.machine.coordinator.delete(turn.step, group).map(|()| cursors)
+        };
+        let cursors = self.with_group(namespace, group, delete).await??;
+        self.tell_leaders(namespace, group, cursors.into_iter().map(|(id, _)| id)).await;
+        Ok(())
     }
 
     /// The namespace's groups that this node coordinates.

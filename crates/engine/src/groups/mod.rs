@@ -3,6 +3,7 @@
 mod holds;
 mod members;
 mod offsets;
+mod shares;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,6 +19,7 @@ use klamm_protocol::{NodeId, TopicId};
 pub(crate) use self::holds::HoldsAsk;
 pub use self::offsets::OffsetToCommit;
 pub(crate) use self::offsets::commit;
+pub(crate) use self::shares::{CursorAnswers, CursorAsk};
 use crate::Engine;
 use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, Turn, replay_records};
 
@@ -111,6 +113,13 @@ impl Machine for Groups {
             }
             _ => {}
         }
+    }
+}
+
+/// Few clients show the message of such a refusal, and JoinGroup has no room for one.
+fn explain_refusal(namespace: &Namespace, group: &str, error: &GroupError) {
+    if matches!(error, GroupError::WrongConsumer(_) | GroupError::Taken) {
+        tracing::warn!(%namespace, ?group, "refused a consumer: {error}");
     }
 }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use klamm_coordinator::{
-    Caller, Commit, Committed, Committer, GroupError, Listing, Offsets, StaleMarker,
+    Caller, Commit, Committed, Committer, GroupError, Listing, Offsets, Position, StaleMarker,
 };
 use klamm_metadata::{GroupName, Image, Namespace, Topic};
+use klamm_protocol::PartitionId;
 use klamm_protocol::batch::Marker;
-use klamm_protocol::{Offset, PartitionId};
 use klamm_storage::AppendError;
 
 use super::Groups;
@@ -128,9 +128,9 @@ impl Engine {
         self.with_group(namespace, group, delete).await?
     }
 
-    /// The offsets of every group that this node coordinates, for metrics: it waits for no sync,
+    /// The position of every group that this node coordinates, for metrics: it waits for no sync,
     /// and leaves out a partition of `__consumer_offsets` that cannot be loaded.
-    pub async fn committed_offsets(self: &Arc<Self>) -> Vec<(GroupName, PartitionId, Offset)> {
+    pub async fn committed_offsets(self: &Arc<Self>) -> Vec<(GroupName, PartitionId, Position)> {
         let mut all = Vec::new();
         for shard in self.all_led_shards::<Groups>() {
             if shard.load(self).await.is_ok() {
@@ -174,15 +174,11 @@ pub(crate) fn commit(
 fn gather_offsets(
     Groups { coordinator, .. }: &Groups,
     namespace: &Namespace,
-    all: &mut Vec<(GroupName, PartitionId, Offset)>,
+    all: &mut Vec<(GroupName, PartitionId, Position)>,
 ) {
     for Listing { id, .. } in coordinator.list() {
-        let topics = coordinator.offsets(&id).into_iter().flat_map(Offsets::topics);
+        let cursors = coordinator.positions(&id).into_iter();
         let group = GroupName { namespace: namespace.clone(), name: id };
-        for (_, topic, partitions) in topics {
-            all.extend(partitions.iter().filter_map(|(&index, committed)| {
-                Some((group.clone(), PartitionId { topic, index }, Offset::new(committed.offset)?))
-            }));
-        }
+        all.extend(cursors.filter_map(|(id, position)| Some((group.clone(), id, position?))));
     }
 }

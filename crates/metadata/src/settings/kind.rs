@@ -30,6 +30,7 @@ pub enum Kind {
     ReplicaList,
     /// A list of `address:count`.
     AddressCounts,
+    OffsetReset,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -94,6 +95,7 @@ impl Kind {
             Self::Choices(choices) => list(&|item| choices.contains(&item)),
             Self::ReplicaList => list(&|item| text == "*" || is_replica(item)),
             Self::AddressCounts => list(&|item| super::access::address_count(item).is_some()),
+            Self::OffsetReset => super::OffsetReset::parse(text).map(|_| text.into()),
         }
     }
 }
@@ -126,6 +128,7 @@ impl fmt::Display for Kind {
             Self::Choices(choices) => write!(f, "a list of {}", choices.join(", ")),
             Self::ReplicaList => f.write_str("a list of partition:broker, or *"),
             Self::AddressCounts => f.write_str("a list of IP address:count"),
+            Self::OffsetReset => f.write_str("earliest, latest or by_duration:PnDTnHnMnS"),
         }
     }
 }

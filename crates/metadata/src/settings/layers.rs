@@ -6,7 +6,7 @@ use super::{NodeSettings, Scope, Setting};
 use crate::features::KAFKA_VERSION;
 use crate::image::NO_OVERRIDES;
 use crate::topic::STORAGE;
-use crate::{BrokerOverrides, Image, Overrides, TopicName};
+use crate::{BrokerOverrides, GroupName, Image, Overrides, TopicName};
 
 /// The layers, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,13 @@ impl<'a> Layers<'a> {
     pub fn of_topic(node: &'a NodeSettings, image: &'a Image, topic: &TopicName) -> Self {
         let inherited = image.inherited(topic).map_or(&NO_OVERRIDES, |it| it);
         Self { inherited, ..Self::new(node, image) }
+    }
+
+    /// With those of the group's namespace and tenant.
+    pub fn of_group(node: &'a NodeSettings, image: &'a Image, group: &GroupName) -> Self {
+        let inherited =
+            image.tenancy().space(&group.namespace).and_then(|it| it.inherited.as_deref());
+        Self { inherited: inherited.unwrap_or(&NO_OVERRIDES), ..Self::new(node, image) }
     }
 
     /// Every setting of a topic or a group that has these overrides.

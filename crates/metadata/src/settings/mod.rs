@@ -4,6 +4,7 @@
 mod access;
 mod broker_keys;
 mod cluster;
+mod group;
 mod group_keys;
 mod kind;
 mod layers;
@@ -20,12 +21,15 @@ mod unused;
 
 pub use access::{AccessSettings, ConnectionLimits};
 pub use cluster::{Contact, QuorumSettings, ReplicationSettings};
+pub use group::{
+    DeadLetters, DeliveryRules, GroupConfig, GroupTiming, OffsetReset, SubscriptionType,
+};
 pub use kind::Kind;
 pub(crate) use kind::split_list;
 pub use layers::{Described, Layers, Source, Synonym};
 pub use limits::{Limits, QuotaAction};
 pub use listeners::{Address, Listener};
-pub use live::{GroupTiming, LiveSettings};
+pub use live::LiveSettings;
 pub use node::{
     GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,
 };

@@ -83,6 +83,10 @@ pub struct GroupSettings {
     /// Whether a group with members may move to the consumer protocol, and back.
     pub upgrades: bool,
     pub downgrades: bool,
+    pub max_share_members: usize,
+    /// For each namespace.
+    pub max_share_sessions: usize,
+    pub max_subscription_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -275,14 +279,20 @@ fn group_settings(settings: &Checked) -> Result<GroupSettings, SettingError> {
         assignors: split_list(settings.text("group.consumer.assignors")).map(Into::into).collect(),
         upgrades: matches!(migration, "bidirectional" | "upgrade"),
         downgrades: matches!(migration, "bidirectional" | "downgrade"),
+        max_share_members: settings.get("group.share.max.size"),
+        max_share_sessions: settings.get("group.share.max.share.sessions"),
+        max_subscription_bytes: settings.get("klamm.subscriptions.max.bytes"),
     };
     if groups.assignors.is_empty() {
         return Err(settings.error("group.consumer.assignors", "name uniform, range or both"));
     }
-    let session = "group.consumer.session.timeout.ms";
-    if millis(session) <= millis("group.consumer.heartbeat.interval.ms") {
-        let reason = "it must be more than group.consumer.heartbeat.interval.ms";
-        return Err(settings.error(session, reason));
+    for (session, heartbeat) in [
+        ("group.consumer.session.timeout.ms", "group.consumer.heartbeat.interval.ms"),
+        ("group.share.session.timeout.ms", "group.share.heartbeat.interval.ms"),
+    ] {
+        if millis(session) <= millis(heartbeat) {
+            return Err(settings.error(session, format!("it must be more than {heartbeat}")));
+        }
     }
     if groups.min_session_timeout > groups.max_session_timeout {
         let reason = "it cannot be more than group.max.session.timeout.ms";

@@ -58,12 +58,20 @@ static GROUP: LazyLock<Table> = LazyLock::new(|| all_dynamic(group_keys::ALL));
 static NAMESPACE: LazyLock<Table> = LazyLock::new(|| {
     // A list of a topic's own partitions means nothing to another.
     let inheritable = topic_keys::ALL.iter().filter(|it| it.kind != Kind::ReplicaList);
-    all_dynamic(&inheritable.chain(limits::KEYS).copied().collect::<Vec<_>>())
+    all_dynamic(
+        &inheritable.chain(group_keys::ALL).chain(limits::KEYS).copied().collect::<Vec<_>>(),
+    )
 });
 
 static BROKER: LazyLock<Table> = LazyLock::new(|| {
     let topic_defaults = TOPIC.values().flat_map(Setting::broker_settings);
-    let tables = [broker_keys::ALL, access::KEYS, security::keys::ALL, security::keys::OF_THE_NODE];
+    let tables = [
+        broker_keys::ALL,
+        group_keys::OF_BROKERS,
+        access::KEYS,
+        security::keys::ALL,
+        security::keys::OF_THE_NODE,
+    ];
     let all = tables.into_iter().flatten().copied().chain(topic_defaults);
     all.map(|setting| (setting.name, setting)).collect()
 });

@@ -40,6 +40,7 @@ pub struct TopicSettings {
     pub leader_throttled: Throttled,
     pub follower_throttled: Throttled,
     pub durability: Durability,
+    pub takes_dead_letters: bool,
     /// Whether its bytes count against a namespace's or a tenant's quota.
     pub is_metered: bool,
 }
@@ -171,6 +172,7 @@ impl TopicSettings {
                 Durability::Os
             },
             is_metered: limits.bytes.is_some() && !topic.is_in_memory(),
+            takes_dead_letters: values.get("errors.deadletterqueue.group.enable"),
         }
     }
 }

@@ -21,6 +21,8 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("delete.retention.ms", Kind::long(0), "86400000",
         "How long a tombstone stays after its first compaction.")
         .broker_key("log.cleaner.delete.retention.ms"),
+    Setting::new("errors.deadletterqueue.group.enable", Kind::Bool, "false",
+        "Lets share groups write their dead letters to the topic."),
     Setting::new("flush.messages", Kind::long(1), NEVER,
         "1 means the same as klamm.durability=sync. Other values have no effect.")
         .broker_key("log.flush.interval.messages"),
@@ -106,7 +108,6 @@ pub(super) const ALL: &[Setting] = &[
         .broker_key("compression.lz4.level"),
     Setting::new("compression.zstd.level", Kind::Int { min: -131_072, max: 22 }, "3", NO_EFFECT)
         .broker_key("compression.zstd.level"),
-    Setting::new("errors.deadletterqueue.group.enable", Kind::Bool, "false", NO_EFFECT),
     Setting::new("file.delete.delay.ms", Kind::long(0), "60000", NO_EFFECT)
         .broker_key("log.segment.delete.delay.ms"),
     Setting::new("flush.ms", Kind::long(0), NEVER, NO_EFFECT)

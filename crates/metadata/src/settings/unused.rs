@@ -49,7 +49,7 @@ const HARMLESS: &[&str] = &[
     "producer.purgatory.", "queued.max.requests", "security.providers",
     "socket.listen.backlog.size", "telemetry.max.bytes",
     // Kafka's own coordinators
-    "add.partitions.to.txn.", "group.consumer.", "transaction.",
+    "add.partitions.to.txn.", "group.consumer.", "group.share.", "share.", "transaction.",
     // Kafka's own files
     "cordoned.log.dirs", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
@@ -67,7 +67,7 @@ const HARMLESS: &[&str] = &[
     "ssl.keymanager.algorithm", "ssl.provider", "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
     // APIs that are not advertised
-    "errors.deadletterqueue.", "group.share.", "group.streams.", "remote.", "share.",
+    "group.streams.", "remote.",
 ];
 
 pub(super) fn classify(key: &str, value: &str) -> Option<Unused> {

@@ -27,8 +27,9 @@ fn table(
 fn the_reference_page_matches_the_registry() {
     let brokers = Setting::all(Scope::Broker).filter(|setting| !setting.dynamic);
     let live = Setting::all(Scope::Broker).filter(|s| s.dynamic && s.broker_key.is_none());
-    let limits =
-        Setting::all(Scope::Namespace).filter(|it| Setting::find(Scope::Topic, it.name).is_none());
+    let is_inherited =
+        |name| [Scope::Topic, Scope::Group].iter().any(|&it| Setting::find(it, name).is_some());
+    let limits = Setting::all(Scope::Namespace).filter(|it| !is_inherited(it.name));
     let named = |setting: &'static Setting| (code(Some(setting.name)), setting);
     let both_keys = |setting: &'static Setting| {
         let keys: Vec<_> = [Some(setting.name), setting.broker_key].into_iter().flatten().collect();

@@ -141,6 +141,23 @@ pub fn gap_until(next: Offset, leader_epoch: LeaderEpoch) -> Bytes {
     out.into()
 }
 
+impl BatchHeader {
+    /// Appends this batch to `out` as compaction would leave it, with only these encoded records,
+    /// and uncompressed.
+    pub fn put_sparse<'a>(mut self, records: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + Self::BYTES, 0);
+        (self.compression, self.record_count) = (Compression::None, 0);
+        for record in records {
+            out.extend_from_slice(record);
+            self.record_count += 1;
+        }
+        let (head, body) = out[start..].split_at_mut(Self::BYTES);
+        self.seal(body);
+        head.copy_from_slice(&self.encode());
+    }
+}
+
 /// Appends a batch of already encoded records to `out`, and returns its finished header.
 pub(super) fn assemble(mut header: BatchHeader, records: &[u8], out: &mut Vec<u8>) -> BatchHeader {
     let start = out.len();

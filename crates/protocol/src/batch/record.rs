@@ -16,7 +16,7 @@ pub struct Record<'a> {
     header_count: usize,
     headers: &'a [u8],
     /// The whole record as it lies in the batch.
-    pub(super) encoded: &'a [u8],
+    pub encoded: &'a [u8],
 }
 
 impl<'a> Record<'a> {

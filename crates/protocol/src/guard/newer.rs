@@ -38,6 +38,34 @@ pub fn with_error_message(message: &str) -> Tags {
     only(bytes)
 }
 
+/// Whether a ShareFetch 2 wants no more than its `max_records` (KIP-1206). `None` is no known mode.
+pub fn has_record_limit(tags: &Tags) -> Option<bool> {
+    match added(tags, 0) {
+        [] | [0] => Some(false),
+        mode => (mode == [1]).then_some(true),
+    }
+}
+
+/// Whether a ShareFetch 2 says that it renews locks (KIP-1222).
+pub fn fetch_renews(tags: &Tags) -> bool {
+    added(tags, 1).first().is_some_and(|&flag| flag != 0)
+}
+
+/// The same for a ShareAcknowledge 2.
+pub fn acknowledge_renews(tags: &Tags) -> bool {
+    added(tags, 0).first().is_some_and(|&flag| flag != 0)
+}
+
+/// For the reply to a ShareAcknowledge 2.
+pub fn with_lock_timeout(timeout_ms: i32) -> Tags {
+    only(timeout_ms.to_be_bytes().into())
+}
+
+/// For a partition of DescribeShareGroupOffsets 1.
+pub fn with_lag(lag: i64) -> Tags {
+    only(lag.to_be_bytes().into())
+}
+
 /// The cluster and the node that an ApiVersions 5 means to reach (KIP-1242).
 pub fn addressee(tags: &Tags) -> (Option<&[u8]>, Option<i32>) {
     let mut cluster = Walk::flexible(added(tags, 0), 0);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Aborted {
     pub producer: ProducerId,
     pub first: Offset,
-    marker: Offset,
+    pub marker: Offset,
     /// No transaction that ends later begins before this, so a search can stop here.
     stable_after: Offset,
 }

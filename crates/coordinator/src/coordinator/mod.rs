@@ -1,5 +1,7 @@
 //! The groups of one partition of `__consumer_offsets`.
 
+mod shares;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -31,7 +33,7 @@ pub struct Listing {
     pub state: State,
     /// Empty for a group that only ever committed offsets.
     pub protocol_type: Text,
-    /// `classic` or `consumer`.
+    /// `classic`, `consumer` or `share`.
     pub kind: &'static str,
 }
 
@@ -55,8 +57,10 @@ impl Coordinator {
         let mut coordinator =
             Self { around, groups, transactions, deadlines: Deadlines::default(), size_bytes };
         coordinator.change_all(step, |group, step, around| {
-            if let Membership::Classic(classic) = &mut group.members {
-                classic.resume(step, around.settings());
+            match &mut group.members {
+                Membership::Classic(classic) => classic.resume(step, around.settings()),
+                Membership::Share(share) => share.resume(step, around),
+                Membership::Consumer(_) => {}
             }
             group.check_within(step.now, around.settings().offsets_retention_check_interval);
         });
@@ -73,6 +77,9 @@ impl Coordinator {
         let result = check_member_group_id(group)
             .and_then(|()| join.check(self.around.settings()))
             .and_then(|()| {
+                if &*join.protocol_type == "consumer" {
+                    self.check_takes_consumers(group)?;
+                }
                 if join.member.is_empty() {
                     self.ensure(group);
                 }
@@ -119,6 +126,7 @@ impl Coordinator {
         }
         beat.check(&self.around)?;
         if beat.is_joining() {
+            self.check_takes_consumers(group)?;
             self.ensure(group);
         }
         let result = self.change(step, group, |group, step, around| {
@@ -150,7 +158,8 @@ impl Coordinator {
         if group.len() > MAX_TEXT_BYTES {
             return Err(GroupError::InvalidGroupId);
         }
-        if committer.caller.generation < 0 {
+        if committer.caller.generation < 0 && !self.groups.contains_key(group) {
+            self.check_takes_consumers(group)?;
             self.ensure(group);
         }
         let first_record = step.records.len();
@@ -215,6 +224,9 @@ impl Coordinator {
     /// may have come between a topic's deletion and this.
     pub fn forget_deleted_topics(&mut self, step: &mut Step, exists: impl Fn(TopicId) -> bool) {
         self.change_all(step, |group, step, around| {
+            if let Membership::Share(share) = &mut group.members {
+                share.drop_cursors(step, |id| !exists(id));
+            }
             let committed = group.offsets.topics().map(|(_, id, _)| id);
             let mut topics = committed.chain(group.offsets.pending().map(|commit| commit.topic_id));
             let is_affected = topics.any(|id| !exists(id));
@@ -253,7 +265,7 @@ impl Coordinator {
     pub fn describe(&self, group: &str) -> Result<Description, GroupError> {
         match self.members(group)? {
             Membership::Classic(group) => Ok(group.describe()),
-            Membership::Consumer(_) => Err(GroupError::OtherProtocol),
+            Membership::Consumer(_) | Membership::Share(_) => Err(GroupError::OtherProtocol),
         }
     }
 
@@ -261,7 +273,7 @@ impl Coordinator {
         self.check_consumer_protocol()?;
         check_member_group_id(group)?;
         match self.members(group)? {
-            Membership::Classic(_) => Err(GroupError::OtherProtocol),
+            Membership::Classic(_) | Membership::Share(_) => Err(GroupError::OtherProtocol),
             Membership::Consumer(group) => Ok(group.describe(&self.around)),
         }
     }
@@ -271,6 +283,7 @@ impl Coordinator {
             let (kind, protocol_type) = match members {
                 Membership::Classic(group) => ("classic", group.protocol_type().clone()),
                 Membership::Consumer(_) => ("consumer", "consumer".into()),
+                Membership::Share(_) => ("share", "share".into()),
             };
             Listing { id: id.clone(), state: members.state(), protocol_type, kind }
         })
@@ -289,8 +302,13 @@ impl Coordinator {
         if self.around.image.feature(Feature::Group) > 0 {
             Ok(())
         } else {
-            Err(GroupError::ProtocolOff)
+            Err(GroupError::ProtocolOff(Feature::Group))
         }
+    }
+
+    fn check_takes_consumers(&self, group: &str) -> Result<(), GroupError> {
+        let kind = self.around.config(&group.into()).subscription_type();
+        if kind.is_per_record() { Err(GroupError::WrongConsumer(kind)) } else { Ok(()) }
     }
 
     /// The next [`Self::change`] removes the group again if it leaves it vacant.

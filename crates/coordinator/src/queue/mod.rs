@@ -1,0 +1,250 @@
+//! One partition as one per-record subscription sees it: each record waits, is held, or is done.
+//!
+//! A queue lives with the partition's leader, and never holds a record's bytes. The shell reads the
+//! log for it, and stores its [`Cursor`] with the group's coordinator. Locks are not stored: under a
+//! new leader, whatever was held is delivered again.
+
+mod cursor;
+mod delivery;
+mod lanes;
+mod leases;
+mod reading;
+mod slots;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use klamm_metadata::settings::DeliveryRules;
+use klamm_protocol::Offset;
+
+pub use self::cursor::{Cause, Cursor, Run};
+pub use self::delivery::{AcknowledgeError, Acknowledgement, Grant, Look, Outcome};
+use self::lanes::Lanes;
+pub use self::lanes::{Key, Taker};
+use self::leases::Leases;
+pub use self::reading::Sighting;
+pub use self::slots::Census;
+use self::slots::{Slot, Slots, Stage};
+use crate::Now;
+
+/// Reading alone calls for an update once this many chunks have changed, which bounds its size.
+const MAX_UNSTORED_CHUNKS: usize = 256;
+/// Delays follow the calendar, which may be set. So no wait for one is longer than this.
+const LONGEST_SLEEP_MS: i64 = 60_000;
+
+/// What has become of records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub delivered: u64,
+    pub redelivered: u64,
+    pub accepted: u64,
+    pub expired: u64,
+    pub dead_lettered: u64,
+    /// Given up, with no dead-letter topic to go to.
+    pub discarded: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        self.delivered += more.delivered;
+        self.redelivered += more.redelivered;
+        self.accepted += more.accepted;
+        self.expired += more.expired;
+        self.dead_lettered += more.dead_lettered;
+        self.discarded += more.discarded;
+    }
+}
+
+/// A record that is to be written to the dead-letter topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeadLetter {
+    pub offset: Offset,
+    pub deliveries: u16,
+    pub cause: Cause,
+}
+
+#[derive(Debug)]
+pub struct Queue {
+    rules: Arc<DeliveryRules>,
+    slots: Slots,
+    lanes: Lanes,
+    leases: Leases,
+    dying: BTreeSet<Offset>,
+    log_start: Offset,
+    /// Every record below this that is not done has a slot.
+    frontier: Offset,
+    /// Every slot below this has been read.
+    unread: Offset,
+    /// Whether something has happened that must be stored.
+    has_news: bool,
+    /// Keys that are held for a record whose end is yet to be stored, and is being stored.
+    keys_to_store: Vec<Key>,
+    keys_being_stored: Vec<Key>,
+    tally: Tally,
+}
+
+impl Queue {
+    /// A cursor that lies beyond the end of the log, as after an unclean election, is taken back.
+    pub fn restore(rules: Arc<DeliveryRules>, cursor: &Cursor, log_end: Offset) -> Self {
+        let mut queue = Self {
+            rules: Arc::clone(&rules),
+            slots: Slots::default(),
+            lanes: Lanes::default(),
+            leases: Leases::default(),
+            dying: BTreeSet::new(),
+            log_start: Offset::ZERO,
+            frontier: cursor.frontier.min(log_end),
+            unread: Offset::ZERO,
+            has_news: cursor.frontier > log_end,
+            keys_to_store: Vec::new(),
+            keys_being_stored: Vec::new(),
+            tally: Tally::default(),
+        };
+        for (offset, pending) in cursor.records() {
+            let unread = Stage::Unread { not_before_ms: pending.not_before_ms };
+            let stage = match pending.cause {
+                _ if offset >= log_end => Stage::Done,
+                Some(cause) => Stage::Dying(cause),
+                None => unread,
+            };
+            queue.dying.extend(matches!(stage, Stage::Dying(_)).then_some(offset));
+            queue.slots.push(offset, stage, None, pending.deliveries);
+        }
+        queue.slots.finish_restoring();
+        queue.resume_at(Offset::ZERO);
+        queue.set_rules(rules);
+        queue
+    }
+
+    /// Whether it looks at keys cannot change: restore the queue anew for that.
+    pub fn set_rules(&mut self, rules: Arc<DeliveryRules>) {
+        self.lanes.limit_keys(rules.max_in_flight_per_key);
+        self.rules = rules;
+        if self.rules.dead_letters.is_none() {
+            let dying: Vec<_> = self.dying.iter().copied().collect();
+            self.tally.discarded += self.end_dying(&dying);
+        }
+    }
+
+    /// Lets a taker own keys.
+    pub fn join(&mut self, taker: Taker) {
+        if self.rules.is_keyed {
+            self.lanes.add_owner(taker);
+        }
+    }
+
+    /// Gives a taker's keys to the others. It keeps what it holds.
+    pub fn step_aside(&mut self, taker: Taker) {
+        self.lanes.remove_owner(taker);
+    }
+
+    /// How many more records a taker may hold. Owners of keys get equal shares, since what one of
+    /// them cannot take, no other can.
+    pub fn free_locks(&self, taker: Taker) -> usize {
+        let share = (self.rules.max_locks / self.lanes.owners().max(1)).max(1);
+        let own = share.saturating_sub(self.leases.locks_of(taker));
+        own.min(self.rules.max_locks.saturating_sub(self.census().held))
+    }
+
+    /// Whether a record is on offer to anyone.
+    pub fn has_common(&self) -> bool {
+        self.lanes.has_common()
+    }
+
+    /// Whether a record is on offer to this taker alone.
+    pub fn has_own(&self, taker: Taker) -> bool {
+        self.lanes.has_own(taker)
+    }
+
+    /// Every record below this is done.
+    pub fn start(&self) -> Offset {
+        self.slots.from(Offset::ZERO).next().map_or(self.frontier, |(offset, _)| offset)
+    }
+
+    pub fn census(&self) -> Census {
+        self.slots.census()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.slots.size_bytes() + self.lanes.size_bytes()
+    }
+
+    /// What has happened since the last call.
+    pub fn take_tally(&mut self) -> Tally {
+        std::mem::take(&mut self.tally)
+    }
+
+    /// Ends the locks and the delays that have run out. Call it at [`Self::next_deadline`].
+    pub fn tick(&mut self, now: Now) {
+        while let Some((_, lease)) = self.leases.earliest().filter(|(due, _)| *due <= now.instant) {
+            self.end_lease(lease, now);
+        }
+        while let Some(due) = self.slots.pop_due(now.unix_ms) {
+            for (offset, slot) in due {
+                self.move_to(offset, slot, Stage::Ready);
+                self.lanes.put(offset, slot.key, true);
+            }
+        }
+    }
+
+    pub fn next_deadline(&self, now: Now) -> Option<Instant> {
+        let delay = self.slots.next_alarm_ms().map(|alarm_ms| {
+            let wait_ms = alarm_ms.saturating_sub(now.unix_ms).clamp(0, LONGEST_SLEEP_MS);
+            now.instant + Duration::from_millis(wait_ms.unsigned_abs())
+        });
+        delay.into_iter().chain(self.leases.earliest().map(|(due, _)| due)).min()
+    }
+
+    /// The earliest records that wait for the dead-letter topic.
+    pub fn dead_letters(&self) -> impl Iterator<Item = DeadLetter> {
+        self.dying.iter().filter_map(|&offset| match self.slots.get(offset)? {
+            Slot { stage: Stage::Dying(cause), deliveries, .. } => {
+                Some(DeadLetter { offset, deliveries, cause })
+            }
+            _ => None,
+        })
+    }
+
+    /// These are in the dead-letter topic now.
+    pub fn dead_lettered(&mut self, offsets: &[Offset]) {
+        self.tally.dead_lettered += self.end_dying(offsets);
+    }
+
+    pub fn has_update(&self) -> bool {
+        self.has_news || self.slots.changed_chunks() >= MAX_UNSTORED_CHUNKS
+    }
+
+    /// What has changed since the last call. Take no other before [`Self::stored`].
+    pub fn take_update(&mut self) -> Cursor {
+        self.has_news = false;
+        self.keys_being_stored.append(&mut self.keys_to_store);
+        Cursor { frontier: self.frontier, chunks: self.slots.take_changes() }
+    }
+
+    /// The last update is durable.
+    pub fn stored(&mut self) {
+        let keys = std::mem::take(&mut self.keys_being_stored);
+        keys.into_iter().for_each(|key| self.lanes.free(key));
+    }
+
+    fn end_dying(&mut self, offsets: &[Offset]) -> u64 {
+        let mut count = 0;
+        for offset in offsets {
+            if let Some(slot) = self.dying.take(offset).and_then(|it| self.slots.get(it)) {
+                self.move_to(*offset, slot, Stage::Done);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn drop_waiting(&mut self, offset: Offset, slot: Slot) {
+        self.lanes.take(offset, slot.key, None);
+        self.move_to(offset, slot, Stage::Done);
+    }
+
+    fn move_to(&mut self, offset: Offset, slot: Slot, stage: Stage) {
+        self.has_news |= self.slots.set(offset, Slot { stage, ..slot });
+    }
+}

@@ -1,0 +1,54 @@
+//! A subscription's one task. Each kind of job runs once at a time, and none holds up its timers.
+
+use std::sync::Arc;
+
+use futures_util::future::{Fuse, FusedFuture, FutureExt};
+
+use super::Subscription;
+use crate::Engine;
+
+impl Subscription {
+    pub(super) async fn drive(self: Arc<Self>, engine: Arc<Engine>) {
+        let mut claiming = std::pin::pin!(Fuse::terminated());
+        let mut storing = std::pin::pin!(Fuse::terminated());
+        let mut burying = std::pin::pin!(Fuse::terminated());
+        loop {
+            let alarm = self.with(&engine, |state| {
+                let alarm = state.tick();
+                if claiming.is_terminated() && !state.unclaimed.is_empty() {
+                    claiming.set(self.claim_cursors(&engine).fuse());
+                }
+                if storing.is_terminated() && !state.unstored.is_empty() {
+                    storing.set(self.store_cursors(&engine).fuse());
+                }
+                if burying.is_terminated() && !state.dying.is_empty() {
+                    burying.set(self.write_dead_letters(&engine).fuse());
+                }
+                state.needs_driver = false;
+                (!state.is_unused()).then_some(alarm)
+            });
+            if alarm.is_none() && self.end_if_unused(&engine) {
+                return;
+            }
+            let sleep = async {
+                match alarm.flatten() {
+                    Some(alarm) => tokio::time::sleep_until(alarm.into()).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = &mut claiming => {}
+                () = &mut storing => {}
+                () = &mut burying => {}
+                () = self.wakeup.notified() => {}
+                () = self.watcher.wait() => {}
+                () = sleep => {}
+            }
+        }
+    }
+
+    fn end_if_unused(&self, engine: &Engine) -> bool {
+        let mut by_group = engine.subscriptions.by_group.lock();
+        self.state.lock().is_unused() && by_group.remove(&self.group).is_some()
+    }
+}

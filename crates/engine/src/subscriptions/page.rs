@@ -1,0 +1,170 @@
+//! A piece of a log with its records found, and the pages that one feed keeps.
+//!
+//! Several consumers take records from the same batches, so each is read and inflated once.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use klamm_coordinator::queue::{Key, Sighting};
+use klamm_protocol::batch::{Batch, BatchHeader};
+use klamm_protocol::{Compression, Offset};
+use klamm_storage::{Aborted, Isolation};
+
+use crate::memory_share::MemoryShare;
+use crate::{Partition, PartitionError};
+
+/// A page ends with the batch that inflates it past this.
+const MAX_PLAIN_BYTES: usize = 2 << 20;
+/// The most that one feed keeps, and all of a node together.
+const MAX_FEED_BYTES: usize = 32 << 20;
+const MAX_NODE_BYTES: usize = 128 << 20;
+
+pub(super) struct Page {
+    /// It has every record within this that is to be delivered.
+    pub(super) span: Range<Offset>,
+    pub(super) batches: Vec<PageBatch>,
+    /// In order of offset.
+    pub(super) records: Vec<PageRecord>,
+    size_bytes: usize,
+}
+
+pub(super) struct PageBatch {
+    pub(super) header: BatchHeader,
+    pub(super) stored: Bytes,
+    /// Its records, end to end.
+    plain: Bytes,
+}
+
+pub(super) struct PageRecord {
+    pub(super) sighting: Sighting,
+    pub(super) batch: usize,
+    pub(super) place: Range<usize>,
+}
+
+impl Page {
+    /// This waits for the disk.
+    pub(super) fn read(
+        partition: &Partition,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Self, PartitionError> {
+        let piece = partition.replica.log.read(from, max_bytes, true, isolation)?;
+        let mut bytes = Vec::new();
+        piece.slice.map(|mut slice| slice.read_into(&mut bytes, usize::MAX)).transpose()?;
+        let (bytes, mut plain_bytes) = (Bytes::from(bytes), 0);
+        // With no batch, all that could be read has been compacted away.
+        let end = if bytes.is_empty() { piece.bounds.readable(isolation).max(from) } else { from };
+        let (batches, records, size_bytes) = (Vec::new(), Vec::new(), bytes.len());
+        let mut page = Self { span: from..end, batches, records, size_bytes };
+        for batch in Batch::split(&bytes) {
+            let batch = batch?;
+            page.span = page.span.start.min(batch.header.base_offset)..batch.header.next_offset();
+            if !batch.header.is_control() && !is_aborted(&batch.header, &piece.aborted) {
+                plain_bytes += page.add(partition, &batch, bytes.slice_ref(batch.bytes()))?;
+            }
+            if plain_bytes >= MAX_PLAIN_BYTES {
+                break;
+            }
+        }
+        page.size_bytes += page.records.capacity() * size_of::<PageRecord>();
+        Ok(page)
+    }
+
+    /// Returns the size of its records.
+    fn add(
+        &mut self,
+        partition: &Partition,
+        batch: &Batch<'_>,
+        stored: Bytes,
+    ) -> Result<usize, PartitionError> {
+        // A sparse batch gets a new checksum, which must not vouch for damage.
+        batch.verify_checksum()?;
+        let (header, mut inflated, mut at) = (batch.header, Vec::new(), 0);
+        let mut known_ms = None;
+        let mut appended_ms = || match known_ms {
+            Some(time_ms) => Ok(time_ms),
+            None => partition.appended_ms(header.base_offset).map(|it| *known_ms.insert(it)),
+        };
+        for record in batch.records(usize::MAX)?.iter() {
+            let record = record?;
+            let timing = record.timing().unwrap_or_default();
+            let due_ms = timing.deliver_at_ms.unwrap_or(0);
+            let expires_ms = match timing.ttl_ms.into_iter().chain(partition.settings.ttl_ms).min()
+            {
+                Some(ttl_ms) => due_ms.max(appended_ms()?).saturating_add(ttl_ms),
+                None => i64::MAX,
+            };
+            let (offset, key) = (record.offset, record.key.map(Key::of));
+            self.records.push(PageRecord {
+                sighting: Sighting { offset, key, due_ms, expires_ms },
+                batch: self.batches.len(),
+                place: at..at + record.encoded.len(),
+            });
+            at += record.encoded.len();
+            if header.compression != Compression::None {
+                inflated.extend_from_slice(record.encoded);
+            }
+        }
+        self.size_bytes += inflated.capacity() + size_of::<PageBatch>();
+        let plain = match header.compression {
+            Compression::None => stored.slice(BatchHeader::BYTES..),
+            _ => inflated.into(),
+        };
+        self.batches.push(PageBatch { header, stored, plain });
+        Ok(at)
+    }
+
+    pub(super) fn find(&self, offset: Offset) -> Option<usize> {
+        self.records.binary_search_by_key(&offset, |record| record.sighting.offset).ok()
+    }
+
+    pub(super) fn encoded(&self, record: &PageRecord) -> &[u8] {
+        &self.batches[record.batch].plain[record.place.clone()]
+    }
+}
+
+fn is_aborted(header: &BatchHeader, aborted: &[Aborted]) -> bool {
+    let producer = header.producer().filter(|_| header.is_transactional()).map(|stamp| stamp.id);
+    let holds = |it: &Aborted| (it.first..it.marker).contains(&header.base_offset);
+    aborted.iter().any(|it| Some(it.producer) == producer && holds(it))
+}
+
+/// The one that was used last comes first.
+pub(super) struct Pages {
+    pages: VecDeque<Arc<Page>>,
+    memory: MemoryShare,
+}
+
+impl Pages {
+    pub(super) fn new(memory: MemoryShare) -> Self {
+        Self { pages: VecDeque::new(), memory }
+    }
+
+    pub(super) fn add(&mut self, page: Page) {
+        self.memory.resize(self.memory.bytes() + page.size_bytes);
+        self.pages.push_front(Arc::new(page));
+    }
+
+    pub(super) fn holding(&mut self, offset: Offset) -> Option<&Arc<Page>> {
+        let at = self.pages.iter().position(|page| page.span.contains(&offset))?;
+        if at > 0 {
+            let page = self.pages.remove(at)?;
+            self.pages.push_front(page);
+        }
+        self.pages.front()
+    }
+
+    /// Drops those that end at or before an offset, and those that there is no room for.
+    pub(super) fn trim(&mut self, start: Offset) {
+        self.pages.retain(|page| page.span.end > start);
+        self.memory.resize(self.pages.iter().map(|page| page.size_bytes).sum());
+        while (self.memory.bytes() > MAX_FEED_BYTES || self.memory.total() > MAX_NODE_BYTES)
+            && let Some(page) = self.pages.pop_back()
+        {
+            self.memory.resize(self.memory.bytes() - page.size_bytes);
+        }
+    }
+}
