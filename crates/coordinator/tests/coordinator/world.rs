@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::*;
-use klamm_metadata::settings::GroupSettings;
+use klamm_metadata::settings::{DeliveryRules, GroupConfig, GroupSettings};
 use klamm_metadata::{
-    Command, Image, Layout, Namespace, NewTopic, NodeSettings, TopicName, decide,
+    Command, ConfigChange, ConfigResource, GroupName, Image, Layout, Namespace, NewTopic,
+    NodeSettings, TopicName, decide,
 };
 use klamm_protocol::batch::{Marker, Verdict};
 use klamm_protocol::{ProducerId, TopicId};
@@ -139,6 +140,20 @@ impl World {
             layout: Layout::Spread { partitions, replication_factor: 1 },
             overrides: Default::default(),
         }));
+    }
+
+    pub(crate) fn configure(&mut self, settings: &[(&str, &str)]) {
+        let set = |&(key, value): &(&str, &str)| (key.to_owned(), ConfigChange::Set(value.into()));
+        self.administer(Command::AlterConfigs {
+            resource: ConfigResource::Group(GroupName::new(&Namespace::public_default(), GROUP)),
+            changes: settings.iter().map(set).collect(),
+            replace: false,
+        });
+    }
+
+    pub(crate) fn delivery_rules(&self) -> DeliveryRules {
+        let group = GroupName::new(&Namespace::public_default(), GROUP);
+        GroupConfig::new(&NodeSettings::default(), &self.image, &group).delivery()
     }
 
     pub(crate) fn step<T>(&mut self, work: impl FnOnce(&mut Coordinator, &mut Step) -> T) -> T {
