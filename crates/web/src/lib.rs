@@ -7,6 +7,7 @@ mod login;
 mod metrics;
 mod namespaces;
 mod server;
+mod subscriptions;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

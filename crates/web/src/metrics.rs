@@ -130,7 +130,7 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     };
     by_group(
         "klamm_group_lag_records",
-        "Offsets from the group's commit to the high watermark.",
+        "Offsets up to the high watermark that the group has not committed or acknowledged.",
         |lag| lag.distance.records as f64,
     );
     by_group(
@@ -141,6 +141,7 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     render_clients(&mut page, engine);
     crate::cluster::render(&mut page, engine);
     crate::namespaces::render(&mut page, engine);
+    crate::subscriptions::render(&mut page, engine);
     page.0
 }
 

@@ -1,0 +1,42 @@
+//! The metrics of per-record subscriptions, for the partitions that this node leads. Their backlog is
+//! a group's lag, which the coordinator's node reports.
+
+use klamm_engine::{Engine, SubscriptionStats};
+
+use crate::exposition::Page;
+
+/// A name, its help, and how to read it.
+type Metric = (&'static str, &'static str, fn(&SubscriptionStats) -> u64);
+
+#[rustfmt::skip]
+const COUNTERS: [Metric; 6] = [
+    ("klamm_subscription_deliveries_total", "Records handed to consumers.", |it| it.tally.delivered),
+    ("klamm_subscription_redeliveries_total", "Those that had been handed out before.", |it| it.tally.redelivered),
+    ("klamm_subscription_acceptances_total", "Records that consumers have accepted.", |it| it.tally.accepted),
+    ("klamm_subscription_expiries_total", "Records passed over because their time to live had ended.", |it| it.tally.expired),
+    ("klamm_subscription_dead_letters_total", "Records written to the dead-letter topic.", |it| it.tally.dead_lettered),
+    ("klamm_subscription_discards_total", "Records given up with no dead-letter topic set.", |it| it.tally.discarded),
+];
+
+#[rustfmt::skip]
+const GAUGES: [Metric; 3] = [
+    ("klamm_subscription_in_flight_records", "Records that consumers hold.", |it| it.in_flight as u64),
+    ("klamm_subscription_delayed_records", "Records that have been read, and are not due yet.", |it| it.delayed as u64),
+    ("klamm_subscription_unwritten_dead_letters", "Records that wait for the dead-letter topic.", |it| it.awaiting_dead_letter as u64),
+];
+
+pub(crate) fn render(page: &mut Page, engine: &Engine) {
+    let all = engine.subscription_stats();
+    for (name, help, value) in COUNTERS.into_iter().chain(GAUGES) {
+        let mut family = if name.ends_with("_total") {
+            page.counter(name, help)
+        } else {
+            page.gauge(name, help)
+        };
+        for stats in &all {
+            let labels =
+                [("namespace", stats.group.namespace.as_str()), ("group", &stats.group.name)];
+            family.sample(&labels, value(stats));
+        }
+    }
+}
