@@ -15,6 +15,7 @@ mod offsets;
 mod output;
 mod produce;
 mod spread;
+mod subscription;
 mod tenancy;
 mod topic;
 mod user;
@@ -27,6 +28,8 @@ pub enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Create, list, describe, change, seek and delete subscriptions
+    Subscription(subscription::Args),
     /// Show a cluster's health, move partitions, and change its members
     Cluster(cluster::Args),
     /// Create, list and delete users, and set their passwords
@@ -59,6 +62,7 @@ impl Command {
             match self {
                 Self::Topic(args) => topic::run(args).await,
                 Self::Group(args) => group::run(args).await,
+                Self::Subscription(args) => subscription::run(args).await,
                 Self::Cluster(args) => cluster::run(args).await,
                 Self::User(args) => user::run(args).await,
                 Self::Acl(args) => acl::run(args).await,

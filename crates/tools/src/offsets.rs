@@ -19,6 +19,13 @@ pub(crate) enum Place {
     Time(i64),
 }
 
+impl Place {
+    /// Where `--from-beginning` and `--since` have a reader start.
+    pub(crate) fn of_start(from_beginning: bool, since: Option<i64>) -> Self {
+        since.map_or(if from_beginning { Self::Start } else { Self::End }, Self::Time)
+    }
+}
+
 pub(crate) fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()
 }

@@ -46,6 +46,11 @@ pub fn has_record_limit(tags: &Tags) -> Option<bool> {
     }
 }
 
+/// For such a request.
+pub fn with_record_limit() -> Tags {
+    only(vec![1])
+}
+
 /// Whether a ShareFetch 2 says that it renews locks (KIP-1222).
 pub fn fetch_renews(tags: &Tags) -> bool {
     added(tags, 1).first().is_some_and(|&flag| flag != 0)

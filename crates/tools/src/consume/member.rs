@@ -88,7 +88,13 @@ impl<'a> Member<'a> {
             let member_id = joined.member_id.to_string();
             self.identity = Identity { member_id, generation: joined.generation_id };
         }
-        self.check(joined.error_code)?;
+        let hint = match ErrorCode::try_from_code(joined.error_code) {
+            Some(ErrorCode::GroupMaxSizeReached) => {
+                Some("it is full, or exclusive and has a consumer".into())
+            }
+            _ => None,
+        };
+        check(format_args!("group {:?}", self.group), joined.error_code, hint.as_ref())?;
 
         let sync = SyncGroupRequest::default()
             .with_group_id(wire_id(self.group))

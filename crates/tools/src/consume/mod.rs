@@ -4,6 +4,7 @@ mod aborts;
 mod fetcher;
 mod member;
 mod printer;
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -12,12 +13,14 @@ pub(crate) use fetcher::Fetcher;
 use klamm_client::{ClientError, Cluster, Topic};
 use member::Member;
 use printer::Printer;
+use sharing::Sharer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::connect::Connect;
 use crate::offsets::{Offsets, Place, locate, parse_time, select_partitions};
 use crate::output::{Output, warn};
+use crate::subscription::{self, Kind};
 
 /// How often a member commits and sends a heartbeat.
 const GROUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -44,6 +47,12 @@ pub struct Args {
     /// Join this group, resume from its offsets, and commit what is printed
     #[arg(short, long)]
     group: Option<String>,
+    /// Consume this subscription, which is created if need be, and acknowledge what is printed
+    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["group", "offset", "partition"])]
+    subscription: Option<String>,
+    /// The subscription's type [default: what it is, or for a new one exclusive]
+    #[arg(long = "type", value_name = "TYPE", requires = "subscription", ignore_case = true)]
+    kind: Option<Kind>,
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
@@ -88,25 +97,44 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     args.connect.enter_for_topics([&mut args.topic])?;
     let cluster = args.connect.cluster_with(|it| it.read_committed |= args.read_committed).await?;
     let (args, cluster) = (&args, &cluster);
+    if let Some(name) = &args.subscription {
+        let start = Place::of_start(args.from_beginning, args.since);
+        if subscription::open(cluster, name, args.kind, (&args.topic, start)).await?.is_per_record()
+        {
+            anyhow::ensure!(
+                !args.read_committed,
+                "set share.isolation.level=read_committed on the subscription instead"
+            );
+            let mut sharer = Sharer::new(args, cluster, name);
+            let outcome = until_signal(sharer.read()).await;
+            let _ = timeout(FAREWELL_TIMEOUT, sharer.leave()).await;
+            return outcome;
+        }
+    }
+    let group = args.group.as_ref().or(args.subscription.as_ref());
     let mut consumer = Consumer {
         args,
         cluster,
         printer: Printer::new(args),
-        member: args.group.as_ref().map(|group| Member::new(cluster, group, &args.topic)),
+        member: group.map(|group| Member::new(cluster, group, &args.topic)),
         printed: Offsets::new(),
         committed: Offsets::new(),
     };
     if consumer.member.is_none() {
         return consumer.read().await;
     }
+    let outcome = until_signal(consumer.read()).await;
+    outcome.and(consumer.leave().await)
+}
+
+async fn until_signal(reading: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let outcome = tokio::select! {
-        outcome = consumer.read() => outcome,
+    tokio::select! {
+        outcome = reading => outcome,
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
-    };
-    outcome.and(consumer.leave().await)
+    }
 }
 
 impl Consumer<'_> {
@@ -152,8 +180,7 @@ impl Consumer<'_> {
         let name = &self.args.topic;
         let find = |place| locate(self.cluster, name, partitions, place);
         let Some(offset) = self.args.offset else {
-            let edge = if self.args.from_beginning { Place::Start } else { Place::End };
-            return Ok(find(self.args.since.map_or(edge, Place::Time)).await?);
+            return Ok(find(Place::of_start(self.args.from_beginning, self.args.since)).await?);
         };
         let (starts, ends) = (find(Place::Start).await?, find(Place::End).await?);
         let first_offset = |index: &i32| match (starts[index], ends[index]) {

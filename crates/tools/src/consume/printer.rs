@@ -14,7 +14,7 @@ use crate::output::progress_beside_stdout;
 pub(super) struct Printer<'a> {
     args: &'a Args,
     out: BufWriter<Stdout>,
-    printed: u64,
+    pub(super) printed: u64,
     progress: ProgressBar,
 }
 

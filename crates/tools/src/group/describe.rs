@@ -2,11 +2,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use klamm_client::{ClientError, Cluster, Connection, check};
 use klamm_protocol::ErrorCode;
-use klamm_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
+use klamm_protocol::messages::{
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, ShareGroupDescribeRequest,
+};
 use serde::Serialize;
 
 use super::consumer_protocol::{Assignment, PROTOCOL_TYPE, decode_assignment};
-use super::{commits, no_such_group, wire_id};
+use super::{commits, cursors, no_such_group, wire_id};
 use crate::offsets::{Offsets, Place, locate_available};
 use crate::output::{joined, optional, table};
 
@@ -20,14 +22,16 @@ pub(super) struct Description {
 }
 
 #[derive(Serialize)]
-pub(super) struct Membership {
-    state: String,
+pub(crate) struct Membership {
+    pub state: String,
     assignor: String,
     pub members: Vec<Member>,
+    #[serde(skip)]
+    pub is_share: bool,
 }
 
 #[derive(Serialize)]
-pub(super) struct Member {
+pub(crate) struct Member {
     member_id: String,
     instance_id: Option<String>,
     client_id: String,
@@ -47,13 +51,23 @@ struct Progress {
 
 pub(super) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<Description> {
     let membership = membership(cluster, group).await?;
-    let commits = commits::fetch(cluster, group).await?;
+    let is_share = membership.as_ref().is_some_and(|found| found.is_share);
+    let commits = match is_share {
+        true => cursors::fetch(cluster, group).await?,
+        false => commits::fetch(cluster, group).await?,
+    };
     // Kafka 0.10.0 forgets a group with its last member, and keeps only its offsets.
-    let empty = Membership { state: "Empty".into(), assignor: String::new(), members: Vec::new() };
+    let empty = Membership {
+        state: "Empty".into(),
+        assignor: String::new(),
+        members: Vec::new(),
+        is_share,
+    };
     let membership = membership.or((!commits.is_empty()).then_some(empty));
     let membership = membership.ok_or_else(|| no_such_group(group))?;
     let mut owners = BTreeMap::<&String, BTreeMap<i32, &String>>::new();
-    for member in &membership.members {
+    // A share group's partitions are every member's.
+    for member in membership.members.iter().filter(|_| !is_share) {
         for (topic, partitions) in &member.assignment {
             let owned = partitions.iter().map(|&index| (index, &member.member_id));
             owners.entry(topic).or_default().extend(owned);
@@ -85,26 +99,28 @@ pub(super) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<D
 }
 
 /// `None` if there is no such group.
-pub(super) async fn membership(
+pub(crate) async fn membership(
     cluster: &Cluster,
     group: &str,
 ) -> Result<Option<Membership>, ClientError> {
     let attempt = || async {
         let coordinator = cluster.coordinator(group).await?;
-        let found = match classic(&coordinator, group).await {
-            // The classic API does not see the groups of KIP-848.
-            Err(error)
-                if error.code() == Some(ErrorCode::GroupIdNotFound)
-                    && coordinator.version::<ConsumerGroupDescribeRequest>().is_ok() =>
-            {
-                broker_assigned(&coordinator, group).await
-            }
-            found => found,
+        let is_missing = |found: &Result<_, ClientError>| {
+            found.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::GroupIdNotFound))
         };
-        match found {
-            Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => Ok(None),
-            found => found.map(Some),
+        // Each protocol's groups are seen by its own API alone.
+        let mut found = classic(&coordinator, group).await;
+        if is_missing(&found) && coordinator.version::<ConsumerGroupDescribeRequest>().is_ok() {
+            found = broker_assigned(&coordinator, group).await;
         }
+        if is_missing(&found) && coordinator.version::<ShareGroupDescribeRequest>().is_ok() {
+            match share(&coordinator, group).await {
+                // The cluster has the API, and the feature is off.
+                Err(error) if error.code() == Some(ErrorCode::UnsupportedVersion) => {}
+                other => found = other,
+            }
+        }
+        if is_missing(&found) { Ok(None) } else { found.map(Some) }
     };
     cluster.retry(attempt).await
 }
@@ -130,6 +146,7 @@ async fn classic(coordinator: &Connection, group: &str) -> Result<Membership, Cl
         state: found.group_state.to_string(),
         assignor: found.protocol_data.to_string(),
         members: members.collect(),
+        is_share: false,
     })
 }
 
@@ -150,12 +167,34 @@ async fn broker_assigned(coordinator: &Connection, group: &str) -> Result<Member
         state: found.group_state.to_string(),
         assignor: found.assignor_name.to_string(),
         members: members.collect(),
+        is_share: false,
+    })
+}
+
+async fn share(coordinator: &Connection, group: &str) -> Result<Membership, ClientError> {
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![wire_id(group)]);
+    let found = coordinator.only(coordinator.call(&request).await?.groups)?;
+    check(format_args!("group {group:?}"), found.error_code, found.error_message.as_ref())?;
+    let members = found.members.into_iter().map(|member| Member {
+        member_id: member.member_id.to_string(),
+        instance_id: None,
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: (member.assignment.topic_partitions.into_iter())
+            .map(|topic| (topic.topic_name.to_string(), topic.partitions))
+            .collect(),
+    });
+    Ok(Membership {
+        state: found.group_state.to_string(),
+        assignor: found.assignor_name.to_string(),
+        members: members.collect(),
+        is_share: true,
     })
 }
 
 pub(super) fn render(description: &Description) -> String {
     let Description { group, membership, total_lag, offsets } = description;
-    let Membership { state, assignor, members } = membership;
+    let Membership { state, assignor, members, .. } = membership;
     let head = [group, state, assignor, &members.len().to_string(), &total_lag.to_string()];
     let mut tables =
         vec![table(["GROUP", "STATE", "ASSIGNOR", "MEMBERS", "LAG"], [head.map(String::clone)])];
@@ -172,18 +211,21 @@ pub(super) fn render(description: &Description) -> String {
         });
         tables.push(table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows));
     }
-    if !members.is_empty() {
-        let rows = members.iter().map(|m| {
-            let topics = m.assignment.iter().map(|(name, own)| format!("{name}:{}", joined(own)));
-            [
-                m.member_id.clone(),
-                optional(m.instance_id.as_ref()),
-                m.client_id.clone(),
-                m.host.clone(),
-                topics.collect::<Vec<_>>().join(" "),
-            ]
-        });
-        tables.push(table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows));
-    }
+    tables.extend(render_members(members));
     tables.join("\n\n")
+}
+
+pub(crate) fn render_members(members: &[Member]) -> Option<String> {
+    let rows = members.iter().map(|m| {
+        let topics = m.assignment.iter().map(|(name, own)| format!("{name}:{}", joined(own)));
+        [
+            m.member_id.clone(),
+            optional(m.instance_id.as_ref()),
+            m.client_id.clone(),
+            m.host.clone(),
+            topics.collect::<Vec<_>>().join(" "),
+        ]
+    });
+    (!members.is_empty())
+        .then(|| table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows))
 }

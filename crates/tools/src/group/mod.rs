@@ -2,8 +2,9 @@
 
 pub(crate) mod commits;
 pub(crate) mod consumer_protocol;
-mod describe;
-mod reset;
+pub(crate) mod cursors;
+pub(crate) mod describe;
+pub(crate) mod reset;
 
 use klamm_client::{ClientError, Cluster, check};
 use klamm_protocol::ErrorCode;
@@ -37,10 +38,10 @@ enum Action {
 }
 
 #[derive(Serialize)]
-struct Summary {
-    group: String,
-    state: String,
-    protocol_type: String,
+pub(crate) struct Summary {
+    pub group: String,
+    pub state: String,
+    pub protocol_type: String,
 }
 
 pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyhow::Result<()> {
@@ -57,13 +58,9 @@ pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyho
             output.print(&describe::describe(cluster, &group).await?, describe::render)
         }
         Action::Delete { group } => {
-            cluster.retry(|| delete(cluster, &group)).await.map_err(|error| {
-                match error.code() {
-                    Some(ErrorCode::GroupIdNotFound) => no_such_group(&group),
-                    Some(ErrorCode::NonEmptyGroup) => has_members(&group),
-                    _ => error.into(),
-                }
-            })?;
+            if !delete(cluster, &group).await? {
+                return Err(no_such_group(&group));
+            }
             output.print(&json!({"group": group, "deleted": true}), |_| {
                 format!("Deleted group {}.", printable(&group))
             })
@@ -87,7 +84,7 @@ fn has_members(group: &str) -> anyhow::Error {
 }
 
 /// Each broker knows only the groups that it coordinates.
-async fn list(cluster: &Cluster) -> Result<Vec<Summary>, ClientError> {
+pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Summary>, ClientError> {
     let mut groups = Vec::new();
     for broker in cluster.metadata(Some(&[])).await?.brokers {
         let listed = cluster.broker(broker.id).await?.call(&ListGroupsRequest::default()).await?;
@@ -102,9 +99,17 @@ async fn list(cluster: &Cluster) -> Result<Vec<Summary>, ClientError> {
     Ok(groups)
 }
 
-async fn delete(cluster: &Cluster, group: &str) -> Result<(), ClientError> {
+/// False if there is no such group.
+pub(crate) async fn delete(cluster: &Cluster, group: &str) -> anyhow::Result<bool> {
     let request = DeleteGroupsRequest::default().with_groups_names(vec![wire_id(group)]);
-    let coordinator = cluster.coordinator(group).await?;
-    let result = coordinator.only(coordinator.call(&request).await?.results)?;
-    check(format_args!("cannot delete group {group:?}"), result.error_code, None)
+    let attempt = || async {
+        let coordinator = cluster.coordinator(group).await?;
+        let result = coordinator.only(coordinator.call(&request).await?.results)?;
+        check(format_args!("cannot delete group {group:?}"), result.error_code, None)
+    };
+    cluster.retry(attempt).await.map(|()| true).or_else(|error| match error.code() {
+        Some(ErrorCode::GroupIdNotFound) => Ok(false),
+        Some(ErrorCode::NonEmptyGroup) => Err(has_members(group)),
+        _ => Err(error.into()),
+    })
 }

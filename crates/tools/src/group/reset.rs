@@ -1,17 +1,17 @@
 use anyhow::{Context, ensure};
-use klamm_client::Cluster;
+use klamm_client::{ClientError, Cluster};
 use serde::Serialize;
 
 use super::commits::{self, Commits, Identity};
 use super::describe::membership;
-use super::has_members;
+use super::{cursors, has_members};
 use crate::offsets::{Offsets, Place, locate, parse_time, select_partitions};
 use crate::output::{optional, table};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("scope").required(true))]
-pub(super) struct Reset {
-    group: String,
+pub(crate) struct Reset {
+    pub group: String,
     /// A topic to reset; may be repeated
     #[arg(short, long, group = "scope")]
     pub topic: Vec<String>,
@@ -49,7 +49,7 @@ struct Target {
 }
 
 #[derive(Serialize)]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     group: String,
     dry_run: bool,
     offsets: Vec<Move>,
@@ -63,13 +63,17 @@ struct Move {
     new_offset: i64,
 }
 
-pub(super) async fn reset(cluster: &Cluster, reset: &Reset) -> anyhow::Result<Outcome> {
+pub(crate) async fn reset(cluster: &Cluster, reset: &Reset) -> anyhow::Result<Outcome> {
     let group = &reset.group;
-    let is_active = membership(cluster, group).await?.is_some_and(|now| !now.members.is_empty());
-    if is_active && !reset.dry_run {
+    let now = membership(cluster, group).await?;
+    if now.as_ref().is_some_and(|now| !now.members.is_empty()) && !reset.dry_run {
         return Err(has_members(group));
     }
-    let old = commits::fetch(cluster, group).await?;
+    let is_share = now.is_some_and(|now| now.is_share);
+    let old = match is_share {
+        true => cursors::fetch(cluster, group).await?,
+        false => commits::fetch(cluster, group).await?,
+    };
     let topics = if reset.all_topics { old.keys().cloned().collect() } else { reset.topic.clone() };
     ensure!(!topics.is_empty(), "group {group:?} has no offsets: name a topic with --topic");
 
@@ -86,9 +90,22 @@ pub(super) async fn reset(cluster: &Cluster, reset: &Reset) -> anyhow::Result<Ou
         new.insert(topic, planned);
     }
     if !reset.dry_run {
-        commits::commit(cluster, group, &Identity::OUTSIDER, &new).await?;
+        place(cluster, group, is_share, &new).await?;
     }
     Ok(Outcome { group: group.clone(), dry_run: reset.dry_run, offsets })
+}
+
+/// Sets the position of a group that has no members, and creates it if need be.
+pub(crate) async fn place(
+    cluster: &Cluster,
+    group: &str,
+    is_share: bool,
+    offsets: &Commits,
+) -> Result<(), ClientError> {
+    match is_share {
+        true => cursors::seek(cluster, group, offsets).await,
+        false => commits::commit(cluster, group, &Identity::OUTSIDER, offsets).await,
+    }
 }
 
 async fn plan(
@@ -118,7 +135,7 @@ async fn plan(
     partitions.iter().map(new_offset).collect()
 }
 
-pub(super) fn render(outcome: &Outcome) -> String {
+pub(crate) fn render(outcome: &Outcome) -> String {
     let rows = outcome.offsets.iter().map(|m| {
         [m.topic.clone(), m.partition.to_string(), optional(m.old_offset), m.new_offset.to_string()]
     });
