@@ -57,12 +57,13 @@ public final class PulsarAdministration {
         admin.namespaces().createNamespace("pulsar/bundled", 4);
         Policies policies = new Policies();
         policies.retention_policies = new RetentionPolicies(5, -1);
+        policies.message_ttl_in_seconds = 7;
         admin.namespaces().createNamespace("pulsar/kept", policies);
-        policies.message_ttl_in_seconds = 5;
-        refused("ttl", () -> admin.namespaces().createNamespace("pulsar/ttl", policies));
+        policies.max_producers_per_topic = 5;
+        refused("unknown", () -> admin.namespaces().createNamespace("pulsar/unknown", policies));
         show("namespaces", admin.namespaces().getNamespaces("pulsar"));
-        RetentionPolicies kept = admin.namespaces().getPolicies("pulsar/kept").retention_policies;
-        show("kept", kept.getRetentionTimeInMinutes());
+        Policies kept = admin.namespaces().getPolicies("pulsar/kept");
+        show("kept", kept.retention_policies.getRetentionTimeInMinutes() + " " + kept.message_ttl_in_seconds);
     }
 
     static void policies(PulsarAdmin admin) throws Exception {
@@ -73,6 +74,11 @@ public final class PulsarAdministration {
         show("retention", retention.getRetentionTimeInMinutes() + " " + retention.getRetentionSizeInMB());
         namespaces.removeRetention(name);
         show("no retention", namespaces.getRetention(name));
+
+        namespaces.setNamespaceMessageTTL(name, 60);
+        show("ttl", namespaces.getNamespaceMessageTTL(name));
+        namespaces.removeNamespaceMessageTTL(name);
+        show("no ttl", namespaces.getNamespaceMessageTTL(name));
 
         var evict = BacklogQuota.RetentionPolicy.consumer_backlog_eviction;
         namespaces.setBacklogQuota(name, BacklogQuota.builder().limitSize(1000).retentionPolicy(evict).build());

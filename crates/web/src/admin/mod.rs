@@ -57,6 +57,10 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
                 .post(policies::set_retention)
                 .delete(policies::remove_retention),
         )
+        .route(
+            &namespace("/messageTTL"),
+            get(policies::ttl).post(policies::set_ttl).delete(policies::remove_ttl),
+        )
         .route(&namespace("/backlogQuotaMap"), get(policies::quotas))
         .route(
             &namespace("/backlogQuota"),

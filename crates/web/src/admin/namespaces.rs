@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json::{Json, Named, Query};
-use super::policies::{Quota, QuotaType, Retention};
+use super::policies::{Quota, QuotaType, Retention, Ttl};
 use super::settings::Changes;
 use super::{Deletion, Done, Failure, Reply, permissions};
 use crate::login::Caller;
@@ -19,6 +19,7 @@ use crate::login::Caller;
 #[derive(Default, Deserialize)]
 pub(super) struct Policies {
     retention_policies: Option<Retention>,
+    message_ttl_in_seconds: Option<Ttl>,
     backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
     replication_clusters: Option<Vec<String>>,
     /// Klamm's own.
@@ -58,6 +59,7 @@ pub(super) async fn read(caller: Caller, Named(namespace): Named) -> Reply<Value
         "auth_policies": {"namespace_auth": permissions::granted(&space)},
         "replication_clusters": caller.clusters(),
         "retention_policies": Retention::of(&caller, &namespace, &space),
+        "message_ttl_in_seconds": Ttl::of(&space),
         "backlog_quota_map": Quota::of(&space),
     })))
 }
@@ -75,6 +77,9 @@ pub(super) async fn create(
     let mut changes = policies.settings.unwrap_or_default();
     if let Some(retention) = policies.retention_policies {
         changes.extend(retention.changes()?);
+    }
+    if let Some(ttl) = policies.message_ttl_in_seconds {
+        changes.extend(ttl.changes()?);
     }
     for (kind, quota) in policies.backlog_quota_map.unwrap_or_default() {
         changes.extend(quota.changes(kind)?);

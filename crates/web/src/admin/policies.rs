@@ -1,4 +1,4 @@
-//! Pulsar's `retention` and `backlogQuota`, which are other names for a namespace's settings.
+//! Pulsar's `retention`, `messageTTL` and `backlogQuota`: other names for a namespace's settings.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,7 @@ use crate::login::Caller;
 
 const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const RETENTION_UNITS: [u64; 2] = [60_000, 1 << 20];
+const TTL: &str = "klamm.ttl.ms";
 const QUOTA: [&str; 2] = ["klamm.quota.bytes", "klamm.quota.action"];
 const UNLIMITED: i64 = -1;
 
@@ -65,10 +66,11 @@ pub(super) async fn retention(
     Named(namespace): Named,
 ) -> Result<Response, Failure> {
     let space = caller.inspect(&namespace, Operation::DescribeConfigs)?;
-    Ok(match Retention::of(&caller, &namespace, &space) {
-        Some(retention) => Json(retention).into_response(),
-        None => StatusCode::NO_CONTENT.into_response(),
-    })
+    Ok(if_set(Retention::of(&caller, &namespace, &space)))
+}
+
+fn if_set(policy: Option<impl Serialize>) -> Response {
+    policy.map_or_else(|| StatusCode::NO_CONTENT.into_response(), |it| Json(it).into_response())
 }
 
 pub(super) async fn set_retention(
@@ -81,6 +83,36 @@ pub(super) async fn set_retention(
 
 pub(super) async fn remove_retention(caller: Caller, Named(namespace): Named) -> Done {
     Changes::of(RETENTION, [None, None]).apply(&caller, ConfigResource::Namespace(namespace)).await
+}
+
+/// In seconds. 0 is no limit, whatever the tenant has.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Ttl(i32);
+
+impl Ttl {
+    pub(super) fn of(space: &Space) -> Option<Self> {
+        let ms: u64 = space.overrides.get(TTL)?.parse().unwrap_or(0);
+        Some(Self(ms.div_ceil(1_000).try_into().unwrap_or(i32::MAX)))
+    }
+
+    pub(super) fn changes(self) -> Result<Changes, Failure> {
+        if self.0 < 0 {
+            return Err(Failure::invalid("A time to live is seconds above 0, or 0 for no limit."));
+        }
+        Ok(Changes::of([TTL], [Some((i64::from(self.0) * 1_000).to_string())]))
+    }
+}
+
+pub(super) async fn ttl(caller: Caller, Named(namespace): Named) -> Result<Response, Failure> {
+    Ok(if_set(Ttl::of(&*caller.inspect(&namespace, Operation::DescribeConfigs)?)))
+}
+
+pub(super) async fn set_ttl(caller: Caller, Named(namespace): Named, Json(ttl): Json<Ttl>) -> Done {
+    ttl.changes()?.apply(&caller, ConfigResource::Namespace(namespace)).await
+}
+
+pub(super) async fn remove_ttl(caller: Caller, Named(namespace): Named) -> Done {
+    Changes::of([TTL], [None]).apply(&caller, ConfigResource::Namespace(namespace)).await
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
