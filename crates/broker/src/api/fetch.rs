@@ -36,6 +36,8 @@ pub(super) const API: Api =
 
 const FIRST_WITH_SOFT_LIMITS: i16 = 3;
 const FIRST_WITH_BATCHES: i16 = 4;
+/// kafka-python 2.0, which has only the version before, fails on a reply whose batches are all empty.
+const FIRST_WITH_GAPS: i16 = 5;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_HINTS: i16 = 12;
 const FIRST_WITH_IDS: i16 = 13;
@@ -145,6 +147,7 @@ fn convert(cx: &Context, request: FetchRequest) -> Fetch {
             rack: (reads_nearby && !request.rack_id.is_empty())
                 .then(|| request.rack_id.as_str().into()),
             reads_zstd: version >= FIRST_WITH_ZSTD,
+            reads_gaps: version >= FIRST_WITH_GAPS,
             conversion: OldFormat::for_version(version, FIRST_WITH_BATCHES).map(|format| {
                 Conversion { format, has_hard_limits: version < FIRST_WITH_SOFT_LIMITS }
             }),

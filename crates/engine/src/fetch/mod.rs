@@ -66,6 +66,8 @@ pub struct Fetch {
 pub struct Abilities {
     pub isolation: Isolation,
     pub reads_zstd: bool,
+    /// Whether a batch with no record can be all that it gets of a partition.
+    pub reads_gaps: bool,
     /// For one that cannot read batches.
     pub conversion: Option<Conversion>,
     pub follower: Option<Follower>,

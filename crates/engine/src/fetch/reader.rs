@@ -192,7 +192,7 @@ impl Entry {
     fn read(&self, abilities: &Abilities, throttle_rate: u64) -> Option<Read> {
         let (partition, bounds) = self.seen.as_ref()?.as_ref().ok()?;
         let Want { offset, max_bytes, last_fetched_epoch, start, .. } = self.want;
-        let Abilities { isolation, follower, .. } = *abilities;
+        let Abilities { isolation, reads_gaps, follower, .. } = *abilities;
         let offset = offset.filter(|&offset| {
             offset < bounds.readable(isolation)
                 || last_fetched_epoch.is_some()
@@ -205,6 +205,7 @@ impl Entry {
             max_bytes,
             last_fetched_epoch,
             isolation,
+            reads_gaps,
             follower,
             start,
             told,

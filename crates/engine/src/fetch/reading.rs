@@ -19,6 +19,7 @@ pub(super) struct Read {
     pub(super) max_bytes: usize,
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
     pub(super) isolation: Isolation,
+    pub(super) reads_gaps: bool,
     pub(super) follower: Option<Follower>,
     /// The rest is for a follower: where its log starts, the high watermark that it knows, and
     /// the bytes a second for those that catch up.
@@ -50,7 +51,10 @@ impl Budget {
                 taken += news.records.len();
                 // Waiting cannot add to a piece that its limit or its segment has cut short.
                 let could_fill = if has_more { read.max_bytes } else { 0 };
-                available = available.saturating_add(news.records.len().max(could_fill));
+                // A mere gap ends no wait: KafkaJS stays where it is, and would spin.
+                let stored =
+                    if let Records::OnDisk(slice) = &news.records { slice.len() } else { 0 };
+                available = available.saturating_add(stored.max(could_fill));
                 news
             });
             is_urgent |= result.as_ref().map_or(true, |news| news.is_urgent);
@@ -110,7 +114,7 @@ impl Read {
         let skipped_to = from.min(piece.bounds.readable(self.isolation));
         // A consumer leaves out only those records of a batch that lie before its own offset.
         let has_batch = piece.slice.is_some() && piece.base >= from;
-        if skipped_to > self.offset && !has_batch {
+        if skipped_to > self.offset && !has_batch && self.reads_gaps {
             let records = Records::InMemory(self.partition.gap_until(skipped_to)?);
             let has_more = piece.has_more || piece.slice.is_some();
             return Ok((News { records, ..News::of(piece.bounds) }, has_more));
