@@ -89,7 +89,8 @@ impl Store {
         let scrubs = {
             let mut signal = queue.signal.lock();
             signal.urgent = false;
-            std::mem::take(&mut signal.scrubs_journal)
+            // While the journal is kept, ending its files would only use them up.
+            std::mem::take(&mut signal.scrubs_journal) && !self.shared.offline.need_journal()
         };
         // The mark is taken first: whatever lies before it belongs to a log that is captured here.
         let mark = if scrubs { self.journal.lock().seal() } else { self.journal.lock().mark() };
