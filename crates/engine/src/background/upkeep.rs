@@ -132,9 +132,19 @@ impl Engine {
                 min_lag_ms: settings.min_compaction_lag_ms,
                 max_lag_ms: settings.max_compaction_lag_ms,
                 tombstone_ms: settings.delete_retention_ms,
-                segment_bytes: settings.segment_bytes.into(),
+                segment_bytes: merged_bytes(settings),
                 key_map_bytes: self.live_settings().cleaner_buffer_bytes,
             }),
         }
+    }
+}
+
+/// Segments go whole, so one that kept taking in its neighbours would keep expired records for ever,
+/// and take all of a ring with it.
+fn merged_bytes(settings: &TopicSettings) -> u64 {
+    match (settings.ttl_ms, settings.ring_bytes) {
+        (Some(_), _) => 0,
+        (None, Some(ring_bytes)) => ring_bytes / 8,
+        (None, None) => settings.segment_bytes.into(),
     }
 }
