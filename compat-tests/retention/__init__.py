@@ -1,0 +1,1 @@
+"""Time to live, retention by acknowledgement, and memory topics."""
