@@ -18,7 +18,7 @@ enum Command {
     /// Run a broker (the default)
     Serve(serve::Serve),
     #[command(flatten)]
-    Tool(klamm_tools::Command),
+    Tool(Box<klamm_tools::Command>),
 }
 
 fn main() -> ExitCode {
