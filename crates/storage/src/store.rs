@@ -162,7 +162,7 @@ impl Store {
         !self.graveyard.is_empty()
     }
 
-    /// Closes the files that have not been used since the last call.
+    /// Closes the files, and frees the spare memory, that have not been used since the last call.
     pub fn close_idle_files(&self) {
         self.shared.files.close_idle();
     }

@@ -203,7 +203,6 @@ impl Log {
         }
 
         state.sealed = true;
-        state.extents.last().inspect(|closed| closed.segment.shrink_to_fit());
         let files = &self.shared.files;
         let name = SegmentName::original(self.id, state.bounds.end, state.branch);
         let fresh = self.new_extent(name, now_ms);

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Segment;
+use super::memory::SparePages;
 use crate::disk::{Disk, DiskFile, OpenMode};
 use crate::error::{Context, Result};
 use crate::format;
@@ -20,6 +21,7 @@ pub(crate) struct Files {
     max_open: usize,
     /// The open files, in the order in which a second-chance sweep meets them.
     open: Mutex<Ring>,
+    pub(super) spare_pages: Arc<SparePages>,
     /// Set for good once a sync of the whole disk has failed; see `flush`.
     pub(crate) whole_disk_sync_failed: Mutex<bool>,
 }
@@ -33,16 +35,17 @@ pub(super) struct Handle {
 
 impl Files {
     pub(crate) fn new(disk: Arc<dyn Disk>, layout: Layout, max_open: usize) -> Arc<Self> {
-        let whole_disk_sync_failed = Mutex::new(false);
-        Arc::new(Self { disk, layout, max_open, open: Mutex::default(), whole_disk_sync_failed })
+        let (open, spare_pages, whole_disk_sync_failed) = Default::default();
+        Arc::new(Self { disk, layout, max_open, open, spare_pages, whole_disk_sync_failed })
     }
 
-    /// Closes the files that nobody has used since the last call.
+    /// Closes the files, and frees the pages, that nobody has used since the last call.
     pub(crate) fn close_idle(&self) {
         let ring = std::mem::take(&mut *self.open.lock());
         let spared: Ring =
             ring.into_iter().filter(|(segment, part)| spare(segment, *part)).collect();
         self.open.lock().extend(spared);
+        self.spare_pages.free_idle();
     }
 
     fn admit(&self, segment: &Arc<Segment>, part: Part) {

@@ -119,11 +119,6 @@ impl Segment {
         synced
     }
 
-    /// Gives back the memory that was kept for more batches.
-    pub(crate) fn shrink_to_fit(&self) {
-        self.memory.iter().for_each(|memory| memory.shrink_to_fit());
-    }
-
     pub(crate) fn remove(&self) -> Result<()> {
         if self.memory.is_some() {
             return Ok(());
@@ -154,7 +149,8 @@ impl Extent {
     /// An empty segment that never has a file.
     pub(crate) fn in_memory(files: &Arc<Files>, name: SegmentName, now_ms: i64) -> Self {
         let mut extent = Self::empty(files, name, now_ms);
-        Arc::get_mut(&mut extent.segment).expect("it is new").memory = Some(Arc::default());
+        let memory = Arc::new(memory::MemoryFile::new(&files.spare_pages));
+        Arc::get_mut(&mut extent.segment).expect("it is new").memory = Some(memory);
         extent
     }
 
