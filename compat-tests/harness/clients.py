@@ -54,6 +54,20 @@ class Client:
         return Background([*self.command(), "consume", json.dumps(options)], self._environment())
 
 
+@dataclass(frozen=True)
+class ShareClient:
+    name: str
+    command: Callable[[], Sequence[object]]
+    renews: bool = True
+
+    def __str__(self) -> str:
+        return self.name
+
+    def consume(self, address: str, topic: str, group: str, **options: object) -> Background:
+        where = {"bootstrap": address, "topic": topic, "group": group}
+        return Background([*self.command(), json.dumps(where | options)])
+
+
 def _python(client: str) -> Callable[[], Sequence[object]]:
     return lambda: [peer("python/bin/python"), DRIVERS / f"python/drive_{client}.py"]
 
@@ -62,10 +76,10 @@ def _go(client: str) -> Callable[[], Sequence[object]]:
     return lambda: [peer(f"go-drivers/{client}")]
 
 
-def _java(release: str | None = None) -> Callable[[], Sequence[object]]:
+def _java(release: str | None = None, main_class: str = "Driver") -> Callable[[], Sequence[object]]:
     def command() -> Sequence[object]:
         class_path = [peer("java-driver"), *peer("kafka").glob("jackson-*.jar")]
-        return java("Driver", class_path=class_path, release=release)
+        return java(main_class, class_path=class_path, release=release)
 
     return command
 
@@ -98,6 +112,12 @@ CLIENTS = [
         lambda: [program("node"), DRIVERS / "node/driver.js"],
         {"NODE_PATH": "node/node_modules"},
     ),
+]
+
+SHARE_CLIENTS = [
+    ShareClient("java", _java(main_class="ShareDriver")),
+    ShareClient("franz-go", _go("franz-go-share")),
+    ShareClient("confluent-kafka", _python("confluent_kafka_share"), renews=False),
 ]
 
 

@@ -74,6 +74,7 @@ KAFKA_TOOLS = {
     "configs": "ConfigCommand",
     "console-consumer": "consumer.ConsoleConsumer",
     "console-producer": "ConsoleProducer",
+    "console-share-consumer": "consumer.ConsoleShareConsumer",
     "consumer-groups": "consumer.group.ConsumerGroupCommand",
     "consumer-perf-test": "ConsumerPerformance",
     "delete-records": "DeleteRecordsCommand",
@@ -86,6 +87,7 @@ KAFKA_TOOLS = {
     "metadata-quorum": "MetadataQuorumCommand",
     "producer-perf-test": "ProducerPerformance",
     "reassign-partitions": "reassign.ReassignPartitionsCommand",
+    "share-groups": "consumer.group.ShareGroupCommand",
     "topics": "TopicCommand",
     "transactions": "TransactionsCommand",
 }

@@ -101,7 +101,7 @@ public final class Driver {
         }
     }
 
-    private static void drainInput() {
+    static void drainInput() {
         try {
             System.in.readAllBytes();
         } catch (IOException error) {

@@ -53,17 +53,22 @@ func (r Record) Print() {
 	check(json.NewEncoder(os.Stdout).Encode(r))
 }
 
-// Run calls one of the two. The consumer's context ends with standard input.
+// WhileInputIsOpen gives a context that ends with standard input.
+func WhileInputIsOpen() context.Context {
+	inputOpen, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	}()
+	return inputOpen
+}
+
+// Run calls one of the two.
 func Run(produce func(Options, []Record) error, consume func(context.Context, Options) error) {
 	var options Options
 	check(json.Unmarshal([]byte(os.Args[2]), &options))
 	if os.Args[1] == "consume" {
-		inputOpen, cancel := context.WithCancel(context.Background())
-		go func() {
-			defer cancel()
-			_, _ = io.Copy(io.Discard, os.Stdin)
-		}()
-		check(consume(inputOpen, options))
+		check(consume(WhileInputIsOpen(), options))
 		return
 	}
 	var records []Record
