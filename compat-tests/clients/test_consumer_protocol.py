@@ -135,9 +135,7 @@ def test_a_regular_expression_finds_a_topic_that_is_made_later(broker, wire, nam
 
 def test_a_groups_own_session_timeout_removes_a_silent_member(broker, wire, name):
     timing = {"consumer.session.timeout.ms": "1000", "consumer.heartbeat.interval.ms": "200"}
-    configs = [{"name": key, "value": value} for key, value in timing.items()]
-    resource = {"resource_type": 32, "resource_name": name, "configs": configs}
-    calls.succeeded(wire.call("IncrementalAlterConfigs", 1, resources=[resource]).responses[0])
+    calls.configure_group(wire, name, timing)
     scene = GroupScene(broker, name)
 
     with MODERN_CLIENTS[1].consume(broker, name, name):

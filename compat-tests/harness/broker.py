@@ -47,6 +47,13 @@ def free_port() -> int:
             return port
 
 
+def share_state_settings(kind: Kind, copies: int) -> dict[str, object]:
+    """For the topic in which Kafka alone keeps share groups' cursors."""
+    values = {"replication.factor": copies, "min.isr": min(2, copies), "num.partitions": 3}
+    named: dict[str, object] = {f"share.coordinator.state.topic.{k}": v for k, v in values.items()}
+    return named if kind == "kafka" else {}
+
+
 def http_get(url: str, login: Login | None = None) -> str:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     opener.addheaders += [("Authorization", login.http_authorization)] if login else []
@@ -110,6 +117,7 @@ class Broker:
             "transaction.state.log.num.partitions": 3,
             "group.initial.rebalance.delay.ms": 0,
             "klamm.http.listener": f"{self.host}:{self.http_port}",
+            **share_state_settings(self.kind, copies=1),
             **(self.security.settings() if self.security else {}),
         }
 

@@ -10,6 +10,7 @@ from .wire import Connection
 
 EARLIEST, LATEST = -2, -1
 COORDINATOR_NOT_READY = (14, 15, 16)
+GROUP_RESOURCE = 32
 
 
 def succeeded(reply: Message) -> Message:
@@ -108,6 +109,29 @@ def wait_for_coordinator(wire: Connection, group: str) -> None:
         return reply.error_code not in COORDINATOR_NOT_READY
 
     wait_for(f"the coordinator of {group}", is_ready)
+
+
+def alter_group(wire: Connection, group: str, configs: Mapping[str, object]) -> Message:
+    """Returns the result, error or not."""
+    changes = [{"name": key, "value": str(value)} for key, value in configs.items()]
+    resource = {"resource_type": GROUP_RESOURCE, "resource_name": group, "configs": changes}
+    result: Message = wire.call("IncrementalAlterConfigs", 1, resources=[resource]).responses[0]
+    return result
+
+
+def group_configs(wire: Connection, group: str) -> dict[str, str]:
+    resource = {"resource_type": GROUP_RESOURCE, "resource_name": group, "configuration_keys": None}
+    (result,) = wire.call("DescribeConfigs", 4, resources=[resource]).results
+    return {config.name: config.value for config in succeeded(result).configs}
+
+
+def configure_group(wire: Connection, group: str, configs: Mapping[str, object]) -> None:
+    """Waits until the broker reports the values."""
+    if wanted := {key: str(value) for key, value in configs.items()}:
+        succeeded(alter_group(wire, group, wanted))
+        wait_for(
+            f"{group}'s settings", lambda: wanted.items() <= group_configs(wire, group).items()
+        )
 
 
 def commit_offsets(wire: Connection, group: str, topic: str, offsets: Mapping[int, int]) -> None:

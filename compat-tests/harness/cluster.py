@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import calls
-from .broker import Broker, Kind
+from .broker import Broker, Kind, share_state_settings
 from .codec import Message
 from .logins import Login
 from .security import ADMIN
@@ -63,6 +63,7 @@ class Cluster:
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
             "transaction.state.log.min.isr": min(2, copies),
+            **share_state_settings(kind, copies),
             **(settings or {}),
         }
         self.nodes: dict[int, Broker] = {}

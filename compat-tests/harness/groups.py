@@ -32,14 +32,19 @@ class GroupScene:
 
     def wait_until_shared_by(self, count: int) -> dict[str, list[int]]:
         """Returns each member's partitions, once the members have equal shares of them all."""
+        return self._wait_for_sizes([self.PARTITIONS // count] * count)
 
+    def wait_until_led_by_one_of(self, count: int) -> dict[str, list[int]]:
+        """The same, once one member has them all."""
+        return self._wait_for_sizes([0] * (count - 1) + [self.PARTITIONS])
+
+    def _wait_for_sizes(self, sizes: list[int]) -> dict[str, list[int]]:
         def shares() -> dict[str, list[int]] | None:
             found = self._stable_shares(wire)
-            even = [len(share) for share in found.values()] == [self.PARTITIONS // count] * count
-            return found if even else None
+            return found if sorted(map(len, found.values())) == sizes else None
 
         with self.broker.connect() as wire:
-            return wait_for(f"{count} members to share {self.name}", shares)
+            return wait_for(f"{self.name} to be in shares of {sizes}", shares)
 
     def _stable_shares(self, wire: Connection) -> dict[str, list[int]]:
         classic = calls.describe_group(wire, self.name)

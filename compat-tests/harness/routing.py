@@ -39,6 +39,7 @@ class RoutingConnection(Connection):
             return Message(replies[0] | {"groups": [g for reply in replies for g in reply.groups]})
         if groups := fields.get("groups") or fields.get("group_ids"):
             (group,) = groups
+            group = group if isinstance(group, str) else group["group_id"]
         elif not (group := fields.get("group_id")):
             return super().call(api, version, **fields)
         coordinator = super().call("FindCoordinator", 3, key=group).node_id
