@@ -16,6 +16,7 @@ APIS += [
     how + what for how in ("Describe", "Alter") for what in ("ClientQuotas", "UserScramCredentials")
 ]
 USERS = [*cast.USERS, "alice", "bob"]
+SHARE_SESSION_APIS = ("ShareFetch", "ShareAcknowledge")
 NOT_FOUND, DUPLICATE = 91, 92
 RATES = ["producer_byte_rate", "consumer_byte_rate", "request_percentage"]
 
@@ -33,7 +34,9 @@ def run_refusals(side: Side, name: str) -> None:
         for user in [cast.NOBODY, *map(cast.lacking, attempt.needs)]:
             with side.logged_in(login(user)):
                 for version in attempt.versions(side.versions[attempt.api]):
-                    for target in targets:
+                    # Kafka fails the whole of these on a topic id that it does not know.
+                    for target in targets[: 1 if attempt.api in SHARE_SESSION_APIS else 2]:
+                        attempt.prelude(side.wire, target)
                         side.call(attempt.api, version, **attempt.fields(target, version))
 
 

@@ -63,7 +63,8 @@ class Side:
     def call(self, api: str, version: int | None = None, /, **fields: Any) -> Message:
         version = self.version(api) if version is None else version
         reply = self.wire.call(api, version, **fields)
-        self.replies.append((api, version, fields, self._plain("", reply, version)))
+        has_old_records = api == "Fetch" and version < 4
+        self.replies.append((api, version, fields, self._plain("", reply, has_old_records)))
         return reply
 
     @contextmanager
@@ -98,16 +99,16 @@ class Side:
 
             wait_for("a change to be applied", is_seen, interval=0.002)
 
-    def _plain(self, field: str, value: Any, version: int) -> Any:
+    def _plain(self, field: str, value: Any, is_old: bool) -> Any:
         if isinstance(value, dict):
             kept = value.keys() - IGNORED
-            return {key: self._plain(key, value[key], version) for key in sorted(kept)}
+            return {key: self._plain(key, value[key], is_old) for key in sorted(kept)}
         if isinstance(value, list):
             # New ids get their aliases in an order that both brokers share.
             ordered = sorted(value, key=lambda item: repr(_without_ids(item)))
-            return sorted((self._plain(field, item, version) for item in ordered), key=repr)
+            return sorted((self._plain(field, item, is_old) for item in ordered), key=repr)
         if field == "records" and value:
-            return self._records(value, version)
+            return self._records(value, is_old)
         if value in (None, -1, "", uuid.UUID(int=0)):
             return value
         if field in VARYING:
@@ -116,13 +117,13 @@ class Side:
             return f"#{self._aliases.setdefault(value, len(self._aliases))}"
         return value
 
-    def _records(self, data: bytes, version: int) -> list[object]:
-        if version < 4:
+    def _records(self, data: bytes, is_old: bool) -> list[object]:
+        if is_old:
             return [(r.offset, r.key, r.value) for r in message_records(data)]
         return [
             (
                 (b.base_offset, b.attributes, b.producer_epoch, b.base_sequence),
-                self._plain("producer_id", b.producer_id, version),
+                self._plain("producer_id", b.producer_id, is_old),
                 [(r.offset, r.key, r.value, r.headers) for r in b.records],
             )
             for b in parse_batches(data)

@@ -11,7 +11,7 @@ from harness.broker import Broker
 from harness.security import Security
 from harness.wire import kafka_versions
 
-from . import admin, cluster, groups, logs, security, transactions
+from . import admin, cluster, groups, logs, security, share, transactions
 from .side import BARRIER, Side
 
 pytestmark = pytest.mark.klamm_only
@@ -22,6 +22,8 @@ SEQUENCES = {
     "transactions": transactions.run,
     "classic": groups.run_classic,
     "consumer": groups.run_consumer,
+    "share-members": share.run_members,
+    "share-records": share.run_records,
     "admin": admin.run,
     "cluster": cluster.run,
 }
@@ -32,6 +34,7 @@ SECURED_SEQUENCES = {
     "logins": security.run_logins,
 }
 SETTINGS = {"auto.create.topics.enable": "false", "group.consumer.assignment.interval.ms": 0}
+SETTINGS |= share.SETTINGS
 
 
 class Pair:

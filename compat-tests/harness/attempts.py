@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import access
+from . import access, shares
 from .batches import TRANSACTIONAL, build_batch
 from .belongings import BROKER, GROUP, HALF_AN_HOUR_MS, SOFTWARE, TOPIC, Belongings
 from .codec import Message, versions
@@ -37,6 +37,8 @@ class Attempt:
     # The refusal, where it is not the code of the right that is lacking.
     code: int | None = None
     hangs_up: bool = False
+    # What its sender must do first, on the same connection.
+    prelude: Callable[[Connection, Belongings], object] = field(default=lambda *_: None, repr=False)
 
     def __str__(self) -> str:
         return "-".join([self.api, *self.variant.split()])
@@ -45,6 +47,7 @@ class Attempt:
         return [version for version in offered if version in versions(self.span)]
 
     def send(self, wire: Connection, version: int, target: Belongings) -> Message:
+        self.prelude(wire, target)
         return wire.call(self.api, version, **self.fields(target, version))
 
 
@@ -308,6 +311,69 @@ attempt(
     "ConsumerGroupDescribe",
     "Describe Group, Describe Topic",
     lambda it, _: {"group_ids": [it.consumer_group], "include_authorized_operations": True},
+)
+
+# Share groups
+
+
+def share_session(it: Belongings, epoch: int, *acks: shares.Ack) -> Fields:
+    topics = [{"topic_id": it.topic_id, "partitions": [shares.acknowledged(0, acks)]}]
+    session = {"group_id": it.share_group, "member_id": "intruder", "share_session_epoch": epoch}
+    return session | {"topics": topics}
+
+
+def share_fetch(it: Belongings, _version: int = 2) -> Fields:
+    limits = {"max_wait_ms": 2_000, "min_bytes": 1, "max_records": 1, "batch_size": 1}
+    return share_session(it, shares.OPEN) | limits
+
+
+def share_cursors(it: Belongings, **fields: Any) -> Fields:
+    return {"group_id": it.idle_share_group, "topics": [{"topic_name": it.topic} | fields]}
+
+
+attempt(
+    "ShareGroupHeartbeat",
+    "Read Group, Describe Topic",
+    lambda it, _: (
+        {"group_id": it.share_group, "member_id": "intruder", "subscribed_topic_names": [it.topic]}
+    ),
+    changes=True,
+)
+attempt(
+    "ShareGroupDescribe",
+    "Describe Group, Describe Topic",
+    lambda it, _: {"group_ids": [it.share_group], "include_authorized_operations": True},
+)
+attempt("ShareFetch", "Read Group, Read Topic", share_fetch)
+attempt(
+    "ShareAcknowledge",
+    "Read Group, Read Topic",
+    lambda it, _: share_session(it, 1, (0, 0, shares.ACCEPT)),
+    changes=True,
+    prelude=lambda wire, it: wire.call("ShareFetch", 2, **share_fetch(it)),
+)
+attempt(
+    "DescribeShareGroupOffsets",
+    "Describe Group, Describe Topic",
+    lambda it, _: {"groups": [share_cursors(it, partitions=[1])]},
+)
+attempt(
+    "DescribeShareGroupOffsets of all",
+    "Describe Group, Describe Topic",
+    lambda it, _: {"groups": [{"group_id": it.idle_share_group, "topics": None}]},
+    filters=True,
+)
+attempt(
+    "AlterShareGroupOffsets",
+    "Read Group, Read Topic",
+    lambda it, _: share_cursors(it, partitions=[{"partition_index": 0, "start_offset": 1}]),
+    changes=True,
+)
+attempt(
+    "DeleteShareGroupOffsets",
+    "Delete Group, Read Topic",
+    lambda it, _: share_cursors(it),
+    changes=True,
 )
 
 # Transactions

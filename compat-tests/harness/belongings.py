@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from . import access, calls
+from . import access, calls, shares
 from .members import Member, stabilize
 from .security import login
 from .transactions import Transactor
@@ -24,6 +24,9 @@ SETTINGS = {
     "group.consumer.session.timeout.ms": HALF_AN_HOUR_MS,
     "group.consumer.max.session.timeout.ms": HALF_AN_HOUR_MS,
     "group.consumer.assignment.interval.ms": 0,
+    "group.share.session.timeout.ms": HALF_AN_HOUR_MS,
+    "group.share.max.session.timeout.ms": HALF_AN_HOUR_MS,
+    "group.share.assignment.interval.ms": 0,
 }
 
 
@@ -55,6 +58,14 @@ class Belongings:
         return f"{self.name}-idle"
 
     @property
+    def share_group(self) -> str:
+        return f"{self.name}-share"
+
+    @property
+    def idle_share_group(self) -> str:
+        return f"{self.name}-idle-share"
+
+    @property
     def transactional_id(self) -> str:
         return f"{self.name}-transaction"
 
@@ -78,6 +89,7 @@ class Belongings:
         self.topic_id = calls.describe_topic(wire, self.topic).topic_id
         calls.produce(wire, self.topic, [SECRET.encode()] * 2)
         self._make_groups(wire)
+        self._make_share_groups(wire)
         producer = Transactor(wire, self.transactional_id, is_implicit=False, timeout_ms=900_000)
         self.producer_id, self.producer_epoch = producer.id, producer.epoch
         assert producer.send(self.topic, SECRET.encode()) == 0
@@ -102,10 +114,18 @@ class Belongings:
             wire.call("ConsumerGroupHeartbeat", 1, group_id=self.consumer_group, **joining)
         )
 
+    def _make_share_groups(self, wire: Connection) -> None:
+        starts = {0: 0, 1: SECRET_NUMBER}
+        for group in (self.share_group, self.idle_share_group):
+            calls.wait_for_coordinator(wire, group)
+            calls.succeeded(shares.move_cursors(wire, group, self.topic, starts))
+        shares.join(wire, self.share_group, "member", self.topic)
+
     def state(self, wire: Connection) -> dict[str, Any]:
         """Everything that can be asked about them, and about the cluster's own settings."""
         topics = [self.topic, self.unused]
         groups = [self.classic_group, self.consumer_group, self.idle_group, self.unused]
+        share_groups = [self.share_group, self.idle_share_group, self.unused]
         described = wire.call(
             "Metadata", 12, topics=[{"name": it} for it in topics], allow_auto_topic_creation=False
         )
@@ -124,6 +144,10 @@ class Belongings:
             "broker configs": _config(wire, BROKER, "1", "log.cleaner.backoff.ms"),
             "classic groups": wire.call("DescribeGroups", 5, groups=groups).groups,
             "consumer groups": wire.call("ConsumerGroupDescribe", 1, group_ids=groups).groups,
+            "share groups": _unordered(
+                wire.call("ShareGroupDescribe", 1, group_ids=share_groups).groups
+            ),
+            "cursors": [shares.cursors(wire, group) for group in share_groups[:2]],
             "offsets": offsets.groups,
             "pending offsets": wire.call(
                 "OffsetFetch",

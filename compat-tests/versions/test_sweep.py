@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from harness import access, calls
+from harness import access, calls, shares
 from harness.attempts import acl_filter
 from harness.batches import Record, build_batch, parse_records
 from harness.broker import Broker
@@ -32,6 +32,8 @@ TOPIC_RESOURCE = 2
 NEEDING_ZOOKEEPER = {("OffsetCommit", 0), ("OffsetFetch", 0)}
 OFF_IN_KAFKA_3 = {"ConsumerGroupHeartbeat", "ConsumerGroupDescribe", "UpdateFeatures"}
 OFF_IN_KAFKA_3 |= {"DescribeQuorum", "UnregisterBroker", "AddRaftVoter", "RemoveRaftVoter"}
+OFF_IN_KAFKA_3 |= {"ShareGroupHeartbeat", "ShareGroupDescribe", "ShareFetch", "ShareAcknowledge"}
+OFF_IN_KAFKA_3 |= {f"{verb}ShareGroupOffsets" for verb in ("Describe", "Alter", "Delete")}
 CASES = {}
 
 
@@ -415,6 +417,70 @@ def consumer_group_describe(wire, version, topic):
         [topic],
         GROUP_NOT_FOUND,
     )
+
+
+@sweeps("ShareGroupHeartbeat")
+def share_group_heartbeat(wire, _version, topic):
+    assert shares.join(wire, topic, "m", topic).assignment.topic_partitions[0].partitions == [0]
+    assert shares.heartbeat(wire, topic, "m", 9).error_code == FENCED_MEMBER
+
+
+@sweeps("ShareGroupDescribe")
+def share_group_describe(wire, version, topic):
+    shares.join(wire, topic, "m", topic)
+    reply = wire.call("ShareGroupDescribe", version, group_ids=[topic, "absent"])
+    assert codes(reply.groups) == [0, GROUP_NOT_FOUND]
+    assert reply.groups[0].members[0].subscribed_topic_names == [topic]
+
+
+def share_from(wire, topic, start):
+    calls.wait_for_coordinator(wire, topic)
+    calls.succeeded(shares.move_cursors(wire, topic, topic, {0: start}))
+    return shares.Sharer(wire, topic, topic)
+
+
+@sweeps("ShareFetch")
+def share_fetch(wire, version, topic):
+    member = share_from(wire, topic, 0)
+    assert [it.record.value for it in member.take(version=version)] == [b"a", b"b"]
+    (unknown,) = shares.partition_results(member.fetch(partition=9, version=version))
+    assert unknown.error_code == UNKNOWN_TOPIC
+    refusal = member.fetch(version=version, share_session_epoch=99).error_code
+    assert refusal == shares.WRONG_SESSION_EPOCH
+
+
+@sweeps("ShareAcknowledge")
+def share_acknowledge(wire, version, topic):
+    member = share_from(wire, topic, 0)
+    member.take()
+    twice = [member.acknowledge((1, 1, shares.ACCEPT), version=version) for _ in range(2)]
+    assert twice == [0, shares.INVALID_RECORD_STATE]
+
+
+@sweeps("DescribeShareGroupOffsets")
+def describe_share_group_offsets(wire, version, topic):
+    share_from(wire, topic, 1)
+    topics = [{"topic_name": name, "partitions": [0]} for name in (topic, "absent")]
+    groups = [{"group_id": topic, "topics": topics}]
+    (group,) = wire.call("DescribeShareGroupOffsets", version, groups=groups).groups
+    found = {it.topic_name: it.partitions[0] for it in group.topics}
+    assert (found[topic].start_offset, found["absent"].start_offset) == (1, -1)
+    assert version == 0 or found[topic].lag == 1
+
+
+@sweeps("AlterShareGroupOffsets")
+def alter_share_group_offsets(wire, _version, topic):
+    calls.wait_for_coordinator(wire, topic)
+    (result,) = shares.move_cursors(wire, topic, topic, {0: 1, 9: 1}).responses
+    assert codes(by_index(result.partitions)) == [0, UNKNOWN_TOPIC]
+
+
+@sweeps("DeleteShareGroupOffsets")
+def delete_share_group_offsets(wire, version, topic):
+    share_from(wire, topic, 1)
+    fields = {"group_id": topic, "topics": [{"topic_name": topic}]}
+    replies = [wire.call("DeleteShareGroupOffsets", version, **fields) for _ in range(2)]
+    assert codes(reply.responses[0] for reply in replies) == [0, UNKNOWN_TOPIC]
 
 
 @sweeps("OffsetDelete")
