@@ -17,8 +17,8 @@ from typing import Any
 from harness.peers import MissingPeerError
 
 from . import workload
-from .checker import Anomaly, Demands, check
-from .history import Event
+from .checker import Demands, check
+from .history import Anomaly, Event
 from .nemesis import Nemesis
 from .network import in_new_namespaces
 from .sabotage import SABOTAGES
@@ -82,6 +82,10 @@ def figures(events: Sequence[Event], anomalies: Sequence[Anomaly]) -> dict[str, 
         "transactions in doubt": len(begun & asked - committed),
         "plain offset commits": len(committed - begun),
         "records read": counts["read"],
+        "share deliveries": counts["take"],
+        "share consumers that stalled": counts["stalled"],
+        "share consumers that died": counts["died"],
+        "dead letters": counts["dead letter"],
         "replicas compared": counts["replica"],
         "anomalies": dict(Counter(anomaly.kind for anomaly in anomalies)),
     }
@@ -104,7 +108,9 @@ def main() -> None:
     if options.sabotage:
         demands = Demands(1, ())
     else:
-        demands = Demands(MIN_ACKNOWLEDGED_PER_FAULT * options.faults, workload.ALL_WORK)
+        demands = Demands(
+            MIN_ACKNOWLEDGED_PER_FAULT * options.faults, workload.all_work(options.broker)
+        )
     anomalies = check(events, demands)
 
     details = defaultdict(list)

@@ -8,17 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from .history import Event, Kind
+from .history import Anomaly, Event, Kind
+from .share_checker import check_shares
 
 # A client, a kind of event, and its partition if it has one.
 Sign = tuple[str, Kind, str]
-
-
-class Anomaly(NamedTuple):
-    kind: str
-    detail: str
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,8 @@ def check(events: Sequence[Event], demands: Demands) -> list[Anomaly]:
     """`events` are in the order of time."""
     facts = _Facts(events)
     checks = [_offsets, _losses, _order, _transactions, _consumers, _commits, _copies, _replicas]
-    return [*(anomaly for each in checks for anomaly in each(facts)), *_progress(facts, demands)]
+    found = [anomaly for each in checks for anomaly in each(facts)]
+    return [*found, *check_shares(events), *_progress(facts, demands)]
 
 
 class _Facts:

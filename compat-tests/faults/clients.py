@@ -21,6 +21,7 @@ from .workload import COPIED, COPIES, PARTITIONS, TOPICS, split
 SOCKET_TIMEOUT_SECONDS = 3
 CALL_TIMEOUT_SECONDS = 10
 ABORTED_SHARE = 0.2
+KEYS = 100
 
 
 class Client:
@@ -68,8 +69,8 @@ class Client:
         }
         return Consumer(self._connection | usual | settings)
 
-    def _send(self, producer: Producer, partition: str, **fields: str) -> None:
-        value = self._unique()
+    def _send(self, producer: Producer, partition: str, **fields: Any) -> None:
+        value, key = self._unique(), f"key-{self.random.randrange(KEYS)}"
 
         def on_delivery(error: Any, message: Any) -> None:
             if error:
@@ -79,9 +80,14 @@ class Client:
                 offset = -1 if offset is None else offset
                 self.record("ack", partition=partition, offset=offset, value=value)
 
-        self.record("send", partition=partition, value=value, **fields)
+        self.record("send", partition=partition, value=value, key=key, **fields)
+        headers: dict[str, Any] = {}
+        if "delay" in fields:
+            headers["klamm-deliver-at"] = str(int((time.time() + fields["delay"]) * 1000))
+        if "ttl" in fields:
+            headers["klamm-ttl-ms"] = str(int(fields["ttl"] * 1000))
         topic, index = split(partition)
-        producer.produce(topic, value, partition=index, on_delivery=on_delivery)
+        producer.produce(topic, value, key, index, on_delivery=on_delivery, headers=headers)
 
     def _read(self, consumer: Consumer) -> list[tuple[str, int]]:
         """Polls singly, so that each read is recorded on the right side of a rebalance."""
@@ -123,7 +129,8 @@ class Client:
     def write(self) -> None:
         with self._producer({"message.timeout.ms": 0}) as producer:
             while not self.stopping.wait(0.005):
-                self._send(producer, self.random.choice(PARTITIONS))
+                (timing,) = self.random.choices([{}, {"delay": 0.5}, {"ttl": 0.3}], [94, 2, 4])
+                self._send(producer, self.random.choice(PARTITIONS), **timing)
                 producer.poll(0)
             producer.flush(CALL_TIMEOUT_SECONDS)
 

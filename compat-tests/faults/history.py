@@ -15,6 +15,15 @@ Kind = Literal[
     "assigned",  # The consumer starts again from its group's commits.
     "read",  # With `read_committed`.
     "fetched",  # The group's committed offset, or -1.
+    "subscribed",  # A share `group` reads the partition. The value is its type, or empty in Kafka.
+    "asked",  # A fetch left for the node in `source`. What it got is one hold, in `transaction`.
+    "take",  # A share consumer got a record, and will give it the `verdict`.
+    "settling",  # The verdicts of a hold may take effect from here on.
+    "settled",  # The broker confirmed those for one partition,
+    "refused",  # or said that the consumer does not hold the records.
+    "stalled",
+    "died",
+    "dead letter",  # In the final read, with the place of the record that it stands for.
     "error",  # One that a client may meet under faults.
     "failed",  # One that it, or the test, may not.
     "fault",
@@ -37,6 +46,18 @@ class Event(NamedTuple):
     source: str = ""
     # Of Linux's monotonic clock, which all processes share.
     time: float = 0
+    key: str = ""
+    # The seconds from its send until a record is due, and those that it lives.
+    delay: float = 0
+    ttl: float = 0
+    group: str = ""
+    verdict: str = ""
+    deliveries: int = 0
+
+
+class Anomaly(NamedTuple):
+    kind: str
+    detail: str
 
 
 class Recorder:

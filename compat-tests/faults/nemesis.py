@@ -30,7 +30,7 @@ class Nemesis:
             time.sleep(self.random.uniform(0, 0.5))
         self.trial.settle()
         self.trial.record("healed")
-        self.trial.wait_for_work(workload.ALL_WORK)
+        self.trial.wait_for_work(self.trial.all_work)
 
     def _shuffled(self) -> Iterator[str]:
         """Every kind comes once before any comes again."""

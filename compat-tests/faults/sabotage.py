@@ -4,7 +4,6 @@ import shutil
 
 from harness.cluster import UNCLEAN
 
-from . import workload
 from .network import Cut
 from .trial import Trial
 
@@ -36,7 +35,7 @@ def forgetful_disks(trial: Trial) -> None:
         shutil.copytree(node.data, node.folder / "earlier")
     cluster.start()
     with trial.clients():
-        trial.wait_for_work(workload.ALL_WORK)
+        trial.wait_for_work(trial.all_work)
     trial.record("fault", value="forgetful disks")
     for node in cluster:
         node.wipe()

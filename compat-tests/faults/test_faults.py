@@ -33,6 +33,8 @@ def test_nothing_is_lost_under_every_kind_of_fault(soak):
     assert (status, figures["anomalies"]) == (0, {})
     assert figures["faults by kind"] == dict.fromkeys(FAULTS, 1)
     assert figures["transactions aborted"] and figures["replicas compared"]
+    assert figures["share consumers that stalled"] and figures["share consumers that died"]
+    assert figures["dead letters"]
 
 
 @pytest.mark.parametrize(

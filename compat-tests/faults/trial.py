@@ -10,14 +10,14 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
-from harness import calls
+from harness import calls, shares
 from harness.broker import Kind
 from harness.cluster import Cluster
 from harness.codec import Message
 from harness.replicas import stored_batches
 from harness.waiting import wait_for
 
-from . import checker, history, workload
+from . import checker, history, share_checker, workload
 from .checker import Sign
 from .network import Network
 
@@ -28,6 +28,8 @@ SETTINGS = {
     "broker.session.timeout.ms": 2000,
     "replica.lag.time.max.ms": 3000,
     "leader.imbalance.check.interval.seconds": 10,
+    **shares.BRISK,
+    "group.share.heartbeat.interval.ms": 1000,
 }
 KAFKA_SETTINGS = {"broker.heartbeat.interval.ms": 300, "replica.socket.timeout.ms": 3000}
 PATIENCE_SECONDS = 90
@@ -39,6 +41,8 @@ class Trial:
     def __init__(self, kind: Kind, folder: Path, seed: int) -> None:
         self.folder, self.seed = folder, seed
         self.network = Network()
+        self.all_work = workload.all_work(kind)
+        self._share_groups = workload.share_groups(kind)
         settings = SETTINGS | (KAFKA_SETTINGS if kind == "kafka" else {})
         self.cluster = Cluster(
             kind, folder / "nodes", settings, brokers=1, place=self.network.place
@@ -62,18 +66,40 @@ class Trial:
             firsts = range(shift, shift + workload.WIDTH)
             replicas = [[(first + step) % 4 + 1 for step in range(3)] for first in firsts]
             self.cluster.create_topic(topic, replicas, configs)
+        self.cluster.create_topic(workload.DEAD_LETTERS, 2, shares.TAKES_DEAD_LETTERS)
+
+    def _subscribe(self, group: str) -> None:
+        kind = group if self.cluster.kind == "klamm" else ""
+        configs = {
+            "share.auto.offset.reset": "earliest",
+            "share.isolation.level": "read_committed",
+            shares.LOCK_MS: share_checker.LOCK_SECONDS * 1000,
+            shares.DELIVERY_LIMIT: share_checker.DELIVERY_LIMIT,
+            shares.DEAD_LETTER_TOPIC: workload.DEAD_LETTERS,
+            shares.COPIES_RECORDS: "true",
+        }
+        configs |= {shares.TYPE: kind, "klamm.key.max.in.flight": 1} if kind else {}
+        for node in self.cluster:
+            with node.connect() as wire:
+                calls.configure_group(wire, group, configs)
+        for partition in workload.PARTITIONS:
+            self.record("subscribed", group=group, partition=partition, value=kind)
 
     @contextmanager
     def clients(self, only: str | None = None) -> Iterator[None]:
         """They are at work before the block begins."""
-        commands = workload.commands(self.cluster.address, self._events, self.seed)
+        commands = workload.commands(
+            self.cluster.kind, self.cluster.address, self._events, self.seed
+        )
         for name in [only] if only else commands:
+            if name in self._share_groups:
+                self._subscribe(name)
             with (self.folder / f"{name}.log").open("ab") as log:
                 self._clients[name] = subprocess.Popen(
                     commands[name], stdin=subprocess.PIPE, stdout=log, stderr=log
                 )
         try:
-            self.wait_for_work([sign for sign in workload.ALL_WORK if only in (None, sign[0])])
+            self.wait_for_work([sign for sign in self.all_work if only in (None, sign[0])])
             yield
             self._stop_clients()
         finally:
@@ -81,12 +107,29 @@ class Trial:
                 client.kill()
 
     def _stop_clients(self) -> None:
-        for client in self._clients.values():
-            assert client.stdin
-            client.stdin.close()
-        for name, client in self._clients.items():
-            if status := client.wait(PATIENCE_SECONDS):
+        """The share consumers first finish all that was written."""
+        groups = [name for name in self._clients if name in self._share_groups]
+        self._stop([name for name in self._clients if name not in groups])
+        for group in groups:
+            self._wait_until_finished(group)
+        self._stop(groups)
+
+    def _stop(self, names: list[str]) -> None:
+        for name in names:
+            stdin = self._clients[name].stdin
+            assert stdin
+            stdin.close()
+        for name in names:
+            if status := self._clients[name].wait(PATIENCE_SECONDS):
                 self.record("failed", value=f"{name} exited with status {status}")
+
+    def _wait_until_finished(self, group: str) -> None:
+        def has_no_lag() -> bool:
+            with self.cluster.coordinator(group).connect() as wire:
+                lags = [cursor.lag for cursor in shares.cursors(wire, group).values()]
+            return lags == [0] * len(workload.PARTITIONS)
+
+        wait_for(f"{group} to finish every record", has_no_lag, PATIENCE_SECONDS, interval=0.2)
 
     def wait_for_work(self, wanted: Collection[Sign]) -> None:
         """Waits until each of these has happened anew."""
@@ -124,7 +167,23 @@ class Trial:
             self._read_commits(group, names)
         self._read_records("stored", "read_uncommitted")
         self._read_records("visible", "read_committed")
+        self._read_dead_letters()
         self._read_replicas()
+
+    def _read_dead_letters(self) -> None:
+        for index in range(2):
+            with self.cluster.leader(workload.DEAD_LETTERS, index).connect() as wire:
+                letters = calls.read_records(wire, workload.DEAD_LETTERS, index)
+            for letter in letters:
+                cause = shares.cause_of_death(letter.headers)
+                self.record(
+                    "dead letter",
+                    group=cause["group"],
+                    partition=f"{cause['topic']}-{cause['partition']}",
+                    offset=int(cause["offset"]),
+                    deliveries=int(cause["delivery.count"]),
+                    value=(letter.value or b"").decode(),
+                )
 
     def _consumer(self, settings: dict[str, Any]) -> Consumer:
         usual = {"enable.auto.commit": False, "fetch.wait.max.ms": 10}
@@ -140,7 +199,8 @@ class Trial:
 
     def _read_records(self, kind: history.Kind, isolation: str) -> None:
         """Reads up to the high watermarks, so it outwaits any open transaction."""
-        ends = {key: self._end(*key) for key in self.cluster.partitions() if key[0][0] != "_"}
+        written = (*workload.TOPICS, workload.COPIES)
+        ends = {key: self._end(*key) for key in self.cluster.partitions() if key[0] in written}
         settings = {"group.id": "final", "enable.partition.eof": True, "isolation.level": isolation}
         with self._consumer(settings) as consumer:
             consumer.assign([TopicPartition(*key, OFFSET_BEGINNING) for key in ends])
