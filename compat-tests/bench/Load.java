@@ -33,6 +33,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 public final class Load {
     private static final int RECORD_BYTES = 1024;
     private static final byte[][] VALUES = new byte[1024][RECORD_BYTES];
+    private static final int HOUR_MS = 3_600_000;
     private static final int TRANSACTIONAL_PRODUCERS = 8;
     private static final int RECORDS_PER_TRANSACTION = 4;
     private static final long NANOS_BETWEEN_PACED_RECORDS = 100_000;
@@ -42,6 +43,12 @@ public final class Load {
             Map<String, Object> more = new HashMap<>(settings);
             more.put(setting, value);
             return new Run(topic, records, nanos, more);
+        }
+
+        /** Removes a setting that is not the client's. One that is missing is boundless. */
+        long takeNumber(String setting) {
+            Object value = settings.remove(setting);
+            return value == null ? Long.MAX_VALUE : Long.parseLong((String) value);
         }
     }
 
@@ -75,7 +82,11 @@ public final class Load {
         }
     }
 
+    /** The settings {@code keys} and {@code delay.every} bound the keys, and delay some records. */
     private static String produce(Run run, boolean keyed) throws Exception {
+        long keys = run.takeNumber("keys");
+        long delayEvery = run.takeNumber("delay.every");
+        Random delays = new Random(1);
         AtomicReference<Exception> failure = new AtomicReference<>();
         Callback check = (metadata, error) -> failure.compareAndSet(null, error);
         try (KafkaProducer<byte[], byte[]> producer = producer(run)) {
@@ -83,9 +94,14 @@ public final class Load {
             long began = System.nanoTime();
             long sent = 0;
             for (; sent < run.records && System.nanoTime() - began < run.nanos; sent++) {
-                byte[] key = keyed ? Long.toString(sent).getBytes() : null;
+                byte[] key = keyed ? Long.toString(sent % keys).getBytes() : null;
                 byte[] value = VALUES[(int) (sent % VALUES.length)];
-                producer.send(new ProducerRecord<>(run.topic, key, value), check);
+                ProducerRecord<byte[], byte[]> record = new ProducerRecord<>(run.topic, key, value);
+                if ((sent + 1) % delayEvery == 0) {
+                    long due = System.currentTimeMillis() + HOUR_MS + delays.nextInt(HOUR_MS);
+                    record.headers().add("klamm-deliver-at", Long.toString(due).getBytes());
+                }
+                producer.send(record, check);
             }
             producer.flush();
             if (failure.get() != null) {

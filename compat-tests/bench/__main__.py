@@ -13,7 +13,7 @@ from harness.broker import Broker, Kind
 from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, replicated, security, table, works
+from . import coordinators, replicated, security, subscriptions, table, works
 from .probes import Load, memory_mib
 
 # What Kafka's own start script passes.
@@ -54,6 +54,12 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
         if name in chosen:
             with fresh_broker(kind, parent, own.settings[kind]) as broker:
                 note(kind, name, own.measure(works.Rig(broker.start(), load)))
+    for name, shared in subscriptions.WORKS.items():
+        if name in chosen and kind in shared.settings:
+            settings = {**shared.settings[kind], **subscriptions.HEARTBEATS}
+            with fresh_broker(kind, parent, settings) as broker:
+                for work, figures in shared.run(works.Rig(broker.start(), load), name):
+                    note(kind, work, figures)
     if "tls" in chosen:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
             for work, figures in security.tls(kind, Path(folder), load, KAFKA_JVM):
@@ -73,7 +79,8 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 
 def main() -> None:
-    names = [*works.WORKS, *coordinators.WORKS, *replicated.WORKS, "tls", "rights", "start", "idle"]
+    names = [*works.WORKS, *coordinators.WORKS, *subscriptions.WORKS, *replicated.WORKS]
+    names += ["tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

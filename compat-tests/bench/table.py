@@ -17,6 +17,7 @@ class Row:
     min_ratio: float | None = None
     max_ratio: float | None = None
     below: float | None = None
+    at_least: float | None = None
 
     def verdict(self, klamm: float, ratio: float | None) -> str:
         if self.min_ratio is not None and ratio is not None:
@@ -25,6 +26,8 @@ class Row:
             goal, is_met = f"ratio <= {self.max_ratio:g}", ratio <= self.max_ratio
         elif self.below is not None:
             goal, is_met = f"< {self.below:g}", klamm < self.below
+        elif self.at_least is not None:
+            goal, is_met = f">= {self.at_least:g}", klamm >= self.at_least
         else:
             return ""
         return f"{goal}: {'met' if is_met else 'MISSED'}"
@@ -51,6 +54,22 @@ def settling(protocol: str, work: str) -> list[Row]:
     return [
         Row(f"1,000 lean members settle, {protocol} protocol: ms", work, "ms", max_ratio=1),
         Row("&emsp;broker CPU to connect, settle and leave, s", work, "cpu"),
+    ]
+
+
+def sharing(durability: str, work: str, ratio: float | None, percent: float | None) -> list[Row]:
+    def rows(label: str, work: str, ratio: float | None) -> list[Row]:
+        label = f"{label}, 4 consumers, 12 partitions, `{durability}`: records a second"
+        return [
+            Row(label, work, "per_second", min_ratio=ratio),
+            Row("&emsp;broker CPU, s for a million", work, "cpu"),
+            Row("&emsp;client CPU, s for a million", work, "client_cpu"),
+        ]
+
+    return [
+        *rows("Shared", work, ratio),
+        *rows("Key_shared", f"key-{work}", None),
+        Row("&emsp;% of the shared rate", f"key-{work}", "percent", at_least=percent),
     ]
 
 
@@ -87,6 +106,15 @@ ROWS = [
     *transacting("Transactions, 8 producers, `sync`", "transactions-sync", None),
     *settling("consumer", "group"),
     *settling("classic", "group-classic"),
+    *sharing("os", "shared", 1.5, 70),
+    *sharing("sync", "shared-sync", None, None),
+    Row("16 slow consumers, one partition: records a second", "slow-consumers", "per_second"),
+    Row("&emsp;times one consumer's rate", "slow-consumers", "times", at_least=12),
+    Row("One key of 100 is stuck: other records that wait", "stuck-key", "stalled", below=1),
+    Row("&emsp;% of the rate without it", "stuck-key", "percent"),
+    Row("A million delayed records: MiB", "delayed", "memory", below=64),
+    Row("&emsp;% of the usual rate, for the records between them", "delayed", "among"),
+    Row("&emsp;and for those that follow", "delayed", "behind", at_least=90),
     *replicating("os", "cluster-produce", 1.3, 0.2),
     *replicating("sync", "cluster-produce-sync", None, None),
     Row("&emsp;leader changes under both loads", "cluster-steady", "changes", below=1),
