@@ -124,26 +124,21 @@ def test_one_record_in_flight_keeps_a_key_in_order_whatever_befalls_it(wire, sha
 
 
 def test_a_stuck_key_stalls_no_other_until_the_look_ahead_is_full(wire, sharer, name):
-    limits = {"klamm.subscription.look.ahead": 500, "share.partition.max.record.locks": 100}
+    limits = {"klamm.subscription.look.ahead": 250, "share.partition.max.record.locks": 100}
     queue = Queue(wire, name, ONE_AT_A_TIME | limits)
     queue.write(keyed("stuck"))
     member = sharer()
     stuck = member.take()
 
-    def write_pairs(count):
-        for batch in range(count // 50):
-            others = [Record(b"other", b"%d-%d" % (batch, n)) for n in range(50)]
-            queue.write([it for other in others for it in (other, *keyed("stuck"))])
+    def pass_hundred():
+        others = [Record(b"other", b"%d" % number) for number in range(100)]
+        queue.write([it for other in others for it in (other, *keyed("stuck"))])
+        return len(drain(member))
 
-    write_pairs(400)
-    assert names(drain(member)) == ["other"] * 400
-
-    write_pairs(400)
-    passed = len(drain(member))
-    assert 50 <= passed <= 200
+    assert [pass_hundred() for _ in range(4)] == [100, 100, 100, 0]
 
     member.settle(stuck, REJECT)
-    assert names(drain(member)).count("other") == 400 - passed
+    assert names(drain(member)).count("other") == 100
     assert queue.lag() == 0
 
 
@@ -210,18 +205,20 @@ def test_delays_back_offs_and_key_order_survive_the_loss_of_any_node(start_clust
     with RoutingConnection(cluster) as wire:
         waits = {BACKOFF_MS: HOUR_MS, "klamm.redelivery.backoff.max.ms": HOUR_MS}
         queue = Queue(wire, "jobs", ONE_AT_A_TIME | waits)
-        queue.write([timed("a1", at=now_ms() + HOUR_MS), *keyed("a2", "b1", "b2", "c1", "c2")])
+        queue.write([timed("a1", at=now_ms() + HOUR_MS), *keyed("a2", "b1", "b2", "c1", "c2", "c3")])
     with cluster.leader("jobs").connect() as wire:
         member = shares.Sharer(wire, "jobs", "jobs")
         b1, c1 = member.take()
         member.settle([b1], RELEASE)
         member.settle([c1])
 
-    for find_victim in (cluster.leader, cluster.coordinator):
+    for find_victim, expected in ((cluster.leader, "c2"), (cluster.coordinator, "c3")):
         find_victim("jobs").kill()
         with cluster.leader("jobs").connect() as wire:
             member = shares.Sharer(wire, "jobs", "jobs")
-            assert names(member.take() + member.poll()) == ["c2"]
+            held = member.take() + member.poll()
+            assert names(held) == [expected]
+            member.settle(held)
         cluster.start().wait_until_in_sync()
 
 

@@ -300,9 +300,10 @@ def test_a_deleted_topic_is_an_error_of_its_partitions_alone(wire, sharer, name)
 def test_a_limit_is_rounded_up_to_a_batch_unless_it_is_strict(wire, sharer, name):
     Queue(wire, name).write(FIVE, FIVE, FIVE)
     member = sharer()
-    assert offsets(member.take(2, share_acquire_mode=shares.WHOLE_BATCHES)) == [0, 1, 2, 3, 4]
+    whole = {"share_acquire_mode": shares.WHOLE_BATCHES}
+    assert offsets(member.take(2, **whole)) == [0, 1, 2, 3, 4]
     assert offsets(member.take(2)) == [5, 6]
-    assert offsets(member.take(max_bytes=1)) == [7, 8, 9]
+    assert offsets(member.take(max_bytes=1, **whole)) == [7, 8, 9]
     assert member.poll(0) == []
 
 
