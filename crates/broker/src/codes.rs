@@ -23,8 +23,10 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
         PartitionError::FellOutOfSync => ErrorCode::NotEnoughReplicasAfterAppend,
-        // Only ListOffsets raises this, and its clients know the precise code from v5 on.
-        PartitionError::CatchingUp if version < 5 => ErrorCode::LeaderNotAvailable,
+        // ListOffsets has the precise code from v5 on. Java's share consumer throws on the other.
+        PartitionError::CatchingUp if key == ApiKey::ListOffsets as i16 && version < 5 => {
+            ErrorCode::LeaderNotAvailable
+        }
         PartitionError::CatchingUp => ErrorCode::OffsetNotAvailable,
         PartitionError::Overtaken => ErrorCode::ConcurrentTransactions,
         PartitionError::FencedEpoch => ErrorCode::FencedLeaderEpoch,

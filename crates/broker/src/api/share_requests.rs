@@ -80,8 +80,8 @@ pub(super) async fn serve(cx: &Context, request: ShareRequest<'_>) -> Result<Sha
     };
     let convert =
         |runs: Vec<_>| runs.into_iter().map(|run| acknowledgement(run, request.renews)).collect();
-    let listed = if turn == ShareTurn::Open { added.clone() } else { Vec::new() };
     let wants_records = turn != ShareTurn::Close && !request.renews;
+    let listed = if turn == ShareTurn::Open && wants_records { added.clone() } else { Vec::new() };
     let ask = ShareAsk {
         group,
         member,

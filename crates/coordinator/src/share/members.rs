@@ -125,6 +125,7 @@ impl Share {
         let is_news = told != Some(&sizes);
         let has_changed = before.is_none_or(|before| before.topics != wanted.topics);
         let (has_grown, is_logged) = (is_news && told.is_some(), before == Some(&wanted));
+        let has_missed_reply = before.is_none_or(|before| before.epoch != beat.epoch);
         if is_news {
             self.open_cursors(step, &sizes)?;
         }
@@ -142,7 +143,7 @@ impl Share {
         let timing = around.config(&self.id).share_timing();
         self.sessions.set(&id, step.now.instant + timing.session_timeout);
         // A member repeats its topics after an error, when it may have missed its assignment too.
-        let must_tell = is_news || beat.topics.is_some() || beat.epoch != self.epoch;
+        let must_tell = is_news || beat.topics.is_some() || has_missed_reply;
         let assignment = must_tell.then(|| partitions(&sizes));
         self.members.get_mut(&id).expect("it has just been logged").told = Some(sizes);
         Ok(Beat { member: id, epoch: self.epoch, interval: timing.heartbeat_interval, assignment })
