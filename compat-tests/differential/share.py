@@ -29,6 +29,8 @@ def run_members(side: Side, name: str) -> None:
                 it.update({k: v - founding for k, v in it.items() if "epoch" in k and v > 0})
         reply.get("groups", []).sort(key=lambda group: group["group_id"])
         for group in reply.get("groups", []):
+            # After a member has left, Kafka assigns anew only with the next heartbeat.
+            del group["assignment_epoch"]
             group["members"].sort(key=lambda member: member["member_id"])
 
     epochs = dict.fromkeys("abc", 0)
@@ -57,6 +59,8 @@ def run_members(side: Side, name: str) -> None:
         shares.heartbeat(side.wire, name, member, -1)
     for _ in range(25):
         manage_cursors(side, name, topics)
+    # Kafka fails to delete a group whose cursors have all been deleted.
+    shares.move_cursors(side.wire, name, topics[0], {0: 0})
     side.call("DeleteGroups", groups_names=[name])
     side.call("ShareGroupDescribe", group_ids=[name])
 
@@ -103,26 +107,27 @@ class Taker:
         self.side = side
         self.member = shares.Sharer(side.wire, name, name, member)
         self.held: list[int] = []
+        self.seen = [0]
 
-    def some_acks(self, end: int) -> list[shares.Ack]:
-        side = self.side
+    def some_acks(self, end: int, *, releases: bool) -> list[shares.Ack]:
+        side, release = self.side, RELEASE if releases else ACCEPT
         chosen = sorted(side.rng.sample(self.held, side.rng.randint(0, len(self.held))))
         acks: list[shares.Ack] = []
         for offset in chosen:
-            verdict = side.pick(ACCEPT, ACCEPT, RELEASE, RELEASE, REJECT, GAP)
+            verdict = side.pick(ACCEPT, ACCEPT, release, release, REJECT, GAP)
             if acks and acks[-1][1] == offset - 1 and side.pick(True, False):
                 first, _, verdicts = acks.pop()
                 assert isinstance(verdicts, list)
                 acks.append((first, offset, [*verdicts, verdict]))
             else:
                 acks.append((offset, offset, [verdict]))
-        anywhere = side.rng.randrange(end + 1)
+        anywhere = side.pick(*self.seen)
         faults: list[list[shares.Ack]] = [
             [(anywhere, anywhere, ACCEPT)],
-            [(anywhere, anywhere, RELEASE)],
+            [(anywhere, anywhere, release)],
             [*acks, (end + 5, end + 5, ACCEPT)],
             [(3, 2, ACCEPT)],
-            [(4, 4, ACCEPT), (2, 2, ACCEPT)],
+            [(0, 2, ACCEPT), (1, 3, ACCEPT)],
             [(0, 2, [ACCEPT, ACCEPT])],
             [(0, 0, side.pick([], [9], [RENEW]))],
         ]
@@ -148,6 +153,7 @@ class Taker:
         if api == "ShareFetch":
             taken = shares.deliveries(reply)
             self.held += [it.offset for it in taken]
+            self.seen += [it.offset for it in taken]
             # Klamm may leave out the records that were not acquired, and cuts its ranges elsewhere.
             for result in (p for t in side.amend()["responses"] for p in t["partitions"]):
                 result["records"] = [it.record and it.record.value for it in taken]
@@ -171,7 +177,6 @@ def run_records(side: Side, name: str) -> None:
     takers, end = [Taker(side, name, member) for member in "ab"], 1
     for _ in range(120):
         taker = side.pick(*takers)
-        acks = taker.some_acks(end)
         match side.pick("write", "fetch", "fetch", "both", "acknowledge", "acknowledge", "other"):
             case "write":
                 count = side.rng.randint(1, 6)
@@ -180,8 +185,10 @@ def run_records(side: Side, name: str) -> None:
             case "fetch":
                 taker.fetch([])
             case "both":
-                taker.fetch(acks)
+                # In Kafka, a fetch races with its own releases.
+                taker.fetch(taker.some_acks(end, releases=False))
             case "acknowledge":
+                acks = taker.some_acks(end, releases=True)
                 taker.send("ShareAcknowledge", side.version("ShareAcknowledge"), acks)
             case _ if side.pick(True, False):
                 renewals: list[shares.Ack] = [(it, it, RENEW) for it in sorted(taker.held)]
@@ -192,4 +199,4 @@ def run_records(side: Side, name: str) -> None:
                 side.call("DescribeShareGroupOffsets", groups=[{"group_id": name, "topics": None}])
     for taker, api in zip(takers, ("ShareFetch", "ShareAcknowledge"), strict=True):
         for _ in range(2):
-            taker.send(api, side.version(api), [], share_session_epoch=CLOSE)
+            side.call(api, **taker.member.request() | {"share_session_epoch": CLOSE})

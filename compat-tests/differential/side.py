@@ -34,7 +34,8 @@ VARYING = {
     "usable_bytes",
 }
 # Klamm has messages of its own, and holds no fetch back.
-IGNORED = {"error_message", "batch_index_error_message", "throttle_time_ms", "documentation"}
+IGNORED = {"error_message", "batch_index_error_message", "acknowledge_error_message"}
+IGNORED |= {"throttle_time_ms", "documentation"}
 NAMED_BY_THE_BROKER = {"producer_id", "member_id", "leader"}
 
 
