@@ -80,9 +80,12 @@ impl State {
         }
         let rules = GroupConfig::new(&engine.settings, &image, group).delivery();
         if rules != *self.rules {
-            let was_keyed = std::mem::replace(&mut self.rules, Arc::new(rules)).is_keyed;
+            // A queue keeps what it has read, and these two decide what that is.
+            let reading = |rules: &DeliveryRules| (rules.is_keyed, rules.reads_committed);
+            let reads_alike = reading(&rules) == reading(&self.rules);
+            self.rules = Arc::new(rules);
             for id in self.feeds.keys().copied().collect::<Vec<_>>() {
-                if was_keyed == self.rules.is_keyed {
+                if reads_alike {
                     self.apply_rules(id)
                 } else {
                     self.retire(id)
