@@ -66,6 +66,14 @@ groups:
         annotations:
           summary: "{{ $labels.tenant }} uses {{ $value | humanizePercentage }} of its disk quota"
 
+      - alert: KlammDeadLettersStuck
+        # The broker's log says why.
+        expr: sum by (job, namespace, group) (klamm_subscription_unwritten_dead_letters) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.group }} that wait for its dead-letter topic: {{ $value }}"
+
       - alert: KlammQuorumHasNoLeader
         expr: max by (job) (klamm_quorum_is_leader) == 0
         for: 1m

@@ -1,11 +1,12 @@
-"""`klamm subscription` and `klamm consume --subscription`."""
+"""`klamm subscription`, `klamm consume --subscription`, and the metrics of subscriptions."""
 
 import time
 
 import pytest
 
-from harness import calls
+from harness import calls, shares
 from harness.batches import Record
+from harness.waiting import wait_for
 
 pytestmark = pytest.mark.klamm_only
 
@@ -76,3 +77,39 @@ def test_a_bad_setting_or_topic_creates_nothing(klamm, topic):
     assert "Did you mean" in klamm.error(*create, topic, "-c", "klamm.key.max.inflight=1")
     assert "does not exist" in klamm.error(*create, f"{topic}-missing")
     assert "does not exist" in klamm.error("subscription", "delete", topic)
+
+
+def test_what_is_in_flight_delayed_expired_and_dead_is_described_and_counted(
+    klamm, broker, wire, topic
+):
+    tomorrow = b"%d" % (time.time() * 1000 + 86_400_000)
+    headers = [[("klamm-deliver-at", tomorrow)], [("klamm-ttl-ms", b"0")]]
+    calls.produce(wire, topic, [Record(b"x", headers=it) for it in headers])
+    klamm("subscription", "create", topic, "-t", topic, "--type", "shared", "--from-beginning")
+    member = shares.Sharer(wire, topic, topic)
+
+    def metrics():
+        labels = f'{{namespace="public/default",group="{topic}"}}'
+        own = {name: it for name, it in broker.metrics().items() if name.endswith(labels)}
+        return {name[len("klamm_subscription_") : -len(labels)]: it for name, it in own.items()}
+
+    held = member.take(6)
+    member.settle(held[:1], shares.REJECT)
+    klamm("subscription", "alter", topic, "-c", f"{shares.DEAD_LETTER_TOPIC}=dlq.{topic}")
+    for index, verdict in enumerate([shares.ACCEPT, shares.REJECT, shares.RELEASE], 1):
+        member.settle([held[index]], verdict)
+    assert [it.offset for it in member.take(1)] == [3]
+    assert metrics()["unwritten_dead_letters"] == 1
+    klamm("topic", "create", f"dlq.{topic}", "-c", "errors.deadletterqueue.group.enable=true")
+
+    def described():
+        return klamm.json("subscription", "describe", topic)["partitions"][0]
+
+    wait_for("the dead letter", lambda: described()["cursor"] == 3)
+    assert described().items() >= {"backlog": 8, "in_flight": 3, "delayed": 1}.items()
+    counted = {"deliveries": 7, "redeliveries": 1, "acceptances": 1}
+    counted |= {"expiries": 1, "dead_letters": 1, "discards": 1}
+    present = {"in_flight_records": 3, "delayed_records": 1, "unwritten_dead_letters": 0}
+    assert metrics() == {f"{name}_total": it for name, it in counted.items()} | present
+    place = f'namespace="public/default",group="{topic}",topic="{topic}",partition="0"'
+    assert broker.metrics()[f"klamm_group_lag_records{{{place}}}"] == 8

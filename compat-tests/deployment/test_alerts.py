@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from harness.admin import Admin
+from harness.commands import Klamm
 from harness.peers import REPOSITORY, program
 from harness.processes import run
 
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.klamm_only
 FILE = REPOSITORY / "config/alerts.yml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(FILE.read_text())["groups"][0]["rules"]}
 
+DEAD_LETTERS = 'klamm_subscription_unwritten_dead_letters{namespace="public/default",group="g"}'
 # One node's series, and for each alert the one that changes, a sample a minute.
 HEALTHY = {
     "up": 1,
@@ -29,6 +31,7 @@ HEALTHY = {
     'klamm_namespace_quota_bytes{namespace="public/default"}': 100,
     'klamm_tenant_stored_bytes{tenant="public"}': 89,
     'klamm_tenant_quota_bytes{tenant="public"}': 100,
+    DEAD_LETTERS: 0,
     "klamm_quorum_is_leader": 1,
     "klamm_quorum_in_touch": 1,
     "klamm_quorum_voters": 3,
@@ -47,6 +50,7 @@ TROUBLES = {
         'klamm_namespace_stored_bytes{namespace="public/default"}': "91x10"
     },
     "KlammTenantNearQuota": {'klamm_tenant_stored_bytes{tenant="public"}': "91x10"},
+    "KlammDeadLettersStuck": {DEAD_LETTERS: "1x10"},
     "KlammQuorumHasNoLeader": {"klamm_quorum_is_leader": "0x10"},
     "KlammCutOffFromQuorum": {"klamm_quorum_in_touch": "0x10"},
     "KlammVotersMissing": {"klamm_quorum_voters_in_touch": "2x10"},
@@ -104,6 +108,8 @@ def test_a_healthy_cluster_exports_every_series_that_a_rule_names(start_cluster)
     leader = start_cluster().quorum_leader()
     for holder in ("tenants/public", "namespaces/public/default"):
         Admin(leader)("PATCH", f"{holder}/settings", {"klamm.quota.bytes": 100})
+    Klamm(leader)("topic", "create", "jobs", "--partitions", 3)
+    Klamm(leader)("consume", "jobs", "--subscription", "g", "--type", "shared", "--until-end")
 
     assert named and named <= {*HEALTHY, *(series.partition("{")[0] for series in HEALTHY)}
     assert set(HEALTHY) - {"up"} <= set(leader.metrics())
