@@ -275,7 +275,9 @@ def test_killed_at_any_step_a_transaction_is_whole_or_absent(start_broker):
 
 @pytest.mark.klamm_only
 def test_past_their_memory_new_ids_are_refused_and_old_ones_go_on(start_broker):
-    broker = start_broker({"klamm.transactions.max.bytes": 500})
+    # In a partition of its own, the second id could draw on the reserve.
+    one_partition = {"transaction.state.log.num.partitions": 1}
+    broker = start_broker({"klamm.transactions.max.bytes": 500} | one_partition)
     with broker.connect() as wire:
         calls.create_topic(wire, "orders")
         producer = Transactor(wire, "first", is_implicit=True)
