@@ -65,7 +65,6 @@ impl Connect {
 
 /// For the HTTP listener: an agent with the file's stores, and its login as an `Authorization`
 /// header. The agent uses no proxy, follows no redirect, and leaves the status to its caller.
-#[allow(dead_code)]
 pub(crate) async fn http(
     command_config: Option<&Path>,
     is_https: bool,
