@@ -14,7 +14,7 @@ use klamm_protocol::batch::{Batch, BatchBuilder, BatchHeader, Record};
 use klamm_protocol::{Compression, Offset, PartitionId, TopicId};
 use klamm_storage::Isolation;
 
-use super::Subscription;
+use super::{ShareError, Subscription};
 use crate::cluster::peers::{Call, Reply};
 use crate::{Engine, Formats, Partition, PartitionError, SubmitError, now_ms};
 
@@ -68,13 +68,19 @@ impl Subscription {
             }
             let letters: Vec<_> = feed.queue.dead_letters().take(LETTERS_PER_BATCH).collect();
             let rules = state.rules.dead_letters.clone().filter(|_| !letters.is_empty());
-            let work = rules.map(|rules| (rules, feed.partition.clone(), letters));
+            let work = rules
+                .map(|rules| (rules, feed.partition.clone(), letters, feed.receipt(state.now)));
             if work.is_none() {
                 state.dying.remove(&id);
             }
             work
         });
-        let Some((rules, source, letters)) = work else { return Ok(()) };
+        let Some((rules, source, letters, receipt)) = work else { return Ok(()) };
+        // Or a new leader could deliver a record that has a dead letter already.
+        match receipt.stored().await {
+            Err(ShareError::Partition(PartitionError::NotLeader)) => return Ok(()),
+            outcome => outcome.map_err(|error| error.to_string())?,
+        }
         let (target, max_bytes) = self.dead_letter_partition(engine, &rules, id.index).await?;
         let (group, copies_records) = (Arc::clone(&self.group.name), rules.copies_records);
         let parcel = Parcel { source, group, letters, copies_records, max_bytes };
