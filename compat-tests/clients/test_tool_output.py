@@ -27,7 +27,7 @@ SETTINGS = {
 }
 # Kafka reports its cluster's own default for this beside a topic's overrides.
 KAFKAS_OWN_DEFAULT = r"min\.insync\.replicas=1,?"
-LACKING_FEATURES = r"^Feature: (kraft|share|streams|eligible).*\n"
+LACKING_FEATURES = r"^Feature: (kraft|streams|eligible).*\n"
 
 
 def set_scene(broker):

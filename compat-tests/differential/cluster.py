@@ -26,6 +26,8 @@ def elect(side: Side, topic: str, index: int) -> None:
         election_type=side.pick(0, 1) if version else 0,
         topic_partitions=side.mostly([{"topic": topic, "partitions": [index]}], [], None),
     )
+    results = side.amend()["replica_election_results"]
+    results[:] = [it for it in results if it["topic"] != "__share_group_state"]
 
 
 def reassign(side: Side, topic: str, index: int) -> None:

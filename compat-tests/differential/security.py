@@ -38,6 +38,10 @@ def run_refusals(side: Side, name: str) -> None:
                     for target in targets[: 1 if attempt.api in SHARE_SESSION_APIS else 2]:
                         attempt.prelude(side.wire, target)
                         side.call(attempt.api, version, **attempt.fields(target, version))
+                        if attempt.api == "AlterShareGroupOffsets":
+                            # Kafka tells the id of a topic that it refuses.
+                            for topic in side.amend()["responses"]:
+                                del topic["topic_id"]
 
 
 def some_acl(side: Side, name: str) -> access.Acl:
