@@ -28,7 +28,7 @@ from harness.waiting import wait_for
 
 UNKNOWN_TOPIC, INCONSISTENT_PROTOCOL, UNKNOWN_MEMBER, INVALID_CONFIG = 3, 23, 25, 40
 INVALID_REQUEST, NON_EMPTY_GROUP, GROUP_NOT_FOUND, GROUP_FULL = 42, 68, 69, 81
-UNKNOWN_TOPIC_ID, FENCED_MEMBER, TOO_MANY_SESSIONS = 100, 110, 133
+UNKNOWN_TOPIC_ID, FENCED_MEMBER, TOO_MANY_SESSIONS, UNSUPPORTED_VERSION = 100, 110, 133, 35
 FIVE = [b"x"] * 5
 
 
@@ -202,6 +202,28 @@ def test_members_and_sessions_are_limited(start_broker):
         assert second.fetch().error_code == 0
 
 
+def test_share_version_turns_off_dead_letters_and_then_share_groups(start_broker):
+    def downgrade(level):
+        update = {"feature": "share.version", "max_version_level": level, "upgrade_type": 2}
+        calls.succeeded(wire.call("UpdateFeatures", 2, feature_updates=[update], timeout_ms=9_000))
+        # A later change is seen only after this one.
+        calls.configure_group(wire, "jobs", {LOCK_MS: 30_000 + level})
+
+    with start_broker(shares.BRISK).connect() as wire:
+        queue = Queue(wire, "jobs")
+        letters = queue.open_dead_letters()
+        queue.write([b"x"])
+        downgrade(1)
+        member = shares.Sharer(wire, "jobs", "jobs")
+        member.settle(member.take(), REJECT)
+        queue.wait_for_lag(0)
+        assert calls.read_records(wire, letters) == []
+
+        downgrade(0)
+        joining = shares.heartbeat(wire, "jobs", "m", 0, subscribed_topic_names=["jobs"])
+        assert [joining.error_code, member.fetch().error_code] == [UNSUPPORTED_VERSION] * 2
+
+
 # Sessions
 
 
@@ -355,6 +377,16 @@ def test_one_bad_acknowledgement_undoes_its_partitions_others(wire, sharer, name
     assert (result.error_code, result.acknowledge_error_code, queue.lag()) == (0, code, 4)
 
 
+@pytest.mark.klamm_only
+def test_acknowledgements_may_come_in_any_order(wire, sharer, name):
+    queue = Queue(wire, name)
+    queue.write(FIVE)
+    member = sharer()
+    member.take()
+    assert member.acknowledge((3, 4, ACCEPT), (2, 3, ACCEPT)) == INVALID_REQUEST
+    assert (member.acknowledge((3, 4, ACCEPT), (0, 2, ACCEPT)), queue.lag()) == (0, 0)
+
+
 def test_a_lock_runs_out_unless_it_is_renewed(wire, sharer, name):
     Queue(wire, name, {LOCK_MS: 2_000}).write([b"renewed", b"forgotten"])
     first, second = sharer(), sharer()
@@ -488,7 +520,7 @@ def test_a_record_that_is_delivered_too_often_is_a_dead_letter(wire, sharer, nam
 @pytest.mark.parametrize(
     ("prefix", "configs"), [("dlq.", {}), ("other.", shares.TAKES_DEAD_LETTERS)]
 )
-def test_a_group_cannot_write_to_just_any_topic(wire, sharer, name, prefix, configs):
+def test_a_group_cannot_write_to_just_any_topic(broker, wire, sharer, name, prefix, configs):
     calls.create_topic(wire, closed := f"{prefix}{name}-closed", configs=configs)
     queue = Queue(wire, name, {shares.DEAD_LETTER_TOPIC: closed})
     queue.write([b"a", b"b"])
@@ -500,7 +532,10 @@ def test_a_group_cannot_write_to_just_any_topic(wire, sharer, name, prefix, conf
     queue.open_dead_letters()
     assert member.acknowledge((1, 1, REJECT)) == 0
     queue.wait_for_lag(0)
-    assert queue.dead_letters(1) and calls.read_records(wire, closed) == []
+    assert calls.read_records(wire, closed) == []
+    # Kafka drops what it cannot write.
+    expected = [b"a", b"b"] if broker.kind == "klamm" else [b"b"]
+    assert [letter.value for letter in queue.dead_letters(len(expected))] == expected
 
 
 def test_a_broker_may_create_the_dead_letter_topic(wire, sharer, name):
