@@ -19,7 +19,7 @@ Kind = Literal[
     "asked",  # A fetch left for the node in `source`. What it got is one hold, in `transaction`.
     "take",  # A share consumer got a record, and will give it the `verdict`.
     "settling",  # The verdicts of a hold may take effect from here on.
-    "settled",  # The broker confirmed those for one partition,
+    "settled",  # The broker confirmed those for one partition to the group in `client`,
     "refused",  # or said that the consumer does not hold the records.
     "stalled",
     "died",

@@ -66,12 +66,13 @@ class Life:
     def run(self, stopping: threading.Event) -> None:
         pick = self.worker.random
         end, next_heartbeat = time.monotonic() + pick.uniform(3, 12), 0.0
+        stalls = [pick.choice([0.3, 0.3, 1.2]) * LOCK_SECONDS]
         while time.monotonic() < end and not stopping.wait(0.05):
             if time.monotonic() > next_heartbeat:
                 self._look_around()
                 next_heartbeat = time.monotonic() + 1
             for node in self.led:
-                self._work(node, pick.choices([0, 0.3, 1.2], [97, 2, 1])[0] * LOCK_SECONDS)
+                self._work(node, stalls)
         if not stopping.is_set() and pick.random() < 0.6:
             for node in list(self.sessions):
                 self._fetch(node)
@@ -122,7 +123,7 @@ class Life:
         """Gives the name of this hold, and the verdicts on what it covers."""
         hold, began = self.worker.unique(), time.monotonic()
         topics = _by_topic({key: [] for key in self.led.get(node, [])})
-        limits = {"max_wait_ms": 10, "min_bytes": 1, "max_records": 200, "batch_size": 200}
+        limits = {"max_wait_ms": 10, "min_bytes": 1, "max_records": 500, "batch_size": 500}
         reply = self._call(node, "ShareFetch", topics=topics, **limits)
         acks: dict[tuple[UUID, int], list[shares.Ack]] = {}
         for topic in reply.responses if reply else []:
@@ -140,24 +141,26 @@ class Life:
             self.worker.record("asked", transaction=hold, source=f"node {node}", time=began)
         return hold, acks
 
-    def _work(self, node: int, stall_seconds: float) -> None:
+    def _work(self, node: int, stalls: list[float]) -> None:
+        """It may stall, for seconds that it takes off the list."""
         if not self.led[node]:
             return
         hold, acks = self._fetch(node)
         if not acks:
             return
-        if stall_seconds:
+        if stalls and self.worker.random.random() < 0.05:
             self.worker.record("stalled")
-            time.sleep(stall_seconds)
+            time.sleep(stalls.pop())
         self.worker.record("settling", transaction=hold)
         reply = self._call(node, "ShareAcknowledge", topics=_by_topic(acks))
         for topic in reply.responses if reply else []:
             for it in topic.partitions:
                 partition = f"{self.topics[topic.topic_id]}-{it.partition_index}"
+                about = {"client": self.worker.group, "transaction": hold, "partition": partition}
                 if it.error_code == 0:
-                    self.worker.record("settled", transaction=hold, partition=partition)
+                    self.worker.record("settled", **about)
                 elif it.error_code == shares.INVALID_RECORD_STATE:
-                    self.worker.record("refused", transaction=hold, partition=partition)
+                    self.worker.record("refused", **about)
 
 
 def _by_topic(acks: dict[tuple[UUID, int], list[shares.Ack]]) -> Sequence[dict[str, Any]]:

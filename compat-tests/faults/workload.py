@@ -36,10 +36,7 @@ def share_groups(kind: Kind) -> list[str]:
 
 
 def all_work(kind: Kind) -> set[Sign]:
-    """A share group has three members, and its first stands for them."""
-    return _OF_PLAIN_CLIENTS | {
-        (f"{g}-0", "settled", it) for g in share_groups(kind) for it in PARTITIONS
-    }
+    return _OF_PLAIN_CLIENTS | {(g, "settled", it) for g in share_groups(kind) for it in PARTITIONS}
 
 
 def split(partition: str) -> tuple[str, int]:
