@@ -121,12 +121,14 @@ def stuck_key(crew: Crew, work: str) -> Results:
 def delayed(crew: Crew, work: str) -> Results:
     """Every second record is due in one to two hours, so no two of them make a range."""
     pid, plain, mixed = crew.rig.broker.pid, crew.rig.new_topic(12), crew.rig.new_topic(12)
+    crew.fill(mixed, 2 * RECORDS, "delay.every=2")
+    # This comes first, so that no memory which an earlier group has freed hides the growth.
+    before = memory_mib(pid)
+    crew.consume(mixed, crew.new_group({}), seconds=120)
+    grown = memory_mib(pid) - before
     crew.fill(plain, RECORDS)
     usual = warm_median(lambda: crew.consume(plain, crew.new_group({})))
-    crew.fill(mixed, 2 * RECORDS, "delay.every=2")
-    before, group = memory_mib(pid), crew.new_group({})
-    among = crew.consume(mixed, group, seconds=120)
-    grown = memory_mib(pid) - before
+    among = crew.consume(mixed, group := crew.new_group({}), seconds=120)
     assert among["records"] >= RECORDS, among
     behind = [crew.consume(crew.fill(mixed, RECORDS), group, seconds=120) for _ in range(3)]
     yield (

@@ -205,7 +205,9 @@ def test_delays_back_offs_and_key_order_survive_the_loss_of_any_node(start_clust
     with RoutingConnection(cluster) as wire:
         waits = {BACKOFF_MS: HOUR_MS, "klamm.redelivery.backoff.max.ms": HOUR_MS}
         queue = Queue(wire, "jobs", ONE_AT_A_TIME | waits)
-        queue.write([timed("a1", at=now_ms() + HOUR_MS), *keyed("a2", "b1", "b2", "c1", "c2", "c3")])
+        queue.write(
+            [timed("a1", at=now_ms() + HOUR_MS), *keyed("a2", "b1", "b2", "c1", "c2", "c3")]
+        )
     with cluster.leader("jobs").connect() as wire:
         member = shares.Sharer(wire, "jobs", "jobs")
         b1, c1 = member.take()
