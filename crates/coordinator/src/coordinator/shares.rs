@@ -93,8 +93,8 @@ impl Coordinator {
         self.check_share_groups()?;
         check_member_group_id(group)?;
         self.ensure_share(group)?;
-        self.with_share(step, group, |share, step, _| match share.is_empty() {
-            true => share.seek(step, starts),
+        self.with_share(step, group, |share, step, around| match share.is_empty() {
+            true => share.seek(step, &around.image, starts),
             false => Err(GroupError::NotEmpty),
         })?
     }

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use klamm_metadata::Image;
 use klamm_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub struct Head {
     claim: Option<Claim>,
     /// `None` until a leader has applied `share.auto.offset.reset`.
     frontier: Option<Offset>,
+    /// How many partitions the topic had when the cursor was made or moved.
+    partitions: i32,
 }
 
 #[derive(Debug, Default)]
@@ -93,16 +96,18 @@ impl Share {
         let mut new = Vec::new();
         for (&topic, &count) in sizes {
             let id = |index| PartitionId { topic, index };
-            let known = self.cursors.range(id(0)..id(count));
-            let is_read = known.clone().any(|(_, it)| it.head.is_some_and(|it| it.claim.is_some()));
-            let first_added =
-                known.last().filter(|_| is_read).map_or(count, |(it, _)| it.index + 1);
+            let heads = self.cursors.range(id(0)..id(count)).filter_map(|(_, it)| it.head);
+            let first_added = heads.map(|head| head.partitions).min().unwrap_or(count);
+            let head = |index| {
+                let frontier = (index >= first_added).then_some(Offset::ZERO);
+                Head { claim: None, frontier, partitions: count }
+            };
             let lacking = (0..count).filter(|&index| !self.cursors.contains_key(&id(index)));
-            new.extend(lacking.map(|it| (id(it), (it >= first_added).then_some(Offset::ZERO))));
+            new.extend(lacking.map(|it| (id(it), head(it))));
         }
         self.check_room(step, new.len())?;
-        for (partition, frontier) in new {
-            self.log(step, ShareRecord::Head(partition, Some(Head { claim: None, frontier })));
+        for (partition, head) in new {
+            self.log(step, ShareRecord::Head(partition, Some(head)));
         }
         Ok(())
     }
@@ -135,7 +140,8 @@ impl Share {
         update: Cursor,
     ) -> Result<(), CursorError> {
         let stored = self.cursors.get(&partition).ok_or(CursorError::Fenced)?;
-        match stored.head.and_then(|head| head.claim).filter(|held| held.token == claim.token) {
+        let head = stored.head.ok_or(CursorError::Fenced)?;
+        match head.claim.filter(|held| held.token == claim.token) {
             Some(held) if claim.sequence <= held.sequence => return Ok(()),
             Some(held) if claim.sequence == held.sequence + 1 => {}
             _ => return Err(CursorError::Fenced),
@@ -150,7 +156,7 @@ impl Share {
         for (number, runs) in changes {
             self.log(step, ShareRecord::Chunk(partition, number, runs));
         }
-        let head = Head { claim: Some(claim), frontier: Some(update.frontier) };
+        let head = Head { claim: Some(claim), frontier: Some(update.frontier), ..head };
         self.log(step, ShareRecord::Head(partition, Some(head)));
         Ok(())
     }
@@ -159,6 +165,7 @@ impl Share {
     pub(crate) fn seek(
         &mut self,
         step: &mut Step,
+        image: &Image,
         starts: &[(PartitionId, Option<Offset>)],
     ) -> Result<(), GroupError> {
         self.check_room(
@@ -169,8 +176,13 @@ impl Share {
             self.log(step, ShareRecord::Epoch(Some(self.epoch)));
         }
         for &(partition, frontier) in starts {
+            let partitions =
+                image.topic_by_id(partition.topic).map_or(0, |it| it.partition_count());
             self.drop_chunks(step, partition);
-            self.log(step, ShareRecord::Head(partition, Some(Head { claim: None, frontier })));
+            self.log(
+                step,
+                ShareRecord::Head(partition, Some(Head { claim: None, frontier, partitions })),
+            );
         }
         Ok(())
     }

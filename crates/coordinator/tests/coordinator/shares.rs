@@ -114,6 +114,22 @@ fn a_partition_that_is_added_is_read_from_its_start() {
 }
 
 #[test]
+fn so_is_one_that_is_added_before_the_first_member_comes() {
+    let mut world = World::new();
+    world.create_topic("jobs", 2);
+    world.step(|it, step| it.seek(step, GROUP, &[(jobs(0), Offset::new(5))])).unwrap();
+    world.administer(Command::AddPartitions {
+        topic: topic_id("jobs"),
+        total: 3,
+        assignments: None,
+    });
+
+    world.share_beat("a", 0).unwrap();
+
+    assert_eq!(world.starts(), [Some(5), None, Some(0)]);
+}
+
+#[test]
 fn a_share_group_holds_its_topic_and_stays_until_it_is_deleted() {
     let mut world = World::sharing();
     world.claim(0, claim(1, 11, 0)).unwrap();

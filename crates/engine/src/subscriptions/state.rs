@@ -85,11 +85,7 @@ impl State {
             let reads_alike = reading(&rules) == reading(&self.rules);
             self.rules = Arc::new(rules);
             for id in self.feeds.keys().copied().collect::<Vec<_>>() {
-                if reads_alike {
-                    self.apply_rules(id)
-                } else {
-                    self.retire(id)
-                }
+                if reads_alike { self.apply_rules(id) } else { self.retire(id) }
             }
         }
     }
