@@ -113,3 +113,19 @@ def test_what_is_in_flight_delayed_expired_and_dead_is_described_and_counted(
     assert metrics() == {f"{name}_total": it for name, it in counted.items()} | present
     place = f'namespace="public/default",group="{topic}",topic="{topic}",partition="0"'
     assert broker.metrics()[f"klamm_group_lag_records{{{place}}}"] == 8
+
+
+def test_the_beginning_includes_a_delayed_record_whose_neighbours_have_expired(klamm, wire, name):
+    calls.create_topic(wire, name, configs={"klamm.ttl.ms": 1000})
+    due = [("klamm-deliver-at", b"%d" % (time.time() * 1000 + 3000))]
+    calls.produce(wire, name, [Record(b"now"), Record(b"later", headers=due)])
+    wait_for("their life to end", lambda: calls.list_offsets(wire, name, [0], -2)[0].offset == 2)
+    calls.configure_group(wire, f"{name}-reset", {"share.auto.offset.reset": "earliest"})
+    shares.join(wire, f"{name}-reset", "member", name)
+    member = shares.Sharer(wire, f"{name}-reset", name)
+
+    options = ("--subscription", name, "--type", "shared", "--from-beginning", "-n", 1)
+    with klamm.start("consume", name, *options) as consumer:
+        assert [it.record.value for it in member.take()] == [b"later"]
+        consumer.wait_for_lines(1)
+        assert consumer.lines == ["later"]

@@ -17,6 +17,8 @@ type Each<T> = Vec<Result<T, PartitionError>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Earliest,
+    /// The log's start. It may be earlier, since a delayed record outlives its neighbours.
+    EarliestStored,
     /// The high watermark, or the last stable offset.
     Latest,
     MaxTimestamp,
@@ -49,7 +51,7 @@ impl Engine {
         let mut answers = Vec::with_capacity(found.len());
         for result in found {
             answers.push(match result {
-                Ok((found, _, Target::Earliest)) => Ok(found),
+                Ok((found, _, Target::Earliest | Target::EarliestStored)) => Ok(found),
                 Ok((found, partition, target)) => partition.current_bounds().await.map(|bounds| {
                     let end = bounds.readable(isolation);
                     match target {
@@ -153,8 +155,9 @@ impl Partition {
             |offset, epoch| Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: Some(epoch) };
         Ok(match target {
             Target::Latest => Some(edge(bounds.end, self.leader_epoch)),
-            Target::Earliest => {
-                let floor = self.floor()?.min(bounds.stable);
+            Target::Earliest | Target::EarliestStored => {
+                let floor = if target == Target::Earliest { self.floor()? } else { bounds.start };
+                let floor = floor.min(bounds.stable);
                 Some(edge(floor, log.epoch_at(floor)?.unwrap_or(self.leader_epoch)))
             }
             Target::MaxTimestamp => {
@@ -170,6 +173,7 @@ impl Partition {
         starts.push((bounds.committed, now_ms()));
         let count = match target {
             Target::Earliest => return Ok(vec![self.floor()?]),
+            Target::EarliestStored => return Ok(vec![bounds.start]),
             Target::Latest | Target::MaxTimestamp => starts.len(),
             Target::Time(time) => starts.iter().rposition(|s| s.1 <= time).map_or(0, |at| at + 1),
         };

@@ -14,6 +14,8 @@ pub(crate) type Offsets = BTreeMap<i32, i64>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place {
     Start,
+    /// The oldest record that is stored, which a time to live may hide from all but share groups.
+    Stored,
     End,
     /// The first record at or after this many milliseconds since 1970, or else the end.
     Time(i64),
@@ -23,6 +25,11 @@ impl Place {
     /// Where `--from-beginning` and `--since` have a reader start.
     pub(crate) fn of_start(from_beginning: bool, since: Option<i64>) -> Self {
         since.map_or(if from_beginning { Self::Start } else { Self::End }, Self::Time)
+    }
+
+    /// A share group may still be owed delayed records from before the start.
+    pub(crate) fn for_group(self, is_share: bool) -> Self {
+        if is_share && matches!(self, Self::Start) { Self::Stored } else { self }
     }
 }
 
@@ -79,6 +86,7 @@ pub(crate) async fn locate(
         |timestamp| cluster.retry(move || list_offsets(cluster, topic, partitions, timestamp));
     match place {
         Place::Start => ask(-2).await,
+        Place::Stored => ask(-4).await,
         Place::End => ask(-1).await,
         Place::Time(timestamp) => {
             // The end comes first, so that a record written in between is not passed over.

@@ -88,7 +88,8 @@ fn target(timestamp: i64, version: i16) -> Result<Option<Target>, ErrorCode> {
     match (timestamp, version) {
         (0.., _) => Ok(Some(Target::Time(timestamp))),
         (-1, _) => Ok(Some(Target::Latest)),
-        (-2, _) | (-4, 8..) => Ok(Some(Target::Earliest)),
+        (-2, _) => Ok(Some(Target::Earliest)),
+        (-4, 8..) => Ok(Some(Target::EarliestStored)),
         (-3, 7..) => Ok(Some(Target::MaxTimestamp)),
         (-5, 9..) | (-6, 11..) => Ok(None),
         _ => Err(ErrorCode::UnsupportedVersion),

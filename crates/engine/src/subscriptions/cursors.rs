@@ -156,7 +156,7 @@ async fn first_offset(
     rules: &DeliveryRules,
 ) -> Result<Offset, PartitionError> {
     let target = match rules.reset {
-        OffsetReset::Earliest => Target::Earliest,
+        OffsetReset::Earliest => Target::EarliestStored,
         OffsetReset::Latest => Target::Latest,
         OffsetReset::Before(span) => Target::Time(
             now_ms().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)).max(0),

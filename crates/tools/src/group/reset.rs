@@ -80,7 +80,7 @@ pub(crate) async fn reset(cluster: &Cluster, reset: &Reset) -> anyhow::Result<Ou
     let (mut new, mut offsets) = (Commits::new(), Vec::new());
     for topic in topics {
         let old = old.get(&topic).cloned().unwrap_or_default();
-        let planned = plan(cluster, reset, &topic, &old).await?;
+        let planned = plan(cluster, reset, &topic, &old, Place::Start.for_group(is_share)).await?;
         offsets.extend(planned.iter().map(|(&partition, &new_offset)| Move {
             topic: topic.clone(),
             partition,
@@ -113,13 +113,14 @@ async fn plan(
     Reset { target, partition, .. }: &Reset,
     name: &str,
     old: &Offsets,
+    start: Place,
 ) -> anyhow::Result<Offsets> {
     let partitions = select_partitions(&cluster.retry(|| cluster.topic(name)).await?, partition)?;
     let find = |place| locate(cluster, name, &partitions, place);
     if let Some(time) = target.to_time {
         return Ok(find(Place::Time(time)).await?);
     }
-    let (starts, ends) = (find(Place::Start).await?, find(Place::End).await?);
+    let (starts, ends) = (find(start).await?, find(Place::End).await?);
     let new_offset = |index: &i32| {
         let wanted = match (target.to_offset, target.shift_by) {
             (Some(offset), _) => offset,

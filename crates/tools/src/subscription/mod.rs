@@ -4,7 +4,7 @@ mod describe;
 mod settings;
 
 use anyhow::{Context, ensure};
-use klamm_client::Cluster;
+use klamm_client::{Cluster, Topic};
 use klamm_protocol::ErrorCode;
 use serde_json::json;
 
@@ -94,8 +94,10 @@ pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyho
                 config.iter().all(|(key, _)| key != TYPE_KEY),
                 "write --type, and not {TYPE_KEY}"
             );
-            let starts = starts(cluster, &topic, Place::of_start(from_beginning, since)).await?;
+            let topics = find_topics(cluster, &topic).await?;
             let kind = set_up(cluster, &name, kind, config).await?;
+            let starts =
+                starts(cluster, &topics, kind, Place::of_start(from_beginning, since)).await?;
             reset::place(cluster, &name, kind.is_per_record(), &starts).await?;
             report(&name, "Created")
         }
@@ -137,7 +139,7 @@ pub(crate) async fn open(
     wanted: Option<Kind>,
     (topic, start): (&str, Place),
 ) -> anyhow::Result<Kind> {
-    let starts = starts(cluster, &[topic.to_owned()], start).await?;
+    let topics = find_topics(cluster, &[topic.to_owned()]).await?;
     let kind = match membership(cluster, name).await? {
         Some(found) => settings::fetch(cluster, name).await?.kind_of(found.is_share),
         None => set_up(cluster, name, wanted, Vec::new()).await?,
@@ -151,7 +153,7 @@ pub(crate) async fn open(
         );
     }
     if kind.is_per_record() && !cursors::fetch(cluster, name).await?.contains_key(topic) {
-        match cursors::seek(cluster, name, &starts).await {
+        match cursors::seek(cluster, name, &starts(cluster, &topics, kind, start).await?).await {
             // Others have joined, so `share.auto.offset.reset` decides.
             Err(error) if error.code() == Some(ErrorCode::NonEmptyGroup) => {}
             outcome => outcome?,
@@ -175,11 +177,26 @@ async fn set_up(
     Ok(kind)
 }
 
-async fn starts(cluster: &Cluster, topics: &[String], place: Place) -> anyhow::Result<Commits> {
-    let mut starts = Commits::new();
-    for name in topics {
-        let partitions = cluster.retry(|| cluster.topic(name)).await?.indexes();
-        starts.insert(name.clone(), locate(cluster, name, &partitions, place).await?);
+async fn find_topics(cluster: &Cluster, names: &[String]) -> anyhow::Result<Vec<Topic>> {
+    let mut topics = Vec::new();
+    for name in names {
+        topics.push(cluster.retry(|| cluster.topic(name)).await?);
+    }
+    Ok(topics)
+}
+
+async fn starts(
+    cluster: &Cluster,
+    topics: &[Topic],
+    kind: Kind,
+    place: Place,
+) -> anyhow::Result<Commits> {
+    let (mut starts, place) = (Commits::new(), place.for_group(kind.is_per_record()));
+    for topic in topics {
+        starts.insert(
+            topic.name.clone(),
+            locate(cluster, &topic.name, &topic.indexes(), place).await?,
+        );
     }
     Ok(starts)
 }
