@@ -17,6 +17,8 @@ use crate::{GroupError, MAX_WRITE_BYTES, Step};
 
 /// About what a cursor and a chunk take, in memory or in the log, beside the group's name.
 const ENTRY_BYTES: usize = 128;
+/// A group below this size may draw on the reserve, so that a large one cannot stop it.
+const MODEST_GROUP_BYTES: usize = 256 << 10;
 
 /// A leader's right to write a cursor. This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +152,8 @@ impl Share {
         let mut changes: Vec<_> = update.chunks.into_iter().collect();
         changes.retain(|(number, runs)| known(*number) != &runs[..]);
         let growth = changes.iter().map(|(it, runs)| runs.len() as i64 - known(*it).len() as i64);
-        if !step.has_reserve && growth.sum::<i64>() > 0 {
+        let has_room = step.has_room || step.has_reserve && self.size_bytes < MODEST_GROUP_BYTES;
+        if !has_room && growth.sum::<i64>() > 0 {
             return Err(CursorError::Full);
         }
         for (number, runs) in changes {

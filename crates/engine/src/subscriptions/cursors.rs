@@ -116,13 +116,14 @@ impl Subscription {
                 match answer {
                     Ok(_) => _ = state.change(id, |feed, _| {
                         feed.queue.stored();
-                        feed.stored.send_replace(claim.sequence);
+                        feed.stored.send_modify(|stored| *stored = Ok(claim.sequence));
                     }),
                     // Memory is ahead of the coordinator, which alone is the truth.
                     Err(error) => {
                         if error == CursorError::Full {
                             tracing::warn!(group = ?self.group.name, "cannot store a cursor: {error}");
                         }
+                        state.change(id, |feed, _| feed.stored.send_modify(|it| *it = Err(error)));
                         state.retire(id);
                     }
                 }

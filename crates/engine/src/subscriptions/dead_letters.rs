@@ -78,7 +78,9 @@ impl Subscription {
         let Some((rules, source, letters, receipt)) = work else { return Ok(()) };
         // Or a new leader could deliver a record that has a dead letter already.
         match receipt.stored().await {
-            Err(ShareError::Partition(PartitionError::NotLeader)) => return Ok(()),
+            Err(ShareError::Partition(PartitionError::NotLeader) | ShareError::Cursor(_)) => {
+                return Ok(());
+            }
             outcome => outcome.map_err(|error| error.to_string())?,
         }
         let (target, max_bytes) = self.dead_letter_partition(engine, &rules, id.index).await?;

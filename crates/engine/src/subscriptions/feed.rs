@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use klamm_coordinator::queue::{Look, Queue, Taker};
-use klamm_coordinator::{Claim, Now};
+use klamm_coordinator::{Claim, CursorError, Now};
 use klamm_protocol::Offset;
 use klamm_storage::Isolation;
 use tokio::sync::watch;
@@ -34,8 +34,8 @@ pub(super) struct Feed {
     pub(super) isolation: Isolation,
     /// With the number of the last update that was taken.
     pub(super) claim: Claim,
-    /// The number of the last update that is durable.
-    pub(super) stored: watch::Sender<u64>,
+    /// The number of the last update that is durable, or why no more will be.
+    pub(super) stored: watch::Sender<Result<u64, CursorError>>,
     pages: Pages,
     memory: MemoryShare,
     /// Alive while a fetch reads on for the queue.
@@ -73,15 +73,15 @@ impl Errand {
 /// Says when what has been acknowledged is durable.
 pub(super) struct Receipt {
     sequence: u64,
-    stored: watch::Receiver<u64>,
+    stored: watch::Receiver<Result<u64, CursorError>>,
     deadline: Instant,
 }
 
 impl Receipt {
     pub(super) async fn stored(mut self) -> Result<(), ShareError> {
-        let is_stored = self.stored.wait_for(|stored| *stored >= self.sequence);
+        let is_stored = self.stored.wait_for(|stored| !stored.is_ok_and(|it| it < self.sequence));
         match tokio::time::timeout_at(self.deadline.into(), is_stored).await {
-            Ok(Ok(_)) => Ok(()),
+            Ok(Ok(stored)) => Ok(stored.map(drop)?),
             Ok(Err(_retired)) => Err(PartitionError::NotLeader.into()),
             Err(_) => Err(ShareError::Unconfirmed),
         }
@@ -100,7 +100,7 @@ impl Feed {
             queue,
             isolation: Isolation::Uncommitted,
             claim,
-            stored: watch::Sender::new(claim.sequence),
+            stored: watch::Sender::new(Ok(claim.sequence)),
             pages: Pages::new(MemoryShare::of(&node.page_bytes)),
             memory: MemoryShare::of(&node.queue_bytes),
             scan: Weak::new(),
@@ -172,8 +172,10 @@ impl Feed {
         self.queue.unread().filter(|from| *from < end && self.scan.strong_count() == 0)
     }
 
+    /// The records of a restored cursor have their slots already, which only reading them can free.
     pub(super) fn lacks_memory(&self, max_bytes: usize) -> bool {
-        self.memory.total() >= max_bytes && self.memory.bytes() >= SMALL_QUEUE_BYTES
+        let is_large = self.memory.bytes() >= SMALL_QUEUE_BYTES;
+        self.memory.total() >= max_bytes && is_large && self.queue.census().unread == 0
     }
 
     /// Accounts for its memory, and gives up the pages that are of no more use.
@@ -194,7 +196,8 @@ impl Feed {
     /// When it may be dropped, if nobody comes back.
     pub(super) fn expiry(&self) -> Option<Instant> {
         let census = self.queue.census();
-        let is_stored = !self.queue.has_update() && *self.stored.borrow() == self.claim.sequence;
+        let is_stored =
+            !self.queue.has_update() && *self.stored.borrow() == Ok(self.claim.sequence);
         let is_unused = self.takers.is_empty() && census.held + census.dying == 0;
         (is_stored && is_unused).then(|| self.deserted_at + LINGER)
     }
