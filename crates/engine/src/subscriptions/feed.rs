@@ -64,9 +64,11 @@ impl Errand {
         self.from < offset
     }
 
-    /// This waits for the disk.
-    pub(super) fn read(&self) -> Result<Page, PartitionError> {
-        Page::read(&self.partition, self.from, self.max_bytes, self.isolation)
+    /// The job that waits for the disk. The errand stays with its fetch, so that when that is
+    /// dropped, another can take the scan over at once.
+    pub(super) fn reading(&self) -> impl FnOnce() -> Result<Page, PartitionError> + use<> {
+        let (partition, &Self { from, max_bytes, isolation, .. }) = (self.partition.clone(), self);
+        move || Page::read(&partition, from, max_bytes, isolation)
     }
 }
 

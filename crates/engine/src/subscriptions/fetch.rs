@@ -139,8 +139,10 @@ impl Engine {
                     if read_bytes >= READ_BUDGET_BYTES && (has_any || began.elapsed() >= max_wait) {
                         return;
                     }
-                    read_bytes += errand.max_bytes;
-                    fresh = Some(self.pool.run_in_place(move || (errand.read(), errand)).await);
+                    let page = self.pool.run_in_place(errand.reading()).await;
+                    // A page has at least one whole batch, and the basket keeps it in memory.
+                    read_bytes += errand.max_bytes.max(page.as_ref().map_or(0, |it| it.size_bytes));
+                    fresh = Some((page, errand));
                 }
                 Next::Wait(wakeup, expects_cursors) if !has_any && gathering.faults.is_empty() => {
                     let wait =

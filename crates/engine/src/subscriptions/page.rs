@@ -15,8 +15,9 @@ use klamm_storage::{Aborted, Isolation};
 use crate::memory_share::MemoryShare;
 use crate::{Partition, PartitionError};
 
-/// A page ends with the batch that inflates it past this.
-const MAX_PLAIN_BYTES: usize = 2 << 20;
+/// A page ends once its records and their entries take this much, in mid-batch if need be. So even
+/// a page of a huge batch is small enough to be kept.
+const MAX_RECORD_BYTES: usize = 4 << 20;
 /// The most that one feed keeps, and all of a node together.
 const MAX_FEED_BYTES: usize = 32 << 20;
 const MAX_NODE_BYTES: usize = 128 << 20;
@@ -27,13 +28,13 @@ pub(super) struct Page {
     pub(super) batches: Vec<PageBatch>,
     /// In order of offset.
     pub(super) records: Vec<PageRecord>,
-    size_bytes: usize,
+    pub(super) size_bytes: usize,
 }
 
 pub(super) struct PageBatch {
     pub(super) header: BatchHeader,
     pub(super) stored: Bytes,
-    /// Its records, end to end.
+    /// Holds its records that are in the page.
     plain: Bytes,
 }
 
@@ -54,18 +55,18 @@ impl Page {
         let piece = partition.replica.log.read(from, max_bytes, true, isolation)?;
         let mut bytes = Vec::new();
         piece.slice.map(|mut slice| slice.read_into(&mut bytes, usize::MAX)).transpose()?;
-        let (bytes, mut plain_bytes) = (Bytes::from(bytes), 0);
+        let (bytes, mut room) = (Bytes::from(bytes), MAX_RECORD_BYTES);
         // With no batch, all that could be read has been compacted away.
         let end = if bytes.is_empty() { piece.bounds.readable(isolation).max(from) } else { from };
         let (batches, records, size_bytes) = (Vec::new(), Vec::new(), bytes.len());
         let mut page = Self { span: from..end, batches, records, size_bytes };
         for batch in Batch::split(&bytes) {
             let batch = batch?;
-            page.span = page.span.start.min(batch.header.base_offset)..batch.header.next_offset();
+            page.span.end = batch.header.next_offset();
             if !batch.header.is_control() && !is_aborted(&batch.header, &piece.aborted) {
-                plain_bytes += page.add(partition, &batch, bytes.slice_ref(batch.bytes()))?;
+                page.add(partition, &batch, bytes.slice_ref(batch.bytes()), &mut room)?;
             }
-            if plain_bytes >= MAX_PLAIN_BYTES {
+            if room == 0 {
                 break;
             }
         }
@@ -73,13 +74,13 @@ impl Page {
         Ok(page)
     }
 
-    /// Returns the size of its records.
     fn add(
         &mut self,
         partition: &Partition,
         batch: &Batch<'_>,
         stored: Bytes,
-    ) -> Result<usize, PartitionError> {
+        room: &mut usize,
+    ) -> Result<(), PartitionError> {
         // A sparse batch gets a new checksum, which must not vouch for damage.
         batch.verify_checksum()?;
         let (header, mut inflated, mut at) = (batch.header, Vec::new(), 0);
@@ -90,6 +91,16 @@ impl Page {
         };
         for record in batch.records(usize::MAX)?.iter() {
             let record = record?;
+            let (size, is_compressed) =
+                (record.encoded.len(), header.compression != Compression::None);
+            if record.offset < self.span.start {
+                at += if is_compressed { 0 } else { size };
+                continue;
+            } else if *room == 0 {
+                self.span.end = record.offset;
+                break;
+            }
+            *room = room.saturating_sub(size + size_of::<PageRecord>());
             let timing = record.timing().unwrap_or_default();
             let due_ms = timing.deliver_at_ms.unwrap_or(0);
             let expires_ms = match timing.ttl_ms.into_iter().chain(partition.settings.ttl_ms).min()
@@ -101,10 +112,10 @@ impl Page {
             self.records.push(PageRecord {
                 sighting: Sighting { offset, key, due_ms, expires_ms },
                 batch: self.batches.len(),
-                place: at..at + record.encoded.len(),
+                place: at..at + size,
             });
-            at += record.encoded.len();
-            if header.compression != Compression::None {
+            at += size;
+            if is_compressed {
                 inflated.extend_from_slice(record.encoded);
             }
         }
@@ -114,7 +125,7 @@ impl Page {
             _ => inflated.into(),
         };
         self.batches.push(PageBatch { header, stored, plain });
-        Ok(at)
+        Ok(())
     }
 
     pub(super) fn find(&self, offset: Offset) -> Option<usize> {

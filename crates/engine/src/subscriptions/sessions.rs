@@ -31,7 +31,7 @@ static SERIAL: AtomicU64 = AtomicU64::new(1);
 /// Where a request stands in its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShareTurn {
-    /// It replaces any that the member has, and keeps that one's locks.
+    /// It replaces any that the member has, and unless keys matter keeps that one's locks.
     Open,
     Next(i32),
     Close,
@@ -221,6 +221,10 @@ impl State {
         let (opening, member) = (SERIAL.fetch_add(1, Relaxed), Text::from(member));
         let taker = *self.by_member.entry(member.clone()).or_insert(Taker(opening));
         self.set_aside(taker);
+        // It may never have got its last reply, and must not get the next records of those keys.
+        if self.rules.is_keyed {
+            self.release_all(taker);
+        }
         let before = self.sessions.remove(&taker);
         before.as_ref().inspect(|before| before.wakeup.notify_one());
         let (partitions, lively, postponed, faults, wakeup) = Default::default();
@@ -264,11 +268,15 @@ impl State {
             self.by_member.remove(&session.member);
             session.wakeup.notify_one();
         }
-        // It may hold records of partitions that it has forgotten.
+        self.release_all(taker);
+        self.needs_driver = true;
+    }
+
+    /// It may hold records of partitions that it has forgotten.
+    fn release_all(&mut self, taker: Taker) {
         for id in self.feeds.keys().copied().collect::<Vec<_>>() {
             self.change(id, |feed, now| feed.queue.release_all(taker, now));
         }
-        self.needs_driver = true;
     }
 
     pub(super) fn session(&mut self, taker: Taker, opening: u64) -> Option<&mut Session> {
