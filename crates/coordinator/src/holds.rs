@@ -1,6 +1,6 @@
 //! How far the groups have passed the partitions that keep records until they are acknowledged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use klamm_metadata::Topic;
 use klamm_protocol::{Offset, PartitionId, TopicId};
@@ -20,21 +20,23 @@ impl Coordinator {
             let slowest = holds.entry(PartitionId { topic, index }).or_insert(offset);
             *slowest = offset.min(*slowest);
         };
-        let mut topics = Vec::new();
+        let mut topics = BTreeMap::new();
         for (&id, indexes) in asked {
             match self.around.image.topic_by_id(id) {
-                Some(topic) => topics.push((topic, indexes)),
+                Some(topic) => _ = topics.insert(id, (topic, indexes)),
                 // The asker's metadata is ahead of ours, or behind.
                 None => indexes.iter().for_each(|&index| hold(id, index, Offset::ZERO)),
             }
         }
         for group in self.groups.values() {
-            let is_joined_for = group.joined_for();
-            for &(topic, indexes) in &topics {
-                let passed = group.passed(topic, indexes, is_joined_for(topic.name.as_str()));
-                for (&index, offset) in indexes.iter().zip(passed.unwrap_or_default()) {
-                    hold(topic.id, index, offset);
-                }
+            let mut subscribed = group.topics_with_cursors();
+            if !group.members.is_idle() {
+                let is_joined_for = group.joined_for();
+                let joined = topics.values().filter(|(it, _)| is_joined_for(it.name.as_str()));
+                subscribed.extend(joined.map(|(topic, _)| topic.id));
+            }
+            for (topic, indexes) in subscribed.iter().filter_map(|id| topics.get(id)) {
+                indexes.iter().for_each(|&index| hold(topic.id, index, group.passed(topic, index)));
             }
         }
         holds
@@ -42,25 +44,22 @@ impl Coordinator {
 }
 
 impl Group {
-    /// How far the group has passed each of these partitions. This is the one place that says what a
-    /// cursor is.
-    ///
-    /// `None` if it is no subscription of the topic. One that is holds every partition, and from the
-    /// beginning where it has no cursor.
-    fn passed(&self, topic: &Topic, indexes: &[i32], is_joined: bool) -> Option<Vec<Offset>> {
-        if let Membership::Share(group) = &self.members {
-            let start = |&index: &i32| group.start(PartitionId { topic: topic.id, index });
-            let starts = indexes.iter().map(|index| start(index).unwrap_or(Offset::ZERO));
-            return (is_joined || group.has_cursors(topic.id)).then(|| starts.collect());
-        }
-        let is_subscription = is_joined
-            || self.offsets.topics().any(|(_, id, _)| id == topic.id)
-            || self.offsets.pending().any(|commit| commit.topic_id == topic.id);
-        let cursor = |&index: &i32| {
-            let committed = self.offsets.get(topic.name.as_str(), index);
-            committed.and_then(|it| Offset::new(it.offset)).unwrap_or(Offset::ZERO)
+    /// How far the group has passed a partition of one of its topics. This is the one place that says
+    /// what a cursor is. Where it has none, it holds the partition from the beginning.
+    fn passed(&self, topic: &Topic, index: i32) -> Offset {
+        let cursor = match &self.members {
+            Membership::Share(group) => group.start(PartitionId { topic: topic.id, index }),
+            _ => self.offsets.get(topic.name.as_str(), index).and_then(|it| Offset::new(it.offset)),
         };
-        is_subscription.then(|| indexes.iter().map(cursor).collect())
+        cursor.unwrap_or(Offset::ZERO)
+    }
+
+    fn topics_with_cursors(&self) -> BTreeSet<TopicId> {
+        if let Membership::Share(group) = &self.members {
+            return group.topics().collect();
+        }
+        let committed = self.offsets.topics().map(|(_, id, _)| id);
+        committed.chain(self.offsets.pending().map(|commit| commit.topic_id)).collect()
     }
 
     /// Tells whether a member has asked for a topic.

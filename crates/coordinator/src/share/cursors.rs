@@ -84,9 +84,15 @@ impl Share {
         stored.head?.frontier.map(|_| stored.cursor.start())
     }
 
-    pub(crate) fn has_cursors(&self, topic: TopicId) -> bool {
-        let id = |index| PartitionId { topic, index };
-        self.cursors.range(id(0)..id(i32::MAX)).next().is_some()
+    /// Those in which it has a cursor.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = TopicId> {
+        let after = |&topic: &TopicId| {
+            self.cursors
+                .range(PartitionId { topic, index: i32::MAX }..)
+                .next()
+                .map(|(it, _)| it.topic)
+        };
+        std::iter::successors(self.cursors.keys().next().map(|it| it.topic), after)
     }
 
     /// A partition that is added to a topic starts at zero, or its first records would be missed.
