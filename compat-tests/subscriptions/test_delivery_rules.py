@@ -99,6 +99,45 @@ def test_the_keys_of_a_member_that_is_gone_go_to_the_others(wire, sharer, name, 
     wait_for("every key to be done", lambda: drain(left) and queue.lag() == 0, 30)
 
 
+def test_a_member_that_opens_a_new_session_gets_what_it_held_first(wire, sharer, name):
+    Queue(wire, name, KEY_SHARED).write(keyed("a1", "a2"))
+    lost, again = sharer(), sharer()
+    assert names(lost.take(1)) == ["a1"]
+
+    again.id = lost.id
+
+    assert names(again.take()) == ["a1", "a2"]
+
+
+@pytest.mark.parametrize("codec", ["none", "zstd"])
+def test_a_batch_of_more_records_than_a_page_holds_is_delivered_whole(wire, sharer, name, codec):
+    queue, member, count = Queue(wire, name), sharer(), 70_000
+    batch = build_batch([b"%x" % (n % 16) for n in range(count)], codec=codec)
+    calls.succeeded(calls.produce_raw(wire, name, batch))
+
+    taken = []
+    while held := member.poll(2000):
+        assert member.acknowledge((held[0].offset, held[-1].offset, shares.ACCEPT)) == 0
+        taken += names(held)
+
+    assert taken == [f"{n % 16:x}" for n in range(count)]
+    queue.wait_for_lag(0)
+
+
+def test_a_cursor_that_is_larger_than_the_memory_for_it_still_delivers(start_broker):
+    broker = start_broker()
+    with broker.connect() as wire:
+        far_off = [timed("x", at=now_ms() + HOUR_MS)] * 12_000
+        Queue(wire, "jobs").write(far_off, keyed("a1", "b1"))
+        member = shares.Sharer(wire, "jobs", "jobs")
+        member.settle(member.take(1))
+    broker.settings["klamm.subscriptions.max.bytes"] = 1000
+    broker.restart()
+
+    with broker.connect() as wire:
+        assert names(shares.Sharer(wire, "jobs", "jobs").take()) == ["b1"]
+
+
 def test_records_without_a_key_go_to_anyone(wire, sharer, name):
     queue = Queue(wire, name, ONE_AT_A_TIME)
     first, second = sharer(), sharer()
