@@ -4,13 +4,15 @@
 //! to the key's owner, and only while nobody else holds that key. So when a key changes its owner,
 //! what the old one holds drains first.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use klamm_protocol::{Offset, crc32c};
 
-/// About what a record takes in one of the trees.
+use super::line::Line;
+
+/// About what an entry takes in one of the trees, or a record in a line.
 const ENTRY_BYTES: usize = 28;
 
 /// A consumer, by a number that the shell never gives out twice.
@@ -40,17 +42,18 @@ pub(super) struct Lanes {
     anyones: BTreeSet<Offset>,
     /// What is on offer to each taker that owns keys.
     own: Vec<(Taker, BTreeMap<Offset, Key>)>,
-    /// Each record with a key that has yet to be taken, and whether it is due.
-    waiting: BTreeMap<(Key, Offset), bool>,
+    lines: BTreeMap<Key, Line>,
+    /// The records in all of them.
+    waiting: usize,
     /// Who holds records of a key, and how many.
-    held: HashMap<Key, (Taker, usize)>,
+    held: BTreeMap<Key, (Taker, usize)>,
     max_held_per_key: usize,
 }
 
 impl Lanes {
     pub(super) fn size_bytes(&self) -> usize {
-        // A key's first record is in a lane too.
-        (self.anyones.len() + 2 * self.waiting.len() + self.held.len()) * ENTRY_BYTES
+        // A key's first record may be in a lane too.
+        (self.anyones.len() + self.waiting + self.lines.len() + self.held.len()) * ENTRY_BYTES
     }
 
     pub(super) fn owners(&self) -> usize {
@@ -83,8 +86,7 @@ impl Lanes {
         }
         let mut moved: Vec<Key> = Vec::new();
         if self.own.is_empty() {
-            moved.extend(self.waiting.keys().map(|&(key, _)| key));
-            moved.dedup();
+            moved.extend(self.lines.keys());
         }
         for (owner, lane) in &mut self.own {
             let is_lost = |_: &Offset, key: &mut Key| key.weight(newcomer) > key.weight(*owner);
@@ -108,11 +110,20 @@ impl Lanes {
             self.anyones.extend(is_due.then_some(offset));
             return;
         };
-        let head = self.head(key);
-        self.waiting.insert((key, offset), is_due);
-        if head.is_none_or(|(head, _)| offset <= head) {
-            head.inspect(|&(head, _)| self.withdraw(key, head));
-            self.reconsider(key);
+        let (is_new, former_head) = match self.lines.entry(key) {
+            Entry::Vacant(place) => {
+                place.insert(Line::of(offset, is_due));
+                (true, offset)
+            }
+            Entry::Occupied(mut line) => {
+                let (head, _) = line.get().head();
+                (line.get_mut().put(offset, is_due), head)
+            }
+        };
+        self.waiting += usize::from(is_new);
+        if offset <= former_head {
+            let withdrawn = (offset < former_head).then_some(former_head);
+            self.offer(key, withdrawn, Some((offset, is_due)), self.held.get(&key).copied());
         }
     }
 
@@ -122,60 +133,70 @@ impl Lanes {
             self.anyones.remove(&offset);
             return;
         };
-        self.withdraw(key, offset);
-        self.waiting.remove(&(key, offset));
-        if let Some(holder) = holder {
-            self.held.entry(key).or_insert((holder, 0)).1 += 1;
+        let Entry::Occupied(mut line) = self.lines.entry(key) else { return };
+        let head = line.get_mut().remove(offset).then(|| line.get().head());
+        if head.is_none() {
+            line.remove();
         }
-        self.reconsider(key);
+        self.waiting -= 1;
+        let held = match holder {
+            Some(holder) => {
+                Some(*self.held.entry(key).and_modify(|it| it.1 += 1).or_insert((holder, 1)))
+            }
+            None => self.held.get(&key).copied(),
+        };
+        self.offer(key, Some(offset), head, held);
     }
 
     /// One record of the key is no longer held.
     pub(super) fn free(&mut self, key: Key) {
-        if let Entry::Occupied(mut held) = self.held.entry(key) {
+        let Entry::Occupied(mut held) = self.held.entry(key) else { return };
+        let (holder, count) = *held.get();
+        if count > 1 {
             held.get_mut().1 -= 1;
-            if held.get().1 == 0 {
-                held.remove();
-            }
+        } else {
+            held.remove();
         }
-        self.reconsider(key);
+        if count >= self.max_held_per_key || self.owner(key).is_some_and(|it| it.0 != holder) {
+            self.reconsider(key);
+        }
     }
 
     fn lane_of(&self, taker: Taker) -> Option<&BTreeMap<Offset, Key>> {
         self.own.iter().find(|(owner, _)| *owner == taker).map(|(_, lane)| lane)
     }
 
-    fn head(&self, key: Key) -> Option<(Offset, bool)> {
-        let (&(found, offset), &is_due) = self.waiting.range((key, Offset::ZERO)..).next()?;
-        (found == key).then_some((offset, is_due))
+    fn owner(&mut self, key: Key) -> Option<&mut (Taker, BTreeMap<Offset, Key>)> {
+        self.own.iter_mut().max_by_key(|(owner, _)| key.weight(*owner))
     }
 
-    fn withdraw(&mut self, key: Key, offset: Offset) {
-        if let Some((_, lane)) = self.own.iter_mut().max_by_key(|(owner, _)| key.weight(*owner)) {
-            lane.remove(&offset);
-        }
-    }
-
-    /// Puts the key's earliest record on offer, or takes it off.
-    fn reconsider(&mut self, key: Key) {
-        let Some((head, is_due)) = self.head(key) else { return };
-        let owner = self.own.iter_mut().max_by_key(|(owner, _)| key.weight(*owner));
-        let Some((owner, lane)) = owner else { return };
-        let has_room =
-            |&(holder, count): &(_, _)| holder == *owner && count < self.max_held_per_key;
-        if is_due && self.held.get(&key).is_none_or(has_room) {
+    /// Takes one record of the key off offer, and puts its earliest on offer or takes that off too.
+    fn offer(
+        &mut self,
+        key: Key,
+        withdrawn: Option<Offset>,
+        head: Option<(Offset, bool)>,
+        held: Option<(Taker, usize)>,
+    ) {
+        let max_held = self.max_held_per_key;
+        let Some((owner, lane)) = self.owner(key) else { return };
+        withdrawn.inspect(|offset| _ = lane.remove(offset));
+        let Some((head, is_due)) = head else { return };
+        if is_due && held.is_none_or(|(holder, count)| holder == *owner && count < max_held) {
             lane.insert(head, key);
         } else {
             lane.remove(&head);
         }
     }
 
+    fn reconsider(&mut self, key: Key) {
+        if let Some(head) = self.lines.get(&key).map(Line::head) {
+            self.offer(key, None, Some(head), self.held.get(&key).copied());
+        }
+    }
+
     fn reconsider_held(&mut self) {
-        self.held
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|it| self.reconsider(it));
+        let keys: Vec<_> = self.held.keys().copied().collect();
+        keys.into_iter().for_each(|key| self.reconsider(key));
     }
 }

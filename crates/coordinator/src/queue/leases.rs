@@ -1,7 +1,7 @@
 //! Locks on records. Those that were taken or renewed together share one deadline.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use klamm_protocol::Offset;
@@ -22,9 +22,9 @@ struct Lease {
 
 #[derive(Debug, Default)]
 pub(super) struct Leases {
-    by_id: HashMap<LeaseId, Lease>,
+    by_id: BTreeMap<LeaseId, Lease>,
     by_deadline: BTreeSet<(Instant, LeaseId)>,
-    locks: HashMap<Taker, usize>,
+    locks: BTreeMap<Taker, usize>,
     last: LeaseId,
 }
 

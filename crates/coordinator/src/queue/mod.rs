@@ -8,6 +8,7 @@ mod cursor;
 mod delivery;
 mod lanes;
 mod leases;
+mod line;
 mod reading;
 mod slots;
 

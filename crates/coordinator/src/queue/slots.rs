@@ -99,6 +99,13 @@ impl Slot {
     }
 }
 
+/// The holes are mostly near the front, so counting back from the end nearly always hits.
+fn find(slots: &[Slot], place: u16) -> Option<usize> {
+    let back = slots.last()?.place.checked_sub(place)?;
+    let guess = (slots.len() - 1).checked_sub(back.into()).filter(|&at| slots[at].place == place);
+    guess.or_else(|| slots.binary_search_by_key(&place, |slot| slot.place).ok())
+}
+
 impl Slots {
     pub(super) fn census(&self) -> Census {
         self.census
@@ -111,7 +118,7 @@ impl Slots {
     pub(super) fn get(&self, offset: Offset) -> Option<Slot> {
         let (number, place) = locate(offset);
         let slots = &self.chunks.get(&number)?.slots;
-        let found = slots[slots.binary_search_by_key(&place, |slot| slot.place).ok()?];
+        let found = slots[find(slots, place)?];
         (found.stage != Stage::Done).then_some(found)
     }
 
@@ -139,7 +146,7 @@ impl Slots {
     pub(super) fn set(&mut self, offset: Offset, slot: Slot) -> bool {
         let (number, place) = locate(offset);
         let slots = &mut self.chunks.get_mut(&number).expect("the slot exists").slots;
-        let at = slots.binary_search_by_key(&place, |it| it.place).expect("the slot exists");
+        let at = find(slots, place).expect("the slot exists");
         let before = std::mem::replace(&mut slots[at], slot);
         *self.census.of(before.stage) -= 1;
         *self.census.of(slot.stage) += 1;

@@ -129,7 +129,11 @@ impl Page {
     }
 
     pub(super) fn find(&self, offset: Offset) -> Option<usize> {
-        self.records.binary_search_by_key(&offset, |record| record.sighting.offset).ok()
+        let offset_of = |record: &PageRecord| record.sighting.offset;
+        // Most logs have no gaps.
+        let guess = usize::try_from(offset.get() - self.span.start.get()).ok();
+        let guess = guess.filter(|&at| self.records.get(at).map(offset_of) == Some(offset));
+        guess.or_else(|| self.records.binary_search_by_key(&offset, offset_of).ok())
     }
 
     pub(super) fn encoded(&self, record: &PageRecord) -> &[u8] {
