@@ -546,3 +546,29 @@ def test_a_broker_may_create_the_dead_letter_topic(wire, sharer, name):
 
     calls.wait_until_led(wire, f"dlq.{name}")
     assert len(queue.dead_letters(1)) == 1
+
+
+# On a cluster
+
+
+def test_locks_outlast_all_but_a_change_of_their_leader(start_cluster, stack):
+    cluster = start_cluster(shares.BRISK, brokers=1)
+    coordinator = cluster.coordinator("jobs")
+    leader, follower, spare = (node for node in cluster if node is not coordinator)
+    cluster.create_topic("jobs", [[leader.id, follower.id]])
+    with coordinator.connect() as wire:
+        calls.wait_for_coordinator(wire, "jobs")
+        calls.succeeded(shares.move_cursors(wire, "jobs", "jobs", {0: 0}))
+    wire = stack.enter_context(leader.connect())
+    calls.produce(wire, "jobs", [b"a", b"b"])
+    holder, other = (shares.Sharer(wire, "jobs", "jobs") for _ in range(2))
+    first, second = holder.take()
+
+    assert cluster.reassign("jobs", 0, [leader.id, spare.id]) == 0
+    cluster.wait_for_partition("jobs", "to move", lambda it: it.replicas == [leader.id, spare.id])
+    assert other.poll() == []
+    holder.settle([first])
+
+    coordinator.stop()
+    assert other.poll() == []
+    holder.settle([second])

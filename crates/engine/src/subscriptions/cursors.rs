@@ -9,7 +9,7 @@ use klamm_coordinator::{Claim, CursorError};
 use klamm_metadata::settings::{DeliveryRules, OffsetReset};
 use klamm_protocol::{Offset, PartitionId};
 
-use super::feed::Feed;
+use super::feed::{Feed, is_same_reign};
 use super::state::isolation;
 use super::{ShareError, Subscription};
 use crate::groups::CursorAsk;
@@ -96,6 +96,7 @@ impl Subscription {
             let take = |partition: PartitionId| {
                 state.change(partition, |feed, _| {
                     feed.claim.sequence += 1;
+                    feed.claim.leader_epoch = feed.partition.leader_epoch;
                     CursorAsk {
                         partition,
                         claim: feed.claim,
@@ -136,7 +137,7 @@ impl Subscription {
         let is_led = |ask: &CursorAsk| {
             engine
                 .partition(ask.partition)
-                .is_ok_and(|it| it.leader_epoch == ask.claim.leader_epoch)
+                .is_ok_and(|it| is_same_reign(ask.claim.leader_epoch, it.leader_epoch))
         };
         let mut pause = FIRST_RETRY;
         while asks.iter().any(is_led) {

@@ -61,8 +61,8 @@ impl Subscription {
 
     async fn write_some(&self, engine: &Arc<Engine>, id: PartitionId) -> Result<(), String> {
         let work = self.with(engine, |state| {
-            let feed = state.feeds.get(&id)?;
-            if feed.partition.as_leader(|_| ()).is_err() {
+            let feed = state.feeds.get_mut(&id)?;
+            if !feed.is_still_led() {
                 state.retire(id);
                 return None;
             }

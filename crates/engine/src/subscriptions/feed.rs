@@ -1,4 +1,4 @@
-//! One partition of a subscription, for as long as its leader epoch and its claim last.
+//! One partition of a subscription, for as long as this node leads it and its claim lasts.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Weak};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use klamm_coordinator::queue::{Look, Queue, Taker};
 use klamm_coordinator::{Claim, CursorError, Now};
-use klamm_protocol::Offset;
+use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::Isolation;
 use tokio::sync::watch;
 
@@ -26,6 +26,12 @@ const SCAN_BYTES: usize = 512 << 10;
 const REREAD_BYTES: usize = 64 << 10;
 /// Above a failover of the coordinator, and below a client's request timeout.
 const STORE_PATIENCE: Duration = Duration::from_secs(15);
+
+/// A move of followers raises the leader epoch by one, and must not give held records to others.
+/// Another leader in between would have raised it by two.
+pub(super) fn is_same_reign(earlier: LeaderEpoch, later: LeaderEpoch) -> bool {
+    later <= earlier + 1
+}
 
 /// Dropping it fails every acknowledgement that waits to be stored.
 pub(super) struct Feed {
@@ -114,7 +120,7 @@ impl Feed {
         }
     }
 
-    /// Takes on the partition as a request has just found it, in the same epoch.
+    /// Takes on the partition as a request has just found it, in the same reign.
     pub(super) fn follow(&mut self, partition: Partition) -> Result<(), PartitionError> {
         if partition.settings.ttl_ms != self.partition.settings.ttl_ms {
             self.pages.trim(Offset::MAX);
@@ -122,6 +128,16 @@ impl Feed {
         self.partition = partition;
         self.queue.trim(self.partition.bounds()?.start);
         Ok(())
+    }
+
+    /// Whether this node still leads the partition, with no other leader in between.
+    pub(super) fn is_still_led(&mut self) -> bool {
+        if self.partition.as_leader(|_| ()).is_ok() {
+            return true;
+        }
+        let leader_epoch = self.partition.leader_epoch + 1;
+        let next = Partition { leader_epoch, ..self.partition.clone() };
+        next.as_leader(|_| ()).map(|()| self.partition = next).is_ok()
     }
 
     pub(super) fn take_in(&mut self, errand: &Errand, page: Page, now: Now) {

@@ -12,7 +12,7 @@ use klamm_security::Session;
 use tokio::sync::Notify;
 
 use super::basket::{Appetite, Basket, Delivery};
-use super::feed::{Errand, Receipt};
+use super::feed::{Errand, Receipt, is_same_reign};
 use super::page::Page;
 use super::sessions::Visit;
 use super::state::State;
@@ -179,8 +179,8 @@ impl State {
 
     fn retire_if_stale(&mut self, partition: &Partition) -> PartitionId {
         let id = partition.id();
-        if self.feeds.get(&id).is_some_and(|it| it.partition.leader_epoch < partition.leader_epoch)
-        {
+        let epoch = self.feeds.get(&id).map(|feed| feed.partition.leader_epoch);
+        if epoch.is_some_and(|epoch| !is_same_reign(epoch, partition.leader_epoch)) {
             self.retire(id);
         }
         id

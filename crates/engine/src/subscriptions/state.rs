@@ -165,7 +165,7 @@ impl State {
             self.watches.insert(self.last_watch, id);
             feed.partition.replica.watchers.add(&self.watcher, self.last_watch);
         }
-        if feed.partition.bounds().and_then(|_| feed.partition.as_leader(|_| ())).is_err() {
+        if feed.partition.bounds().is_err() || !feed.is_still_led() {
             return self.retire(id);
         }
         let can_scan = feed.next_scan().is_some() && !feed.lacks_memory(self.max_memory_bytes);
