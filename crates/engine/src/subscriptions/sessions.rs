@@ -2,6 +2,7 @@
 //!
 //! A session ends with the connection that opened it, and what it held is released.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -300,8 +301,8 @@ impl State {
             return Err(ShareSessionError::TooMany);
         }
         for &id in added {
-            if !session.partitions.contains_key(&id) {
-                session.partitions.insert(id, true);
+            if let Entry::Vacant(place) = session.partitions.entry(id) {
+                place.insert(true);
                 session.lively.push_back(id);
             }
         }
