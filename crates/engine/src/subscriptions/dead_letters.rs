@@ -142,6 +142,11 @@ impl Subscription {
 impl Parcel {
     /// A batch with as many of the letters as fit, and their offsets. This waits for the disk.
     fn pack(&self) -> Result<(Bytes, Vec<Offset>), PartitionError> {
+        // A new leader cannot read them yet, which must not pass for their having been removed.
+        let committed = self.source.bounds()?.committed;
+        if self.letters.last().is_some_and(|letter| letter.offset >= committed) {
+            return Err(PartitionError::CatchingUp);
+        }
         let (mut batch, mut left) = (BatchBuilder::default(), &self.letters[..]);
         'packing: while let Some(first) = left.first() {
             let mut bytes = Vec::new();
