@@ -13,7 +13,7 @@ from itertools import permutations
 from .history import Anomaly, Event
 
 LOCK_SECONDS = 2
-DELIVERY_LIMIT = 4
+DELIVERY_LIMIT = 6
 # A broker's clock counts whole milliseconds, and its time of an append may be a coarse one.
 CLOCK_SECONDS, APPEND_SECONDS = 0.01, 1.5
 

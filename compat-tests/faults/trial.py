@@ -1,6 +1,7 @@
 """One run: a cluster, its clients, and the final reads. A script supplies the faults."""
 
 import hashlib
+import math
 import subprocess
 import time
 from collections.abc import Collection, Iterator
@@ -124,12 +125,21 @@ class Trial:
                 self.record("failed", value=f"{name} exited with status {status}")
 
     def _wait_until_finished(self, group: str) -> None:
-        def has_no_lag() -> bool:
+        """However slowly it gains: a record's last delivery takes a fetch of its own."""
+        least = math.inf
+
+        def has_gained() -> bool:
+            nonlocal least
             with self.cluster.coordinator(group).connect() as wire:
                 lags = [cursor.lag for cursor in shares.cursors(wire, group).values()]
-            return lags == [0] * len(workload.PARTITIONS)
+            if len(lags) < len(workload.PARTITIONS) or min(lags) < 0 or sum(lags) >= least:
+                return False
+            least = sum(lags)
+            return True
 
-        wait_for(f"{group} to finish every record", has_no_lag, PATIENCE_SECONDS, interval=0.2)
+        while least:
+            wait_for(f"{group} to lag by less than {least}", has_gained, PATIENCE_SECONDS, 0.2)
+            time.sleep(0.1)
 
     def wait_for_work(self, wanted: Collection[Sign]) -> None:
         """Waits until each of these has happened anew."""
