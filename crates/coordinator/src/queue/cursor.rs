@@ -30,11 +30,44 @@ pub(super) struct Pending {
 
 /// Neighbours that are alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
+pub(super) struct Run {
     /// Of the first one, within the chunk.
     pub(super) place: u16,
     pub(super) count: u16,
     pub(super) pending: Pending,
+}
+
+/// The runs of one chunk, kept as they are stored: at about 5 bytes each, and not 24.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runs(Arc<[u8]>);
+
+impl Runs {
+    pub(super) fn of(runs: &[Run]) -> Self {
+        let encode = |out, run| postcard::to_extend(run, out).expect("memory takes anything");
+        Self(runs.iter().fold(Vec::new(), encode).into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    /// For those that come from a log.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        Self::of(&self.iter().collect::<Vec<_>>()) == *self
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Run> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let run;
+            (run, rest) = postcard::take_from_bytes(rest).ok()?;
+            Some(run)
+        })
+    }
 }
 
 /// Every record from the frontier on is pending too.
@@ -42,7 +75,7 @@ pub struct Run {
 pub struct Cursor {
     pub frontier: Offset,
     /// By number. In an update, only those that changed, and an empty one is a deletion.
-    pub chunks: BTreeMap<i64, Arc<[Run]>>,
+    pub chunks: BTreeMap<i64, Runs>,
 }
 
 impl Cursor {
@@ -52,13 +85,14 @@ impl Cursor {
 
     /// Every record below this is done.
     pub fn start(&self) -> Offset {
-        let first = self.chunks.iter().find_map(|(&number, runs)| Some((number, runs.first()?)));
+        let first =
+            self.chunks.iter().find_map(|(&number, runs)| Some((number, runs.iter().next()?)));
         first.map_or(self.frontier, |(number, run)| offset_at(number, run.place))
     }
 
     /// How many records below the frontier are not done.
     pub fn pending(&self) -> u64 {
-        self.chunks.values().flat_map(|runs| runs.iter()).map(|run| u64::from(run.count)).sum()
+        self.chunks.values().flat_map(Runs::iter).map(|run| u64::from(run.count)).sum()
     }
 
     /// Takes in what [`super::Queue::take_update`] gave.

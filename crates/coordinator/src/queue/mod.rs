@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use klamm_metadata::settings::DeliveryRules;
 use klamm_protocol::Offset;
 
-pub use self::cursor::{Cause, Cursor, Run};
+pub use self::cursor::{Cause, Cursor, Runs};
 pub use self::delivery::{AcknowledgeError, Acknowledgement, Grant, Look, Outcome};
 use self::lanes::Lanes;
 pub use self::lanes::{Key, Taker};

@@ -1,11 +1,10 @@
 //! The records of a queue that have been seen and are not done, at 24 bytes each.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use klamm_protocol::Offset;
 
-use super::cursor::{Cause, Pending, Run, locate, offset_at};
+use super::cursor::{Cause, Pending, Run, Runs, locate, offset_at};
 use super::lanes::Key;
 use super::leases::LeaseId;
 
@@ -209,20 +208,21 @@ impl Slots {
     }
 
     /// Each chunk that has changed, as it is to be stored.
-    pub(super) fn take_changes(&mut self) -> BTreeMap<i64, Arc<[Run]>> {
+    pub(super) fn take_changes(&mut self) -> BTreeMap<i64, Runs> {
         let changed = std::mem::take(&mut self.changed);
         changed.into_iter().map(|number| (number, self.sweep(number))).collect()
     }
 
-    fn sweep(&mut self, number: i64) -> Arc<[Run]> {
+    fn sweep(&mut self, number: i64) -> Runs {
         let Some(Chunk { slots, alarm_ms }) = self.chunks.get_mut(&number) else {
-            return Arc::default();
+            return Runs::default();
         };
         let before = slots.len();
         slots.retain(|slot| slot.stage != Stage::Done);
         self.census.done -= before - slots.len();
         if slots.len() < slots.capacity() / 4 * 3 {
-            slots.shrink_to_fit();
+            // Shrunk in place, it would leave a hole that is too small for the next chunk.
+            *slots = slots.to_vec();
         }
         let mut runs = Vec::<Run>::new();
         for (place, pending) in slots.iter().filter_map(|slot| Some((slot.place, slot.stored()?))) {
@@ -237,6 +237,6 @@ impl Slots {
             alarm_ms.inspect(|&alarm_ms| _ = self.alarms.remove(&(alarm_ms, number)));
             self.chunks.remove(&number);
         }
-        runs.into()
+        Runs::of(&runs)
     }
 }

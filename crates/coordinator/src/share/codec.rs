@@ -2,8 +2,6 @@
 //! key types of Klamm's own, which lag monitors skip. After the group's name, keys and values are
 //! in postcard's encoding.
 
-use std::sync::Arc;
-
 use klamm_protocol::PartitionId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::ShareMember;
 use super::cursors::Head;
 use crate::fields::{Reader, put_text};
-use crate::queue::Run;
+use crate::queue::Runs;
 use crate::{Encoded, MalformedRecord, Text};
 
 pub(crate) const FIRST_KEY: i16 = 1000;
@@ -27,7 +25,7 @@ pub enum ShareRecord {
     Epoch(Option<i32>),
     Member(Text, Option<ShareMember>),
     Head(PartitionId, Option<Head>),
-    Chunk(PartitionId, i64, Arc<[Run]>),
+    Chunk(PartitionId, i64, Runs),
 }
 
 impl ShareRecord {
@@ -58,7 +56,11 @@ impl ShareRecord {
             HEAD_KEY => Self::Head(parse(key)?, decode(value)?),
             CHUNK_KEY => {
                 let (partition, number) = parse(key)?;
-                Self::Chunk(partition, number, decode(value)?.unwrap_or_default())
+                let runs: Runs = decode(value)?.unwrap_or_default();
+                if !runs.is_well_formed() {
+                    return Err(MalformedRecord::Garbled);
+                }
+                Self::Chunk(partition, number, runs)
             }
             other => return Err(MalformedRecord::Newer(other)),
         };

@@ -5,14 +5,13 @@
 //! after an administrator has moved the cursor.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use klamm_metadata::Image;
 use klamm_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Share, ShareRecord};
-use crate::queue::{Cursor, Run};
+use crate::queue::{Cursor, Runs};
 use crate::{GroupError, MAX_WRITE_BYTES, Step};
 
 /// About what a cursor and a chunk take, in memory or in the log, beside the group's name.
@@ -154,12 +153,13 @@ impl Share {
             Some(held) if claim.sequence == held.sequence + 1 => {}
             _ => return Err(CursorError::Fenced),
         }
-        let known = |number| stored.cursor.chunks.get(&number).map_or(&[][..], |runs| runs);
+        let known = |number| stored.cursor.chunks.get(&number).cloned().unwrap_or_default();
         let mut changes: Vec<_> = update.chunks.into_iter().collect();
-        changes.retain(|(number, runs)| known(*number) != &runs[..]);
-        let growth = changes.iter().map(|(it, runs)| runs.len() as i64 - known(*it).len() as i64);
+        changes.retain(|(number, runs)| known(*number) != *runs);
+        let before: usize = changes.iter().map(|(number, _)| known(*number).size_bytes()).sum();
+        let after: usize = changes.iter().map(|(_, runs)| runs.size_bytes()).sum();
         let has_room = step.has_room || step.has_reserve && self.size_bytes < MODEST_GROUP_BYTES;
-        if !has_room && growth.sum::<i64>() > 0 {
+        if !has_room && after > before {
             return Err(CursorError::Full);
         }
         for (number, runs) in changes {
@@ -215,7 +215,7 @@ impl Share {
         let chunks =
             self.cursors.get(&partition).into_iter().flat_map(|it| it.cursor.chunks.keys());
         for number in chunks.copied().collect::<Vec<_>>() {
-            self.log(step, ShareRecord::Chunk(partition, number, Arc::default()));
+            self.log(step, ShareRecord::Chunk(partition, number, Runs::default()));
         }
     }
 
@@ -233,10 +233,10 @@ impl Share {
         self.forget_if_blank(partition);
     }
 
-    pub(super) fn apply_chunk(&mut self, partition: PartitionId, number: i64, runs: Arc<[Run]>) {
-        let size = |runs: &[Run]| match runs {
-            [] => 0,
-            runs => ENTRY_BYTES + self.id.len() + size_of_val(runs),
+    pub(super) fn apply_chunk(&mut self, partition: PartitionId, number: i64, runs: Runs) {
+        let size = |runs: &Runs| match runs.size_bytes() {
+            0 => 0,
+            bytes => ENTRY_BYTES + self.id.len() + bytes,
         };
         let chunks = &mut self.cursors.entry(partition).or_default().cursor.chunks;
         self.size_bytes += size(&runs);

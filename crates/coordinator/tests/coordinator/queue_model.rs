@@ -413,7 +413,7 @@ fn delayed_records_use_up_no_locks_and_no_look_ahead() {
 
     assert_eq!(take_all(&mut queue, Taker(1), world.now), [20_000]);
     assert!(queue.size_bytes() < 20_000 * 25);
-    assert_eq!(queue.take_update().chunks.values().map(|runs| runs.len()).sum::<usize>(), 20);
+    assert!(queue.take_update().chunks.values().map(Runs::size_bytes).sum::<usize>() < 200);
 }
 
 #[test]
