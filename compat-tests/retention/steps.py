@@ -32,9 +32,9 @@ def secret() -> bytes:
     return os.urandom(12).hex().encode()
 
 
-def is_on_disk(node: Broker, value: bytes) -> bool:
-    """In any file at all, the journal too."""
-    for folder, _, names in os.walk(node.data):
+def is_on_disk(node: Broker, value: bytes, within: str = "") -> bool:
+    """In any file at all, the journal too. Files and folders may go meanwhile."""
+    for folder, _, names in os.walk(node.data / within):
         for name in names:
             with suppress(FileNotFoundError):
                 if value in Path(folder, name).read_bytes():

@@ -14,6 +14,7 @@ from harness.logins import LoginError
 from harness.security import Security, login
 from harness.transactions import Transactor, read_committed
 from harness.waiting import wait_for
+from retention import steps
 
 pytestmark = pytest.mark.klamm_only
 
@@ -344,8 +345,7 @@ def test_a_deleted_namespace_leaves_no_connection_file_or_series_to_its_successo
         assert Transactor(old, "open", is_implicit=True).send("t", b"begun") == 0
 
         def is_on_disk():
-            files = [it for it in (broker.data / "logs").rglob("*.log") if it.is_file()]
-            return any(b"only in the deleted" in read_if_there(it) for it in files)
+            return steps.is_on_disk(broker, b"only in the deleted", within="logs/topics")
 
         assert is_on_disk()
         tenant.admin("DELETE", f"namespaces/{namespace}?force=true")
@@ -360,10 +360,3 @@ def test_a_deleted_namespace_leaves_no_connection_file_or_series_to_its_successo
         assert new.call("ListTransactions", 0).transaction_states == []
         calls.create_topic(new, "t")
         assert calls.committed_offsets(new, "group", "t") == {}
-
-
-def read_if_there(path):
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return b""
