@@ -60,8 +60,8 @@ impl Lanes {
         self.own.len()
     }
 
-    pub(super) fn has_common(&self) -> bool {
-        !self.anyones.is_empty()
+    pub(super) fn first_common(&self) -> Option<Offset> {
+        self.anyones.first().copied()
     }
 
     pub(super) fn has_own(&self, taker: Taker) -> bool {

@@ -150,7 +150,12 @@ impl Queue {
 
     /// Whether a record is on offer to anyone.
     pub fn has_common(&self) -> bool {
-        self.lanes.has_common()
+        self.lanes.first_common().is_some()
+    }
+
+    /// No record below this is ready. It is past delayed and held ones, unless keys matter.
+    pub fn first_wanted(&self) -> Offset {
+        self.lanes.first_common().filter(|_| !self.rules.is_keyed).unwrap_or_else(|| self.start())
     }
 
     /// Whether a record is on offer to this taker alone.

@@ -200,7 +200,7 @@ impl Feed {
     pub(super) fn tidy(&mut self) {
         self.memory.resize(self.queue.size_bytes());
         let is_drained = self.queue.census().ready == 0 || self.takers.is_empty();
-        self.pages.trim(if is_drained { Offset::MAX } else { self.queue.start() });
+        self.pages.trim(if is_drained { Offset::MAX } else { self.queue.first_wanted() });
     }
 
     pub(super) fn receipt(&self, now: Now) -> Receipt {
