@@ -85,7 +85,9 @@ class ClusterAsBroker:
         steady = {"min.insync.replicas": 2, "auto.leader.rebalance.enable": "false"}
         self.kind = kind
         self.cluster = Cluster(kind, folder, {**steady, **(settings or {})}, **options)
-        self.address = self.cluster[1].address
+        first = self.cluster[1]
+        self.address, self.host, self.http_port = first.address, first.host, first.http_port
+        self.security, self.folder = first.security, first.folder
 
     def start(self) -> Self:
         self.cluster.start()
