@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Kafka Connect and its file connectors, which load only in a runtime of their own release. -->
+<!-- Kafka Connect with its file connectors and MirrorMaker 2, which need their own release's runtime. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>klamm.peers</groupId>
@@ -18,6 +18,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-file</artifactId>
+      <version>${connect.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
       <version>${connect.version}</version>
     </dependency>
     <dependency>
