@@ -8,12 +8,10 @@ use klamm_protocol::newer;
 
 use super::Api;
 use super::leader_hints::Hints;
-use super::share_requests::{ShareRequest, by_topic, hint, result, serve};
+use super::share_requests::{FIRST_WITH_RENEWAL, ShareRequest, by_topic, hint, result, serve};
 use crate::context::Context;
 
 pub(super) const API: Api = api!(ShareAcknowledge, ShareAcknowledgeRequest, 1..=2, handle);
-
-const FIRST_WITH_RENEWAL: i16 = 2;
 
 async fn handle(cx: &Context, request: ShareAcknowledgeRequest) -> ShareAcknowledgeResponse {
     let mut response = ShareAcknowledgeResponse::default();

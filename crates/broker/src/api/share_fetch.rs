@@ -13,7 +13,9 @@ use klamm_protocol::messages::{ApiKey, ShareFetchRequest, ShareFetchResponse};
 use klamm_protocol::{PartitionId, encode_response, newer};
 
 use super::leader_hints::Hints;
-use super::share_requests::{Fetching, ShareRequest, by_topic, hint, partition_id, result, serve};
+use super::share_requests::{
+    FIRST_WITH_RENEWAL, Fetching, ShareRequest, by_topic, hint, partition_id, result, serve,
+};
 use super::{Api, Reply};
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
@@ -44,7 +46,8 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
 }
 
 fn convert<'a>(cx: &Context, request: &'a ShareFetchRequest) -> ShareRequest<'a> {
-    let renews = cx.version >= 2 && newer::fetch_renews(&request.unknown_tagged_fields);
+    let renews =
+        cx.version >= FIRST_WITH_RENEWAL && newer::fetch_renews(&request.unknown_tagged_fields);
     let partitions = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| {
             let runs = partition.acknowledgement_batches.iter();

@@ -15,6 +15,7 @@ use super::leader_hints::Hints;
 use crate::codes::{share_code, share_session_code};
 use crate::context::Context;
 
+pub(super) const FIRST_WITH_RENEWAL: i16 = 2;
 /// As in Kafka: enough for a UUID in either spelling.
 const MAX_MEMBER_ID_CHARS: usize = 36;
 
