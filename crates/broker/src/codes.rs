@@ -19,6 +19,8 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         // The one code that every producer retries, and for which it needs no new metadata.
         PartitionError::OverQuota { holds: true } => ErrorCode::NotEnoughReplicas,
         PartitionError::OverQuota { holds: false } => ErrorCode::PolicyViolation,
+        PartitionError::Mirror { opens_soon: true } => ErrorCode::NotEnoughReplicas,
+        PartitionError::Mirror { opens_soon: false } => ErrorCode::PolicyViolation,
         PartitionError::UnknownTopicId => ErrorCode::UnknownTopicId,
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
@@ -202,7 +204,7 @@ pub(crate) fn share_session_code(error: ShareSessionError) -> ErrorCode {
 
 pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
     match error {
-        AdminError::Malformed(_) => ErrorCode::InvalidRequest,
+        AdminError::Malformed(_) | AdminError::InvalidLink(_) => ErrorCode::InvalidRequest,
         AdminError::Denied(denied) => denial_code(*denied),
         AdminError::NotAdministrator(_) => ErrorCode::ClusterAuthorizationFailed,
         AdminError::InvalidName(_) => ErrorCode::InvalidTopicException,
@@ -246,6 +248,8 @@ fn refusal_code(refusal: &Refusal) -> ErrorCode {
         | Refusal::UnknownNamespace
         | Refusal::Exists(_)
         | Refusal::NotEmpty(_)
+        | Refusal::UnknownLink
+        | Refusal::Outdated
         | Refusal::Permanent => ErrorCode::InvalidRequest,
     }
 }

@@ -27,10 +27,15 @@ pub struct Cluster {
 impl Cluster {
     /// Fails at once if no bootstrap address answers, since that is most often a typing error.
     pub async fn connect(bootstrap: Vec<String>, options: Options) -> Result<Self, ClientError> {
-        let (addresses, connections) = Default::default();
-        let cluster = Self { bootstrap, options, addresses, connections };
+        let cluster = Self::new(bootstrap, options);
         cluster.any().await?;
         Ok(cluster)
+    }
+
+    /// Connects only when it is used.
+    pub fn new(bootstrap: Vec<String>, options: Options) -> Self {
+        let (addresses, connections) = Default::default();
+        Self { bootstrap, options, addresses, connections }
     }
 
     pub fn options(&self) -> &Options {
@@ -39,6 +44,16 @@ impl Cluster {
 
     pub fn backoff(&self) -> Backoff {
         Backoff::new(self.options.retry_timeout)
+    }
+
+    /// The cause of an error, where that is a listener's demand for a login that was not given.
+    pub async fn explain(&self, error: ClientError) -> ClientError {
+        match &error {
+            ClientError::Lost { address, .. } if self.options.security.credentials().is_none() => {
+                Connection::missing_login(address, &self.options).await.unwrap_or(error)
+            }
+            _ => error,
+        }
     }
 
     /// Repeats `attempt` while it fails in a way that may pass, up to the retry timeout.
@@ -107,7 +122,7 @@ impl Cluster {
         self.shared(&Broker::address_of(&found.host, found.port)).await
     }
 
-    /// Describes the named topics, or all of them.
+    /// Describes the named topics, or all of them but those that are just being made or deleted.
     pub async fn metadata(&self, topics: Option<&[&str]>) -> Result<Metadata, ClientError> {
         self.ask_metadata(&*self.any().await?, topics, false).await
     }
@@ -173,6 +188,9 @@ impl Cluster {
                 found.cloned().ok_or_else(|| ClientError::NoSuchTopic(name.to_owned()))
             };
             response.topics = names.iter().map(pick).collect::<Result<_, _>>()?;
+        }
+        if topics.is_none() {
+            response.topics.retain(|topic| topic.error_code == 0);
         }
         let metadata = Metadata::from_wire(response)?;
         let brokers = metadata.brokers.iter().map(|broker| (broker.id, broker.address.clone()));

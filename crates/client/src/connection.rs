@@ -26,7 +26,7 @@ pub struct Connection {
     queue: mpsc::Sender<Outgoing>,
     versions: PeerVersions,
     client_id: StrBytes,
-    request_timeout: Duration,
+    pub(crate) request_timeout: Duration,
     next_correlation_id: AtomicI32,
     security: Dialer,
     /// When to log in again, if the session ends. Whoever sends a request holds it.

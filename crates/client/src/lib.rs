@@ -2,10 +2,13 @@
 //! and pipelines requests, and a [`Cluster`] that finds leaders and coordinators.
 
 mod cluster;
+mod configs;
 mod connection;
 mod error;
+mod groups;
 mod login;
 mod metadata;
+mod offsets;
 mod retry;
 mod socket;
 
@@ -14,9 +17,12 @@ use std::time::Duration;
 use klamm_security::Dialer;
 
 pub use cluster::Cluster;
+pub use configs::Config;
 pub use connection::{Connection, Pending};
 pub use error::{ClientError, check};
+pub use groups::{Commit, Identity, ListedGroup, Unread, wire_id};
 pub use metadata::{Broker, Metadata, Partition, Topic};
+pub use offsets::{EARLIEST, LATEST, Offsets};
 pub use retry::Backoff;
 
 #[derive(Clone, Debug)]

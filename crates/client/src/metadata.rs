@@ -1,15 +1,19 @@
 //! What a cluster says about itself, with the wire's sentinels turned into options.
 
+use std::collections::BTreeMap;
+
 use klamm_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use klamm_protocol::messages::{BrokerId, MetadataResponse, TopicName};
-use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId};
+use klamm_protocol::{ErrorCode, LeaderEpoch, NodeId, StrBytes, TopicId};
 
 use crate::{ClientError, check};
 
 #[derive(Clone, Debug)]
 pub struct Metadata {
+    /// Brokers before Kafka 0.10.1 tell none.
+    pub cluster_id: Option<String>,
     /// In order of id.
     pub brokers: Vec<Broker>,
     pub controller: Option<NodeId>,
@@ -38,6 +42,7 @@ pub struct Topic {
 pub struct Partition {
     pub index: i32,
     pub leader: Option<NodeId>,
+    pub leader_epoch: Option<LeaderEpoch>,
     pub replicas: Vec<NodeId>,
     pub in_sync: Vec<NodeId>,
 }
@@ -51,10 +56,23 @@ impl Topic {
         self.partitions.iter().map(|partition| partition.index).collect()
     }
 
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        let place = self.partitions.binary_search_by_key(&index, |partition| partition.index);
+        place.ok().map(|place| &self.partitions[place])
+    }
+
+    /// Some of its partitions, by their leaders.
+    pub fn by_leader(&self, indexes: &[i32]) -> Result<BTreeMap<NodeId, Vec<i32>>, ClientError> {
+        let mut led = BTreeMap::<_, Vec<_>>::new();
+        for &index in indexes {
+            led.entry(self.leader(index)?).or_default().push(index);
+        }
+        Ok(led)
+    }
+
     /// Having no leader is a retriable error.
     pub fn leader(&self, index: i32) -> Result<NodeId, ClientError> {
-        let place = self.partitions.binary_search_by_key(&index, |partition| partition.index);
-        place.ok().and_then(|place| self.partitions[place].leader).ok_or_else(|| {
+        self.partition(index).and_then(|partition| partition.leader).ok_or_else(|| {
             ClientError::refused(
                 format_args!("{}-{index}", self.name),
                 ErrorCode::LeaderNotAvailable,
@@ -64,13 +82,19 @@ impl Topic {
 }
 
 impl Metadata {
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        let place = self.topics.binary_search_by_key(&name, |topic| &topic.name);
+        place.ok().map(|place| &self.topics[place])
+    }
+
     pub(crate) fn from_wire(response: MetadataResponse) -> Result<Self, ClientError> {
         check("metadata", response.error_code, None)?;
         let mut brokers: Vec<_> = response.brokers.iter().filter_map(broker).collect();
         brokers.sort_by_key(|broker| broker.id);
         let mut topics = response.topics.into_iter().map(topic).collect::<Result<Vec<_>, _>>()?;
         topics.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { brokers, controller: NodeId::new(*response.controller_id), topics })
+        let cluster_id = response.cluster_id.as_ref().map(StrBytes::to_string);
+        Ok(Self { cluster_id, brokers, controller: NodeId::new(*response.controller_id), topics })
     }
 }
 
@@ -105,6 +129,7 @@ fn partition(wire: &MetadataResponsePartition) -> Partition {
     Partition {
         index: wire.partition_index,
         leader: NodeId::new(*wire.leader_id),
+        leader_epoch: LeaderEpoch::new(wire.leader_epoch),
         replicas: nodes(&wire.replica_nodes),
         in_sync: nodes(&wire.isr_nodes),
     }

@@ -37,6 +37,9 @@ pub enum AdminError {
     DeletionDisabled,
     #[error("One request can change at most {MAX_COMMANDS} things.")]
     TooMany,
+    /// What is wrong with a link's options, or with its source.
+    #[error("{0}")]
+    InvalidLink(String),
     #[error(transparent)]
     Submit(#[from] SubmitError),
 }
@@ -52,7 +55,8 @@ impl Engine {
     /// `validate_only` the results are the same, and nothing changes.
     ///
     /// The right to change a topic, a group or the brokers is the caller's to check, before it looks
-    /// anything up. That to change tenants, namespaces, ACLs, users and quotas is checked here.
+    /// anything up. That to change tenants, namespaces, ACLs, users and quotas is checked here, and links
+    /// have methods of their own.
     pub async fn administer(
         &self,
         session: &Session,

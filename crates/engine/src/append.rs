@@ -10,7 +10,7 @@ use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
-use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan};
+use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan, Log};
 
 use crate::transactions::{CONFIRMATIONS, Stamp};
 use crate::{Engine, Partition, PartitionError, Transactor, now_ms};
@@ -91,9 +91,8 @@ impl Engine {
                 if partition.is_internal {
                     return Err(PartitionError::Internal);
                 }
-                if let Some((namespace, _)) = &partition.account {
-                    engine.check_room(namespace)?;
-                }
+                partition.check_takes_writes()?;
+                engine.check_quota(&partition)?;
                 let rules = rules(&partition.settings, batch_limit, now_ms);
                 let batch =
                     if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
@@ -220,7 +219,8 @@ impl Engine {
         )?;
         gate.expect_followers();
         drop(gate);
-        Ok(self.announce(partition, appended))
+        self.announce(&partition);
+        Ok(Written { partition, appended })
     }
 
     fn append(
@@ -236,12 +236,41 @@ impl Engine {
             partition.replica.log.append(batch, &append_options(&partition, admission), now_ms)?;
         gate.expect_followers();
         drop(gate);
-        partition.topic.records_in.fetch_add(batch.header().record_count.into(), Relaxed);
-        partition.topic.bytes_in.fetch_add(batch.header().size as u64, Relaxed);
+        self.count_in(&partition, batch.header().record_count.into(), batch.header().size as u64);
+        self.announce(&partition);
+        Ok(Written { partition, appended })
+    }
+
+    /// Lets a link `write` while nobody else can, and returns the log's end. This may wait for the disk.
+    pub(crate) fn append_for_link<E: From<PartitionError>>(
+        &self,
+        partition: &Partition,
+        (records, bytes): (u64, usize),
+        write: impl FnOnce(&Log, &AppendOptions) -> Result<(), E>,
+    ) -> Result<Offset, E> {
+        let gate = partition.enter_as_leader()?;
+        self.make_room(partition, bytes).map_err(PartitionError::from)?;
+        // A failure may have left some of the batches.
+        let written = write(&partition.replica.log, &append_options(partition, Admission::Link));
+        let end = partition.bounds()?.end;
+        gate.expect_followers();
+        drop(gate);
+        self.announce(partition);
+        written?;
+        self.count_in(partition, records, bytes as u64);
+        Ok(end)
+    }
+
+    pub(crate) fn check_quota(&self, partition: &Partition) -> Result<(), PartitionError> {
+        partition.account.as_ref().map_or(Ok(()), |(namespace, _)| self.check_room(namespace))
+    }
+
+    fn count_in(&self, partition: &Partition, records: u64, bytes: u64) {
+        partition.topic.records_in.fetch_add(records, Relaxed);
+        partition.topic.bytes_in.fetch_add(bytes, Relaxed);
         if let Some((namespace, copies)) = &partition.account {
-            self.disk_quotas.appended(namespace, copies * batch.header().size as u64);
+            self.disk_quotas.appended(namespace, copies * bytes);
         }
-        Ok(self.announce(partition, appended))
     }
 
     /// Keeps the memory topics within this node's limit. This may wait for the disk.
@@ -252,15 +281,14 @@ impl Engine {
         }
     }
 
-    fn announce(&self, partition: Partition, appended: Appended) -> Written {
+    fn announce(&self, partition: &Partition) {
         match partition.settings.durability {
             Durability::Os => partition.replica.wake(),
             // Followers do not wait for the round, and a fetch that does not wait must know of it.
             Durability::Sync => partition.replica.watchers.wake(),
         }
-        self.background.upkeep.request(&partition);
-        self.request_trim(&partition);
-        Written { partition, appended }
+        self.background.upkeep.request(partition);
+        self.request_trim(partition);
     }
 }
 

@@ -65,6 +65,9 @@ pub enum PartitionError {
     /// If it `holds`, the producer is to try again.
     #[error("the namespace or its tenant has used up klamm.quota.bytes")]
     OverQuota { holds: bool },
+    /// If it `opens_soon`, the producer is to try again.
+    #[error("the topic is a link's mirror, and takes no writes until it is promoted")]
+    Mirror { opens_soon: bool },
     #[error("no topic has this id")]
     UnknownTopicId,
     #[error("this broker does not lead the partition")]

@@ -17,6 +17,7 @@ pub mod fetch;
 mod floor;
 mod groups;
 mod lag;
+mod links;
 mod memory_share;
 mod node;
 mod offsets;
@@ -42,6 +43,7 @@ pub use klamm_quorum::{MemberStatus, Quorum, Status, SubmitError, VoterChange, V
 pub use klamm_replication::EpochEnd;
 pub use klamm_storage::{AppendError, Bounds, Found, Isolation, Slice, StorageError};
 pub use lag::{Distance, Lag};
+pub use links::{LinkOrder, LinkReport, LinkRequest, LinkStatus, LinkedTopic, NewLink, Taken};
 pub use node::{Engine, Meters, Options};
 pub use offsets::{Cutoff, Target};
 pub use partition::Partition;

@@ -24,6 +24,7 @@ use crate::data_dir::DataDir;
 use crate::fetch::{ConversionMemory, Sessions};
 use crate::groups::Groups;
 use crate::lag::LagCache;
+use crate::links::Boards;
 use crate::producer_ids::ProducerIds;
 use crate::quotas::{DiskQuotas, Rates};
 use crate::subscriptions::Subscriptions;
@@ -68,6 +69,7 @@ pub struct Engine {
     pub(crate) groups: Shards<Groups>,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) lag_cache: LagCache,
+    pub(crate) link_boards: Boards,
     pub(crate) recent_markers: RecentMarkers,
     /// The newest that each other broker has given out.
     pub(crate) peer_stamps: Mutex<HashMap<NodeId, Stamp>>,
@@ -145,6 +147,7 @@ impl Engine {
             groups: Shards::default(),
             subscriptions: Subscriptions::default(),
             lag_cache: LagCache::default(),
+            link_boards: Boards::default(),
             recent_markers: RecentMarkers::new(broker_epoch),
             peer_stamps: Mutex::default(),
             peers: Peers::default(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_metadata::{Namespace, TopicSettings};
+use klamm_metadata::{Namespace, Phase, TopicSettings};
 use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
 use klamm_replication::Leadership;
 use klamm_storage::Bounds;
@@ -24,6 +24,10 @@ pub struct Partition {
     pub(crate) settings: Arc<TopicSettings>,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) is_internal: bool,
+    /// While it is a mirror, only its link may append.
+    pub(crate) read_only: Option<Phase>,
+    /// The first epoch in which it was no mirror.
+    pub(crate) own_since: LeaderEpoch,
     /// The namespace whose disk quota it counts against, and how many times.
     pub(crate) account: Option<(Namespace, u64)>,
 }
@@ -79,7 +83,24 @@ impl Partition {
         let gate = self.replica.enter();
         // A deleted topic has its own error.
         self.bounds()?;
-        self.as_leader(|_| gate)
+        self.as_leader(|_| ())?;
+        self.disown_producers()?;
+        Ok(gate)
+    }
+
+    /// This may wait for the disk.
+    pub(crate) fn disown_producers(&self) -> Result<(), PartitionError> {
+        if self.own_since > LeaderEpoch::ZERO {
+            self.replica.log.disown_producers(self.own_since, self.leader_epoch)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_takes_writes(&self) -> Result<(), PartitionError> {
+        match self.read_only {
+            Some(phase) => Err(PartitionError::Mirror { opens_soon: phase != Phase::Copying }),
+            None => Ok(()),
+        }
     }
 
     /// Whether the high watermark has reached `offset`, or an error if it is not going to.

@@ -1,13 +1,16 @@
 //! What the logs say once a command has succeeded. It holds no secret, and no line break.
 
-use klamm_metadata::{AccessChange, Command, ConfigChange, ConfigResource, Image, TenancyChange};
+use klamm_metadata::{
+    AccessChange, Command, ConfigChange, ConfigResource, Image, LinkChange, LinkEdit, Namespace,
+    TenancyChange,
+};
+use klamm_protocol::TopicId;
 
 /// A setting's value is cut to this length.
 const MAX_VALUE_BYTES: usize = 200;
 
 pub(crate) fn summarize(image: &Image, command: &Command) -> String {
-    let name =
-        |id| image.topic_by_id(id).map_or_else(|| id.to_string(), |topic| topic.name.to_string());
+    let name = |id| topic_name(image, id);
     match command {
         Command::CreateTopic(new) => format!("created topic {} with id {}", new.name, new.id),
         Command::DeleteTopic(id) => format!("deleted topic {}", name(*id)),
@@ -32,6 +35,7 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
         Command::ChangeAccess(namespace, change) => {
             format!("in {namespace}, {}", access_change(change))
         }
+        Command::ChangeLink(namespace, change) => link_change(image, namespace, change),
         Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
         Command::Elect { election, partitions } => {
             format!("held an election ({election:?}) for {} partition(s)", partitions.len())
@@ -47,6 +51,44 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
         | Command::SeedUsers(_)
         | Command::AllocateProducerIds => "changed the cluster's metadata".to_owned(),
     }
+}
+
+fn topic_name(image: &Image, id: TopicId) -> String {
+    image.topic_by_id(id).map_or_else(|| id.to_string(), |topic| topic.name.to_string())
+}
+
+fn link_change(image: &Image, namespace: &Namespace, change: &LinkChange) -> String {
+    let (id, edit) = match change {
+        LinkChange::Create(link) => {
+            let (name, mode, options) = (&link.name, link.mode, &link.options);
+            return format!("in {namespace}, created the {mode:?} link {name}: {options:?}");
+        }
+        LinkChange::To(id, edit) => (*id, edit),
+    };
+    let name = |id: &TopicId| topic_name(image, *id);
+    let names = |ids: &Option<Vec<TopicId>>| match ids {
+        Some(ids) => ids.iter().map(name).collect::<Vec<_>>().join(", "),
+        None => "every topic".to_owned(),
+    };
+    let what = match edit {
+        LinkEdit::Alter(options) => format!("altered: {options:?}"),
+        LinkEdit::Pause => "paused".to_owned(),
+        LinkEdit::Resume => "resumed".to_owned(),
+        LinkEdit::Promote(ids) => format!("promoting {}", names(ids)),
+        LinkEdit::FailOver(ids) => format!("failing over {}", names(ids)),
+        LinkEdit::Delete => "deleted".to_owned(),
+        LinkEdit::Create { topic, .. } => {
+            format!("created topic {} with id {}", topic.name, topic.id)
+        }
+        LinkEdit::Grow { topic, total } => format!("grew {} to {total} partitions", name(topic)),
+        LinkEdit::Follow { topic, settings } => format!("gave {} {settings:?}", name(topic)),
+        LinkEdit::Stop { topic, fault } => format!("stopped {}: {fault:?}", name(topic)),
+        LinkEdit::Seal { topic, .. } => format!("has copied all of {}", name(topic)),
+        LinkEdit::Open(topic) => format!("opened {} for writes", name(topic)),
+        LinkEdit::End => "ended".to_owned(),
+    };
+    let link = image.tenancy().links().find(|(_, link)| link.id == id);
+    format!("in {namespace}, link {}: {what}", link.map_or("", |(_, link)| &link.name))
 }
 
 /// No setting that can change at run time is a secret, and a refused one is never logged.

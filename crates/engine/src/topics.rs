@@ -212,6 +212,8 @@ impl LocalTopic<'_> {
             settings: Arc::clone(&self.settings),
             leader_epoch: self.image.leader_epoch(placement),
             is_internal: self.is_internal(),
+            read_only: self.topic.read_only(),
+            own_since: placement.own_since,
             account: (self.settings.is_metered)
                 .then(|| (self.topic.name.namespace().clone(), placement.target().len() as u64)),
         })

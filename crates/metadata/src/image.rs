@@ -10,7 +10,8 @@ use klamm_protocol::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::topic::size_bytes;
 use crate::{
-    Broker, Feature, GroupName, Namespace, Overrides, Partition, Record, Tenancy, Topic, TopicName,
+    Broker, Feature, GroupName, Mirror, Namespace, Overrides, Partition, Record, Tenancy, Topic,
+    TopicName,
 };
 
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -132,6 +133,17 @@ impl Image {
         self.namespaces.get(namespace).into_iter().flat_map(|names| names.topics.values())
     }
 
+    /// The topics that a link has mirrored, open ones too.
+    pub fn mirrors(
+        &self,
+        namespace: &Namespace,
+        link: u64,
+    ) -> impl Iterator<Item = (&Topic, &Mirror)> + use<'_> {
+        let mirrors =
+            self.topics_in(namespace).filter_map(|it| Some((&**it, it.mirror.as_deref()?)));
+        mirrors.filter(move |(_, mirror)| mirror.link == link)
+    }
+
     /// Those from a name on.
     pub fn topics_from<'a>(
         &'a self,
@@ -240,7 +252,7 @@ impl Image {
     }
 
     /// Another topic whose name differs from `name` only in '.' and '_'.
-    pub(crate) fn colliding_topic(&self, name: &TopicName) -> Option<&str> {
+    pub fn colliding_topic(&self, name: &TopicName) -> Option<&str> {
         let names = self.namespaces.get(name.namespace())?;
         let key = name.collision_key();
         let plain = names.topics.get(key.as_str()).map(|topic| topic.name.as_str());
@@ -309,6 +321,15 @@ impl Image {
             Record::UsersSeeded => self.tenancy_mut().note_seeding(),
             Record::ClientQuotas { namespace, entity, quotas } => {
                 self.tenancy_mut().change(namespace, |space| space.set_quotas(entity, quotas));
+            }
+            Record::Link { namespace, link } => {
+                self.tenancy_mut().set_link(namespace, &link.name, Some(link));
+            }
+            Record::LinkRemoved { namespace, name } => {
+                self.tenancy_mut().set_link(namespace, name, None);
+            }
+            Record::Mirror { topic, mirror } => {
+                self.change_topic(*topic, |topic| topic.mirror = mirror.clone());
             }
         }
     }

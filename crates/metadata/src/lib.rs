@@ -7,6 +7,7 @@ mod client_quota;
 mod controller;
 mod features;
 mod image;
+mod link;
 mod liveness;
 mod names;
 mod partition;
@@ -21,11 +22,13 @@ pub use broker::{Broker, BrokerState, DirectoryId, Endpoint};
 pub use client_quota::{QuotaEntity, QuotaKind, QuotaName, Quotas, Rate};
 pub use controller::{
     AccessChange, Command, ConfigChange, ConfigResource, Decision, Election, FeatureChange, Layout,
-    MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Outcome, Proposal, Reassignment,
-    Refusal, Registration, TenancyChange, decide, misled_partitions, widening,
+    LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Outcome,
+    Proposal, Reassignment, Refusal, Registration, TenancyChange, decide, misled_partitions,
+    widening,
 };
 pub use features::Feature;
 pub use image::{BrokerOverrides, Image};
+pub use link::{Link, LinkMode, LinkOptions, LinkState, Mirror, Phase, Renames, Sealed};
 pub use liveness::Liveness;
 pub use names::{
     GroupName, InvalidNamespace, InvalidTopicName, METADATA_TOPIC, Namespace, OFFSETS_TOPIC,

@@ -137,7 +137,7 @@ impl TopicName {
     }
 
     /// Kafka takes '.' and '_' for the same character when it looks for a clash of names.
-    pub(crate) fn collision_key(&self) -> String {
+    pub fn collision_key(&self) -> String {
         self.name.replace('.', "_")
     }
 }

@@ -22,6 +22,8 @@ pub struct Partition {
     pub leader: Option<NodeId>,
     /// Rises with every change (KIP-497).
     pub version: u32,
+    /// Batches of earlier epochs came from a link's source, and so did their producers.
+    pub own_since: LeaderEpoch,
     pub(crate) moving: Option<Box<Move>>,
     /// The epoch in which the leader was chosen.
     pub(crate) elected_epoch: LeaderEpoch,

@@ -6,8 +6,8 @@ use klamm_protocol::{NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acl, Broker, Credentials, Feature, GroupName, Namespace, Overrides, Partition, QuotaEntity,
-    Quotas, Tenant, Topic, User,
+    Acl, Broker, Credentials, Feature, GroupName, Link, Mirror, Namespace, Overrides, Partition,
+    QuotaEntity, Quotas, Tenant, Topic, User,
 };
 
 /// One change to the image.
@@ -72,5 +72,17 @@ pub enum Record {
         namespace: Namespace,
         entity: QuotaEntity,
         quotas: Quotas,
+    },
+    Link {
+        namespace: Namespace,
+        link: Arc<Link>,
+    },
+    LinkRemoved {
+        namespace: Namespace,
+        name: Arc<str>,
+    },
+    Mirror {
+        topic: TopicId,
+        mirror: Option<Arc<Mirror>>,
     },
 }

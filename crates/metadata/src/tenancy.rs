@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Limits;
 use crate::{
-    Acl, AclFilter, Acls, Credentials, Namespace, Overrides, QuotaEntity, Quotas, Record,
+    Acl, AclFilter, Acls, Credentials, Link, Namespace, Overrides, QuotaEntity, Quotas, Record,
     ScramCredential, ScramMechanism, User,
 };
 
@@ -34,6 +34,7 @@ pub struct Space {
     pub acls: Acls,
     pub users: OrdMap<Arc<str>, Credentials>,
     pub quotas: OrdMap<QuotaEntity, Quotas>,
+    pub links: OrdMap<Arc<str>, Arc<Link>>,
     /// Its own settings over its tenant's. `None` if there are none.
     pub(crate) inherited: Option<Arc<Overrides>>,
     /// About the size of its ACLs, users and client quotas.
@@ -55,6 +56,8 @@ impl Space {
         records.extend(self.quotas.clone().into_iter().map(|(entity, quotas)| {
             Record::ClientQuotas { namespace: namespace(), entity, quotas }
         }));
+        let links = self.links.values().cloned();
+        records.extend(links.map(|link| Record::Link { namespace: namespace(), link }));
         records
     }
 
@@ -105,6 +108,8 @@ fn put<K: Ord + Clone, A: Clone, B: Clone>(
 pub struct Tenancy {
     tenants: OrdMap<Arc<str>, Arc<Tenant>>,
     spaces: OrdMap<Namespace, Arc<Space>>,
+    /// Those of them that have a link.
+    linked: OrdSet<Namespace>,
     users_are_seeded: bool,
     entry_bytes: usize,
 }
@@ -117,6 +122,7 @@ impl Default for Tenancy {
         Self {
             tenants: OrdMap::unit(public.name.clone(), Arc::new(public)),
             spaces: OrdMap::unit(namespace, Arc::default()),
+            linked: OrdSet::new(),
             users_are_seeded: false,
             entry_bytes: 0,
         }
@@ -144,6 +150,12 @@ impl Tenancy {
         // '0' follows '/'.
         let (first, end) = (format!("{tenant}/"), format!("{tenant}0"));
         self.spaces.range::<_, str>((Included(&*first), Excluded(&*end))).collect()
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = (&Namespace, &Arc<Link>)> {
+        self.linked
+            .iter()
+            .flat_map(|name| self.spaces[name].links.values().map(move |it| (name, it)))
     }
 
     /// The namespaces that are new, gone or different, at the cost of those alone.
@@ -193,6 +205,23 @@ impl Tenancy {
 
     pub(crate) fn remove_namespace(&mut self, namespace: &Namespace) {
         self.entry_bytes -= self.spaces.remove(namespace).map_or(0, |space| space.entry_bytes);
+        self.linked.remove(namespace);
+    }
+
+    pub(crate) fn set_link(
+        &mut self,
+        namespace: &Namespace,
+        name: &Arc<str>,
+        link: Option<&Arc<Link>>,
+    ) {
+        self.change(namespace, |space| match link {
+            Some(link) => drop(space.links.insert(name.clone(), link.clone())),
+            None => drop(space.links.remove(name)),
+        });
+        match self.space(namespace).is_some_and(|space| !space.links.is_empty()) {
+            true => drop(self.linked.insert(namespace.clone())),
+            false => drop(self.linked.remove(namespace)),
+        }
     }
 
     pub(crate) fn note_seeding(&mut self) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use klamm_protocol::TopicId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Partition, TopicName};
+use crate::{Mirror, Partition, Phase, TopicName};
 
 /// A change to one partition copies this many, however wide its topic is.
 const PAGE: usize = 64;
@@ -27,6 +27,7 @@ pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
     pub overrides: Overrides,
+    pub mirror: Option<Arc<Mirror>>,
     /// The settings of its namespace and its tenant. The image keeps them up to date.
     #[serde(skip)]
     pub(crate) inherited: Option<Arc<Overrides>>,
@@ -36,7 +37,7 @@ pub struct Topic {
 
 impl Topic {
     pub(crate) fn new(id: TopicId, name: TopicName, overrides: Overrides) -> Self {
-        Self { id, name, overrides, inherited: None, pages: Vec::new() }
+        Self { id, name, overrides, mirror: None, inherited: None, pages: Vec::new() }
     }
 
     /// Whether both have the same settings, their own and those of their namespace and tenant.
@@ -52,6 +53,11 @@ impl Topic {
     /// Whether committed offsets decide how long it keeps its records, and so must not expire.
     pub fn is_kept_until_acked(&self) -> bool {
         self.chosen(ACKED) == Some("true")
+    }
+
+    /// Its phase as a mirror, unless it takes writes.
+    pub fn read_only(&self) -> Option<Phase> {
+        self.mirror.as_ref().map(|mirror| mirror.phase).filter(|&phase| phase != Phase::Open)
     }
 
     pub fn is_in_memory(&self) -> bool {

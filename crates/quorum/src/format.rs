@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use klamm_protocol::crc32c;
@@ -67,7 +68,8 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) fn create(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.path)?;
+        // It holds credentials.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         self.sync_directory(&self.path.join(".."))
     }
 

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use klamm_metadata::{Command, Image, Outcome, TenancyChange, decide};
+use klamm_metadata::{Command, Image, LinkChange, LinkEdit, Outcome, TenancyChange, decide};
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
@@ -171,9 +171,10 @@ fn slack_to_keep(command: &Command) -> usize {
             SLACK_BYTES / 8
         }
         Command::CreateTopic(new) if new.name.is_internal() => SLACK_BYTES / 2,
-        Command::AlterConfigs { .. } | Command::ChangeAccess(..) | Command::SeedUsers(_) => {
-            SLACK_BYTES / 4 * 3
-        }
+        Command::AlterConfigs { .. }
+        | Command::ChangeAccess(..)
+        | Command::SeedUsers(_)
+        | Command::ChangeLink(_, LinkChange::To(_, LinkEdit::Pause)) => SLACK_BYTES / 4 * 3,
         Command::CreateTopic(_)
         | Command::AddPartitions { .. }
         | Command::AllocateProducerIds
@@ -181,6 +182,7 @@ fn slack_to_keep(command: &Command) -> usize {
         | Command::Elect { .. }
         | Command::Reassign { .. }
         | Command::ChangeTenancy(_)
+        | Command::ChangeLink(..)
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

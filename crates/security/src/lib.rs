@@ -13,6 +13,7 @@ mod session;
 mod setup_error;
 mod stream;
 mod tls;
+pub mod vault;
 
 pub use audit::{Attempt, Audit};
 pub use dialer::Dialer;
@@ -22,4 +23,4 @@ pub use rights::{Operations, Resource, Rights};
 pub use session::{Login, Session};
 pub use setup_error::SetupError;
 pub use stream::Stream;
-pub use tls::http_config;
+pub use tls::{http_config, stores_as_text};

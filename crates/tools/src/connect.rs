@@ -36,7 +36,8 @@ pub(crate) struct Connect {
 struct ClientConfig {
     servers: Option<String>,
     options: Options,
-    security: Sources,
+    /// As they were given.
+    security: BTreeMap<String, String>,
     ignored: Vec<String>,
 }
 
@@ -82,16 +83,30 @@ pub(crate) async fn http(
     Ok((agent.build().into(), authorization))
 }
 
+/// For a link: a file's settings of security, with the contents of its stores in place of their paths.
+pub(crate) fn for_brokers(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+    let (config, security) = ClientConfig::read(Some(path), false)?;
+    let mut settings = config.security;
+    let is_of_store = |key: &str| {
+        ["ssl.keystore.", "ssl.truststore.", "ssl.key."].iter().any(|it| key.starts_with(it))
+    };
+    settings.retain(|key, _| !is_of_store(key));
+    let stores = security.tls.as_ref().map(klamm_security::stores_as_text).transpose()?;
+    settings.extend(stores.into_iter().flatten().map(|(key, text)| (key.to_owned(), text)));
+    Ok(settings)
+}
+
 impl ClientConfig {
     /// With `needs_tls` the `ssl.*` settings count, whatever `security.protocol` is.
     fn read(path: Option<&Path>, needs_tls: bool) -> anyhow::Result<(Self, ClientSecurity)> {
-        let mut config = Self::default();
+        let (mut config, mut sources) = (Self::default(), Sources::default());
         if let Some(path) = path {
             let file = path.display().to_string();
             let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
-            config = Self::parse(&file, &text).with_context(|| file.clone())?;
+            config = Self::parse(&text).with_context(|| file.clone())?;
+            config.security.iter().for_each(|(key, value)| sources.set(key, value, &file));
         }
-        let (security, warnings) = ClientSecurity::load(&config.security, needs_tls)?;
+        let (security, warnings) = ClientSecurity::load(&sources, needs_tls)?;
         warnings.iter().for_each(|warning| warn(format_args!("{warning}")));
         if let Some(path) = path.filter(|_| !config.ignored.is_empty()) {
             warn(format_args!("{}: no effect here: {}", path.display(), config.ignored.join(", ")));
@@ -99,7 +114,7 @@ impl ClientConfig {
         Ok((config, security))
     }
 
-    fn parse(file: &str, text: &[u8]) -> anyhow::Result<Self> {
+    fn parse(text: &[u8]) -> anyhow::Result<Self> {
         let mut properties = BTreeMap::new();
         // The parser's own decoding panics on a file that ends inside a character.
         let (text, ..) = encoding_rs::UTF_8.decode(text);
@@ -122,7 +137,7 @@ impl ClientConfig {
                 "request.timeout.ms" => options.request_timeout = milliseconds()?,
                 "default.api.timeout.ms" => options.retry_timeout = milliseconds()?,
                 "socket.connection.setup.timeout.ms" => options.connect_timeout = milliseconds()?,
-                _ if ClientSecurity::covers(&key) => config.security.set(&key, &value, file),
+                _ if ClientSecurity::covers(&key) => drop(config.security.insert(key, value)),
                 "isolation.level" => {
                     config.options.read_committed = value.eq_ignore_ascii_case("read_committed");
                     ensure!(
@@ -139,7 +154,7 @@ impl ClientConfig {
 }
 
 /// Reads a list of `HOST`, `HOST:PORT` or `PROTOCOL://HOST:PORT`.
-fn addresses(list: &str, protocol: &str) -> anyhow::Result<Vec<String>> {
+pub(crate) fn addresses(list: &str, protocol: &str) -> anyhow::Result<Vec<String>> {
     let address = |entry: &str| {
         let (scheme, address) = entry.split_once("://").unwrap_or((protocol, entry));
         if !scheme.eq_ignore_ascii_case(protocol) {
@@ -171,14 +186,14 @@ mod tests {
 
     #[test]
     fn a_file_may_end_in_a_latin_1_letter() {
-        let config = ClientConfig::parse("file", b"client.id=a\n# caf\xe9").unwrap();
+        let config = ClientConfig::parse(b"client.id=a\n# caf\xe9").unwrap();
         assert_eq!(config.options.client_id, "a");
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let text = "\u{feff}Client.Id = bücher \r\n\r\n# note\r\nrequest.timeout.ms: 5\r\nacks=1";
-        let config = ClientConfig::parse("file", text.as_bytes()).unwrap();
+        let config = ClientConfig::parse(text.as_bytes()).unwrap();
         assert_eq!(config.options.client_id, "bücher");
         assert_eq!(config.options.request_timeout, Duration::from_millis(5));
         assert_eq!(config.ignored, ["acks"]);

@@ -1,6 +1,7 @@
 //! The commands that talk to a cluster, Klamm's or any other. `docs/commands.md` is their manual.
 
 mod acl;
+mod admin_api;
 mod api_versions;
 mod bench;
 mod clients;
@@ -9,6 +10,7 @@ mod connect;
 mod consume;
 mod group;
 mod json_record;
+mod link;
 mod log;
 mod names;
 mod offsets;
@@ -40,6 +42,8 @@ pub enum Command {
     Tenant(tenancy::tenant::Args),
     /// Create, list, describe, change and delete a tenant's namespaces
     Namespace(tenancy::namespace::Args),
+    /// Mirror or merge the topics of another cluster, and move to this one
+    Link(link::Args),
     /// Write each line of standard input or a file as a record
     Produce(produce::Args),
     /// Print a topic's records
@@ -68,6 +72,7 @@ impl Command {
                 Self::Acl(args) => acl::run(args).await,
                 Self::Tenant(args) => tenancy::tenant::run(args).await,
                 Self::Namespace(args) => tenancy::namespace::run(args).await,
+                Self::Link(args) => link::run(args).await,
                 Self::Produce(args) => produce::run(args).await,
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,

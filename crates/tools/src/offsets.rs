@@ -1,15 +1,8 @@
 //! Places in a partition, and the requests that turn them into offsets.
 
-use std::collections::BTreeMap;
-
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use klamm_client::{ClientError, Cluster, Connection, Topic, check};
-use klamm_protocol::messages::ListOffsetsRequest;
-use klamm_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use klamm_protocol::{NodeId, OldListOffsetsRequest, OldOffsetsAsk};
-
-/// An offset for each of some partitions of one topic.
-pub(crate) type Offsets = BTreeMap<i32, i64>;
+pub(crate) use klamm_client::Offsets;
+use klamm_client::{ClientError, Cluster, EARLIEST, LATEST, Topic};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place {
@@ -65,32 +58,23 @@ pub(crate) fn select_partitions(topic: &Topic, asked: &[i32]) -> anyhow::Result<
     Ok(indexes)
 }
 
-pub(crate) fn by_leader(
-    topic: &Topic,
-    partitions: &[i32],
-) -> Result<BTreeMap<NodeId, Vec<i32>>, ClientError> {
-    let mut led = BTreeMap::<_, Vec<_>>::new();
-    for &index in partitions {
-        led.entry(topic.leader(index)?).or_default().push(index);
-    }
-    Ok(led)
-}
-
 pub(crate) async fn locate(
     cluster: &Cluster,
     topic: &str,
     partitions: &[i32],
     place: Place,
 ) -> Result<Offsets, ClientError> {
-    let ask =
-        |timestamp| cluster.retry(move || list_offsets(cluster, topic, partitions, timestamp));
+    let attempt = |timestamp| async move {
+        cluster.offsets(&cluster.topic(topic).await?, partitions, timestamp).await
+    };
+    let ask = |timestamp| cluster.retry(move || attempt(timestamp));
     match place {
-        Place::Start => ask(-2).await,
+        Place::Start => ask(EARLIEST).await,
         Place::Stored => ask(-4).await,
-        Place::End => ask(-1).await,
+        Place::End => ask(LATEST).await,
         Place::Time(timestamp) => {
             // The end comes first, so that a record written in between is not passed over.
-            let mut offsets = ask(-1).await?;
+            let mut offsets = ask(LATEST).await?;
             offsets.extend(ask(timestamp).await?.into_iter().filter(|&(_, offset)| offset >= 0));
             Ok(offsets)
         }
@@ -106,75 +90,6 @@ pub(crate) async fn locate_available(
 ) -> Result<Offsets, ClientError> {
     let led: Vec<_> = topic.indexes().into_iter().filter(|&i| topic.leader(i).is_ok()).collect();
     locate(cluster, &topic.name, &led, place).await
-}
-
-async fn list_offsets(
-    cluster: &Cluster,
-    name: &str,
-    partitions: &[i32],
-    timestamp: i64,
-) -> Result<Offsets, ClientError> {
-    let topic = cluster.topic(name).await?;
-    let mut offsets = Offsets::new();
-    for (leader, indexes) in by_leader(&topic, partitions)? {
-        let connection = cluster.broker(leader).await?;
-        // Version 0 knows a time only to the nearest segment, so it is asked only for the ends.
-        let found = if timestamp < 0 && connection.version::<ListOffsetsRequest>().is_err() {
-            ask_version_0(&connection, name, &indexes, timestamp).await?
-        } else {
-            ask(cluster, &connection, &topic, &indexes, timestamp).await?
-        };
-        for (index, code, offset) in found {
-            check(format_args!("{name}-{index}"), code, None)?;
-            offsets.extend(offset.map(|offset| (index, offset)));
-        }
-        if !indexes.iter().all(|index| offsets.contains_key(index)) {
-            return Err(connection.bad_reply("it left out a partition's offset"));
-        }
-    }
-    Ok(offsets)
-}
-
-/// Each partition with its error code and its offset.
-type Answers = Vec<(i32, i16, Option<i64>)>;
-
-async fn ask(
-    cluster: &Cluster,
-    connection: &Connection,
-    topic: &Topic,
-    indexes: &[i32],
-    timestamp: i64,
-) -> Result<Answers, ClientError> {
-    let ask = |&index| {
-        ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
-    };
-    let asks = ListOffsetsTopic::default()
-        .with_name(topic.wire_name())
-        .with_partitions(indexes.iter().map(ask).collect());
-    // A broker without isolation levels has no transactions either.
-    let is_isolated =
-        cluster.options().read_committed && connection.version::<ListOffsetsRequest>()? >= 2;
-    let request = ListOffsetsRequest::default()
-        .with_isolation_level(is_isolated.into())
-        .with_replica_id((-1).into())
-        .with_timeout_ms(request_timeout_ms(cluster))
-        .with_topics(vec![asks]);
-    let found = connection.only(connection.call(&request).await?.topics)?.partitions;
-    Ok(found.iter().map(|p| (p.partition_index, p.error_code, Some(p.offset))).collect())
-}
-
-async fn ask_version_0(
-    connection: &Connection,
-    name: &str,
-    indexes: &[i32],
-    timestamp: i64,
-) -> Result<Answers, ClientError> {
-    let asks =
-        indexes.iter().map(|&partition| OldOffsetsAsk { partition, timestamp, max_offsets: 1 });
-    let topics = vec![(name.to_owned().into(), asks.collect())];
-    let response = connection.call(&OldListOffsetsRequest { replica_id: -1, topics }).await?;
-    let (_, found) = connection.only(response.topics)?;
-    Ok(found.iter().map(|p| (p.partition, p.error_code, p.offsets.first().copied())).collect())
 }
 
 /// How long a broker may work on a request: a little less than we wait for its answer.

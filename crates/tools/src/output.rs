@@ -85,6 +85,11 @@ pub(crate) fn progress(total: Option<u64>) -> ProgressBar {
     start(bar, template)
 }
 
+/// As [`progress`], for mirrors that are being opened.
+pub(crate) fn progress_of_cutover() -> ProgressBar {
+    start(ProgressBar::new(0), "{spinner} {pos}/{len} topics open. {wide_msg}")
+}
+
 /// As [`progress`], for partitions that are being moved.
 pub(crate) fn progress_of_moves() -> ProgressBar {
     start(ProgressBar::new(0), "{bar:30} {human_pos}/{human_len} partitions moved in {elapsed}")

@@ -20,6 +20,11 @@ impl Page {
         self.family(name, "counter", help)
     }
 
+    /// A counter if its name says so.
+    pub(crate) fn of_either_kind(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        if name.ends_with("_total") { self.counter(name, help) } else { self.gauge(name, help) }
+    }
+
     fn family(&mut self, name: &'static str, kind: &str, help: &str) -> Family<'_> {
         let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
         Family { page: &mut self.0, name }

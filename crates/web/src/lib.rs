@@ -3,6 +3,7 @@
 mod admin;
 mod cluster;
 mod exposition;
+mod links;
 mod login;
 mod metrics;
 mod namespaces;

@@ -140,6 +140,7 @@ fn render(mut page: Page, engine: &Engine, lags: &[Lag]) -> String {
     );
     render_clients(&mut page, engine);
     crate::cluster::render(&mut page, engine);
+    crate::links::render(&mut page, engine);
     crate::namespaces::render(&mut page, engine);
     crate::subscriptions::render(&mut page, engine);
     page.0

@@ -28,11 +28,7 @@ const GAUGES: [Metric; 3] = [
 pub(crate) fn render(page: &mut Page, engine: &Engine) {
     let all = engine.subscription_stats();
     for (name, help, value) in COUNTERS.into_iter().chain(GAUGES) {
-        let mut family = if name.ends_with("_total") {
-            page.counter(name, help)
-        } else {
-            page.gauge(name, help)
-        };
+        let mut family = page.of_either_kind(name, help);
         for stats in &all {
             let labels =
                 [("namespace", stats.group.namespace.as_str()), ("group", &stats.group.name)];

@@ -38,6 +38,7 @@ impl Refusals {
         let passes = match error {
             Transaction(error) => error.is_passing(),
             PartitionError::OverQuota { holds } => *holds,
+            PartitionError::Mirror { opens_soon } => *opens_soon,
             PartitionError::Append(AppendError::MemoryFull) => true,
             error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };

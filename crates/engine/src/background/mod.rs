@@ -59,6 +59,7 @@ impl Engine {
             tasks.push(tokio::spawn(Arc::clone(self).send_proposals()));
             tasks.push(tokio::spawn(Arc::clone(self).keep_trimming()));
             tasks.push(tokio::spawn(self.start_disk_quotas().await));
+            tasks.push(tokio::spawn(Arc::clone(self).run_links()));
         }
         *self.background.tasks.lock() = tasks;
         self.background.upkeep.review(self.store.topics());

@@ -15,8 +15,9 @@ use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::groups::{CursorAnswers, CursorAsk, HoldsAsk};
+use crate::groups::{CursorAnswers, CursorAsk, Followed, HoldsAsk};
 use crate::lag::Distance;
+use crate::links::{Ending, LinkReport};
 use crate::transactions::{Marking, MarkingFault, Stamp};
 use crate::{Engine, Transactor};
 
@@ -44,6 +45,14 @@ pub(crate) enum Call {
     /// A batch.
     Append(PartitionId, Vec<u8>),
     Report(NodeId, Vec<crate::quotas::Report>),
+    ReportLink(Namespace, u64),
+    Endings(Vec<PartitionId>),
+    Seal(Vec<PartitionId>),
+    Follow {
+        group: GroupName,
+        is_share: bool,
+        offsets: Vec<Followed>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +64,10 @@ pub(crate) enum Reply {
     Cursors(CursorAnswers),
     Appended(Result<(), String>),
     Noted,
+    LinkReport(Option<LinkReport>),
+    Endings(Vec<Option<Ending>>),
+    /// False if the group has members.
+    Followed(Result<bool, String>),
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -125,15 +138,17 @@ impl Engine {
                 by_leader.entry(leader).or_default().push(item);
             }
         }
-        let ask = |leader, call| async move {
-            if leader == self.settings.node_id {
-                return Some(self.answer(call).await);
-            }
-            tokio::time::timeout(LEADER_PATIENCE, self.call_peer(leader, call)).await.ok()?
-        };
         let calls: Vec<_> =
-            by_leader.iter().map(|(&leader, items)| ask(leader, call(items))).collect();
+            by_leader.iter().map(|(&leader, items)| self.ask(leader, call(items))).collect();
         by_leader.into_values().zip(join_all(calls).await).collect()
+    }
+
+    /// Makes a call that should be quick, to this broker or another.
+    pub(crate) async fn ask(self: &Arc<Self>, node: NodeId, call: Call) -> Option<Reply> {
+        if node == self.settings.node_id {
+            return Some(self.answer(call).await);
+        }
+        tokio::time::timeout(LEADER_PATIENCE, self.call_peer(node, call)).await.ok()?
     }
 
     /// `None` if the call is malformed, or meant for another cluster or node.
@@ -162,6 +177,13 @@ impl Engine {
                 Reply::Marked(self.mark_here(marking).await, self.recent_markers.now())
             }
             Call::Measure(offsets) => Reply::Measured(self.measure(offsets).await),
+            Call::ReportLink(namespace, id) => Reply::LinkReport(self.report_link(&namespace, id)),
+            Call::Endings(partitions) => Reply::Endings(self.endings_here(&partitions)),
+            Call::Seal(partitions) => Reply::Endings(self.seal_here(partitions).await),
+            Call::Follow { group, is_share, offsets } => {
+                let followed = self.follow_here(&group, is_share, offsets).await;
+                Reply::Followed(followed.map_err(|error| error.to_string()))
+            }
             Call::Report(node, reports) => {
                 self.disk_quotas.receive(node, reports);
                 Reply::Noted

@@ -1,5 +1,6 @@
 //! The group coordinator, over `__consumer_offsets`.
 
+mod following;
 mod holds;
 mod members;
 mod offsets;
@@ -16,6 +17,7 @@ use klamm_metadata::{Image, Namespace, NodeSettings, OFFSETS_TOPIC};
 use klamm_protocol::batch::{Batch, Marker};
 use klamm_protocol::{NodeId, TopicId};
 
+pub(crate) use self::following::Followed;
 pub(crate) use self::holds::HoldsAsk;
 pub use self::offsets::OffsetToCommit;
 pub(crate) use self::offsets::commit;

@@ -149,6 +149,8 @@ impl Engine {
             // Only a marker that ends the transaction raises the producer's epoch there. A later
             // coordinator's epoch proves nothing: its marker may precede the data.
             Ok(()) | Err(PartitionError::Append(AppendError::StaleProducerEpoch { .. })) => Ok(()),
+            // It has refused the transaction's records too.
+            Err(PartitionError::Mirror { .. }) => Ok(()),
             Err(PartitionError::Overtaken) => Err(MarkingFault::Overtaken),
             Err(error) => Err(MarkingFault::Other(error.to_string())),
         };
@@ -182,6 +184,7 @@ impl Engine {
     ) -> Each<()> {
         let engine = Arc::clone(self);
         let append = move |partition: Partition| {
+            partition.check_takes_writes()?;
             let partition = partition.with_enough_in_sync()?;
             let (end, appended) = match &*partition.topic_name {
                 // Offsets have a coordinator, whose own records must stay in order with the marker.
@@ -231,6 +234,10 @@ impl Engine {
         &self,
         partitions: Each<Partition>,
     ) -> Each<Vec<ActiveProducer>> {
-        self.pool.each(partitions, |partition| Ok(partition.replica.log.producers()?)).await
+        let describe = |partition: Partition| {
+            partition.disown_producers()?;
+            Ok(partition.replica.log.producers()?)
+        };
+        self.pool.each(partitions, describe).await
     }
 }

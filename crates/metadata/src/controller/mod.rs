@@ -5,6 +5,7 @@ mod brokers;
 mod configs;
 mod features;
 mod leaders;
+mod links;
 mod moves;
 mod placement;
 mod storage;
@@ -22,6 +23,7 @@ pub use brokers::Registration;
 pub use configs::{ConfigChange, ConfigResource};
 pub use features::FeatureChange;
 pub use leaders::{Election, Proposal, misled_partitions};
+pub use links::{LinkChange, LinkEdit};
 pub use moves::{Reassignment, widening};
 pub use tenants::TenancyChange;
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
@@ -80,6 +82,7 @@ pub enum Command {
     ChangeAccess(Namespace, AccessChange),
     /// Stores a cluster's first users. Does nothing the second time.
     SeedUsers(Vec<(User, Credentials)>),
+    ChangeLink(Namespace, LinkChange),
 }
 
 /// What a command achieved.
@@ -172,6 +175,10 @@ pub enum Refusal {
     UnacceptableCredential(String),
     #[error("The user has no such credential.")]
     UnknownCredential,
+    #[error("The link does not exist.")]
+    UnknownLink,
+    #[error("The link or its topic has changed meanwhile.")]
+    Outdated,
 }
 
 /// Refuses to add to `present` of something once they are `limit`.
@@ -198,6 +205,10 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
             Ok(Decision::done([Record::TopicRemoved(id)]))
         }
         Command::AddPartitions { topic, total, assignments } => {
+            if image.topic_by_id(topic).is_some_and(|it| it.read_only().is_some()) {
+                let reason = "The topic is a mirror, and has the partitions of its source.";
+                return Err(Refusal::InvalidPartitions(reason.into()));
+            }
             topics::add_partitions(image, topic, total, assignments)
         }
         Command::AlterConfigs { resource, changes, replace } => {
@@ -206,6 +217,7 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
         Command::ChangeFeatures(changes) => features::change(image, changes),
         Command::ChangeTenancy(change) => tenants::change(image, change),
         Command::ChangeAccess(namespace, change) => access::change(image, namespace, change),
+        Command::ChangeLink(namespace, change) => links::change(image, namespace, change),
         Command::SeedUsers(users) => Ok(access::seed(image, users)),
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();

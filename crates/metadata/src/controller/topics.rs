@@ -32,6 +32,11 @@ pub enum Layout {
 }
 
 pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> {
+    let topic = Arc::new(build(image, new)?);
+    Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
+}
+
+pub(super) fn build(image: &Image, new: NewTopic) -> Result<Topic, Refusal> {
     let NewTopic { id, name, layout, overrides } = new;
     image.tenancy().space(name.namespace()).ok_or(Refusal::UnknownNamespace)?;
     if image.topic(name.namespace(), name.as_str()).is_some() {
@@ -63,8 +68,7 @@ pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> 
     };
     let mut topic = Topic::new(id, name, overrides);
     topic.extend(&partitions);
-    let topic = Arc::new(topic);
-    Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
+    Ok(topic)
 }
 
 pub(super) fn add_partitions(

@@ -34,7 +34,7 @@ pub enum Kind {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum InvalidValue {
+pub enum InvalidValue {
     #[error("{value:?} is not {kind}")]
     Mismatch { value: String, kind: Kind },
     #[error("it is longer than {} bytes", Kind::MAX_VALUE_BYTES)]
@@ -58,7 +58,7 @@ impl Kind {
     }
 
     /// Checks a value, and spells it as Kafka reports it.
-    pub(crate) fn normalize(self, text: &str) -> Result<String, InvalidValue> {
+    pub fn normalize(self, text: &str) -> Result<String, InvalidValue> {
         if text.len() > Self::MAX_VALUE_BYTES && self != Self::Password {
             return Err(InvalidValue::TooLong);
         }

@@ -27,7 +27,7 @@ pub struct Address {
 
 impl Address {
     /// Reads `host:port`. An empty host means every interface.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);

@@ -24,8 +24,8 @@ pub use cluster::{Contact, QuorumSettings, ReplicationSettings};
 pub use group::{
     DeadLetters, DeliveryRules, GroupConfig, GroupTiming, OffsetReset, SubscriptionType,
 };
-pub use kind::Kind;
 pub(crate) use kind::split_list;
+pub use kind::{InvalidValue, Kind};
 pub use layers::{Described, Layers, Source, Synonym};
 pub use limits::{Limits, QuotaAction};
 pub use listeners::{Address, Listener};

@@ -56,6 +56,8 @@ pub struct NodeSettings {
     pub max_decompressed_batch_bytes: usize,
     pub retention_check_interval: Duration,
     pub trim_interval: Duration,
+    pub link_interval: Duration,
+    pub link_secret: Option<Secret>,
     pub max_memory_topic_bytes: u64,
 
     pub groups: GroupSettings,
@@ -211,6 +213,10 @@ impl NodeSettings {
             max_decompressed_batch_bytes: settings.get("klamm.batch.max.decompressed.bytes"),
             retention_check_interval: millis("log.retention.check.interval.ms"),
             trim_interval: millis("klamm.trim.interval.ms"),
+            link_interval: millis("klamm.link.sync.interval.ms"),
+            link_secret: Some(settings.text("klamm.link.secret"))
+                .filter(|it| !it.is_empty())
+                .map(Secret::new),
             max_memory_topic_bytes: settings.get("klamm.memory.max.bytes"),
             groups: group_settings(&settings)?,
             transactions: TransactionSettings {

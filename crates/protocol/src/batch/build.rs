@@ -10,7 +10,7 @@ use crate::{Compression, LeaderEpoch, Offset, ProducerId};
 pub struct BatchBuilder {
     records: Vec<u8>,
     count: u32,
-    base_timestamp: i64,
+    pub(super) base_timestamp: i64,
     max_timestamp: i64,
 }
 

@@ -3,7 +3,8 @@
 
 use bytes::Bytes;
 
-use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Records, Timing};
+use super::origin::is_origin_header;
+use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Origin, Records, Timing};
 use crate::compression::Plain;
 use crate::{Compression, Offset};
 
@@ -40,9 +41,9 @@ impl Rules {
 /// A batch that is fit to be stored once it has its base offset and leader epoch.
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {
-    header: BatchHeader,
-    body: Bytes,
-    timing: Timing,
+    pub(super) header: BatchHeader,
+    pub(super) body: Bytes,
+    pub(super) timing: Timing,
 }
 
 impl CheckedBatch {
@@ -73,7 +74,7 @@ impl CheckedBatch {
         // Some producers leave this unset, and time lookups and retention depend on it.
         header.max_timestamp = survey.max_timestamp;
         header.compression = rules.compression.unwrap_or(header.compression);
-        let reencode = header.compression != batch.header.compression || !survey.numbered_in_order;
+        let reencode = header.compression != batch.header.compression || survey.needs_rewrite;
         if reencode {
             body = reencoded(&records, &mut header)?;
         }
@@ -144,6 +145,8 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
         "it has a producer id, but no epoch or sequence number"
     } else if header.is_transactional() && header.producer().is_none() {
         "it is transactional, but has no producer id"
+    } else if Origin::of(header).is_some() {
+        "its producer id is one of those that Klamm keeps for links"
     } else {
         return Ok(());
     };
@@ -152,13 +155,14 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 
 struct Survey {
     max_timestamp: i64,
-    numbered_in_order: bool,
+    /// A record is out of order, or claims an origin.
+    needs_rewrite: bool,
     timing: Timing,
 }
 
 fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
     let mut survey =
-        Survey { max_timestamp: NO_TIMESTAMP, numbered_in_order: true, timing: Timing::default() };
+        Survey { max_timestamp: NO_TIMESTAMP, needs_rewrite: false, timing: Timing::default() };
     let mut missing_key = None;
     for (record, index) in records.iter().zip(0..) {
         let record = record?;
@@ -177,14 +181,16 @@ fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
         if record.headers().len() > 0 {
             let timing = record.timing().map_err(|header| BatchError::BadTiming { index, header });
             survey.timing = survey.timing.max(timing?);
+            survey.needs_rewrite |= record.headers().any(is_origin_header);
         }
         survey.max_timestamp = survey.max_timestamp.max(timestamp);
-        survey.numbered_in_order &= record.offset == Offset::ZERO + index;
+        survey.needs_rewrite |= record.offset != Offset::ZERO + index;
     }
     missing_key.map_or(Ok(survey), Err)
 }
 
-/// The records numbered from zero, in the header's codec.
+/// The records numbered from zero, in the header's codec. They lose the header of an origin: Streams
+/// copies headers to the records that it derives, which no link would then take.
 fn reencoded(records: &Records<'_>, header: &mut BatchHeader) -> Result<Bytes, BatchError> {
     let mut builder = BatchBuilder::default();
     let mut headers = Vec::new();
@@ -194,7 +200,7 @@ fn reencoded(records: &Records<'_>, header: &mut BatchHeader) -> Result<Bytes, B
             header.base_timestamp = record.timestamp;
         }
         headers.clear();
-        headers.extend(record.headers());
+        headers.extend(record.headers().filter(|&header| !is_origin_header(header)));
         builder.push(record.timestamp, record.key, record.value, &headers);
     }
     let mut body = Vec::new();

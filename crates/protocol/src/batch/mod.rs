@@ -1,18 +1,24 @@
 //! Record batches in message format 2: reading, checking, building and thinning them. The formats
 //! before it are in [`old`].
 
+mod aborts;
 mod build;
 mod check;
 mod header;
 mod marker;
+mod mirrored;
 pub mod old;
+mod origin;
 mod record;
 mod timing;
 
+pub use aborts::Aborts;
 pub use build::{BatchBuilder, gap_until};
 pub use check::{CheckedBatch, Rules, Timestamps};
 pub use header::{BatchHeader, ProducerStamp};
 pub use marker::{Marker, Verdict};
+pub use mirrored::{Mirrored, agrees};
+pub use origin::{ORIGIN_HEADER, Origin};
 pub use record::{Header, Record, Records};
 pub use timing::{DELIVER_AT_HEADER, TTL_HEADER, Timing};
 

@@ -19,6 +19,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::config::Files;
 pub use self::http::http_config;
+pub use self::stores::stores_as_text;
 use crate::SetupError;
 use crate::reloading::Reloading;
 

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use klamm_metadata::settings::{Secret, Store, StoreContents};
+use klamm_metadata::settings::{Secret, Store, StoreContents, TlsSettings};
 use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer,
@@ -28,6 +28,35 @@ pub(super) struct Contents {
 pub(super) enum Purpose {
     Key,
     Trust,
+}
+
+/// Settings that hold what the stores do, as PEM text with no password.
+pub fn stores_as_text(tls: &TlsSettings) -> Result<Vec<(&'static str, String)>, SetupError> {
+    let block = |label: &str, der: &[u8]| {
+        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
+    };
+    let blocks =
+        |all: &[CertificateDer<'_>]| all.iter().map(|it| block("CERTIFICATE", it)).collect();
+    let mut settings = Vec::new();
+    if let Some(store) = &tls.truststore {
+        let trusted = open(store, &read(store)?, Purpose::Trust)?.trusted;
+        if trusted.is_empty() {
+            return Err(SetupError::new(&store.origin, "it holds no certificate"));
+        }
+        settings.push(("ssl.truststore.certificates", blocks(&trusted)));
+    }
+    if let Some(store) = &tls.keystore {
+        let contents = open(store, &read(store)?, Purpose::Key)?;
+        let key = contents.key.ok_or_else(|| SetupError::new(&store.origin, "it holds no key"))?;
+        let label = match key {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        settings.push(("ssl.keystore.key", block(label, key.secret_der())));
+        settings.push(("ssl.keystore.certificate.chain", blocks(&contents.chain)));
+    }
+    Ok(settings)
 }
 
 pub(super) fn read(store: &Store) -> Result<Vec<u8>, SetupError> {

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use bytes::Bytes;
-use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker};
+use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker, Origin};
 use klamm_protocol::{LeaderEpoch, Offset};
 
 use super::{Admission, Lifespan, Log, Period, State};
@@ -78,6 +78,26 @@ impl Log {
         self.online()?.producers.check_marker(marker)
     }
 
+    /// The offset at its source after the last batch that a link has appended from this origin.
+    pub fn position(&self, origin: Origin) -> Result<Option<Offset>> {
+        Ok(self.online()?.producers.position(origin))
+    }
+
+    /// Forgets the producers of the batches from before epoch `own_since`, which were another
+    /// cluster's and may share an id with one of ours. Nothing is written for it, so a leader calls it
+    /// before it appends. That costs time once in each `leader_epoch`.
+    pub fn disown_producers(
+        &self,
+        own_since: LeaderEpoch,
+        leader_epoch: LeaderEpoch,
+    ) -> Result<()> {
+        let mut state = self.online()?;
+        if std::mem::replace(&mut state.disowned_in, leader_epoch) != leader_epoch {
+            state.producers.forget_epochs_before(own_since);
+        }
+        Ok(())
+    }
+
     fn add(
         &self,
         batch: &CheckedBatch,
@@ -88,7 +108,7 @@ impl Log {
         let mut header = *batch.header();
         let (size, segment_bytes) = (header.size, options.segment_bytes);
         let is_essential = options.admission == Admission::Own || marker.is_some();
-        if size as u64 > segment_bytes && !is_essential {
+        if size as u64 > segment_bytes && !is_essential && options.admission != Admission::Link {
             return Err(AppendError::LargerThanSegment { size, segment_bytes });
         }
         if let Some(limit) = options.lifespan.ring_bytes.filter(|&limit| size as u64 > limit) {
@@ -101,7 +121,7 @@ impl Log {
         let mut state = self.online()?;
         let forget_before_ms = self.shared.forget_producers_before(now_ms);
         match (options.admission, marker) {
-            (Admission::Own, _) => {}
+            (Admission::Own | Admission::Link, _) => {}
             (_, Some(marker)) => state.producers.check_marker(&marker)?,
             (admission, None) => {
                 if let Some(original) =

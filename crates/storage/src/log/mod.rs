@@ -21,7 +21,7 @@ mod upkeep;
 
 use std::sync::Arc;
 
-use klamm_protocol::{Offset, PartitionId};
+use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use append::{AppendOptions, Appended, Durability};
@@ -83,6 +83,8 @@ struct State {
     epochs: epochs::Epochs,
     timeline: timeline::Timeline,
     producers: producers::Producers,
+    /// The last epoch in which a leader had the producers of a mirror's source forgotten.
+    disowned_in: LeaderEpoch,
     transactions: transactions::Transactions,
     cleaned: compaction::Cleaned,
 

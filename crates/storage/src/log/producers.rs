@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use klamm_protocol::batch::{BatchHeader, Marker};
+use klamm_protocol::batch::{BatchHeader, Marker, Origin};
 use klamm_protocol::{LeaderEpoch, Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub enum Admission {
     /// Its coordinator has confirmed its transaction. That holds unless a marker has come since
     /// the log ended `at` an offset.
     Verified { at: Offset, starts_at_zero: bool },
+    /// A link's, which its source has checked.
+    Link,
     /// The node's own. It is not checked, and goes on in reserved space while the disk is full.
     Own,
 }
@@ -61,15 +63,22 @@ struct Producer {
     epoch: i16,
     /// By the broker's clock: a producer that replays old records is not an old producer.
     seen_ms: i64,
-    /// The base offset and the timestamp of its newest batch, be that data or a marker.
+    /// The base offset, leader epoch and timestamp of its newest batch, be that data or a marker.
     newest: Offset,
+    newest_in: Option<LeaderEpoch>,
     timestamp: i64,
     /// This epoch's, oldest first.
     batches: Vec<SeenBatch>,
     /// The first offset of its open transaction.
     open_since: Option<Offset>,
-    /// The offset of its last marker, and the coordinator's epoch there.
-    marker: Option<(Offset, i32)>,
+    marker: Option<LastMarker>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct LastMarker {
+    offset: Offset,
+    coordinator_epoch: i32,
+    leader_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -98,8 +107,8 @@ impl SeenBatch {
 
 impl Producer {
     fn new(epoch: i16) -> Self {
-        let (newest, batches) = (Offset::ZERO, Vec::new());
-        Self { epoch, seen_ms: 0, newest, timestamp: -1, batches, open_since: None, marker: None }
+        let (newest, newest_in, batches, open_since, marker) = Default::default();
+        Self { epoch, seen_ms: 0, newest, newest_in, timestamp: -1, batches, open_since, marker }
     }
 
     fn next_sequence(&self) -> Option<i32> {
@@ -140,7 +149,7 @@ impl Producers {
         known.map_or(Ok(()), |known| known.check_epoch(producer, stamp.epoch))?;
         let same_epoch = known.filter(|known| known.epoch == stamp.epoch);
         let is_open = |known: &Producer| known.open_since.is_some();
-        let last_marker = known.and_then(|known| known.marker).map(|(offset, _)| offset);
+        let last_marker = known.and_then(|known| known.marker).map(|marker| marker.offset);
         let is_verified = match admission {
             Admission::Verified { at, .. } => last_marker < Some(at),
             _ => false,
@@ -169,8 +178,8 @@ impl Producers {
     pub(super) fn check_marker(&self, marker: &Marker) -> Result<(), AppendError> {
         let Some(known) = self.known.get(&marker.producer) else { return Ok(()) };
         known.check_epoch(marker.producer, marker.epoch)?;
-        match known.marker {
-            Some((_, current)) if marker.coordinator_epoch < current => {
+        match known.marker.map(|last| last.coordinator_epoch) {
+            Some(current) if marker.coordinator_epoch < current => {
                 Err(AppendError::StaleCoordinator { sent: marker.coordinator_epoch, current })
             }
             _ => Ok(()),
@@ -245,7 +254,11 @@ impl Producers {
         now_ms: i64,
     ) -> Option<Offset> {
         let producer = self.touch(marker.producer, marker.epoch, header, now_ms);
-        producer.marker = Some((header.base_offset, marker.coordinator_epoch));
+        producer.marker = Some(LastMarker {
+            offset: header.base_offset,
+            coordinator_epoch: marker.coordinator_epoch,
+            leader_epoch: header.leader_epoch,
+        });
         producer.open_since.take()
     }
 
@@ -263,15 +276,31 @@ impl Producers {
         if std::mem::replace(&mut producer.epoch, epoch) != epoch {
             producer.batches.clear();
         }
-        producer.seen_ms = now_ms;
+        (producer.seen_ms, producer.newest_in) = (now_ms, header.leader_epoch);
         (producer.newest, producer.timestamp) = (header.base_offset, header.max_timestamp);
         producer
+    }
+
+    /// Where a link goes on.
+    pub(super) fn position(&self, origin: Origin) -> Option<Offset> {
+        let known = self.known.get(&origin.id())?;
+        Origin::position(known.epoch, known.batches.last()?.base_sequence)
+    }
+
+    /// Forgets what the batches of earlier leader epochs have told, but for open transactions.
+    pub(super) fn forget_epochs_before(&mut self, epoch: LeaderEpoch) {
+        let is_kept = |written_in| written_in >= Some(epoch);
+        self.known.retain(|_, known| is_kept(known.newest_in) || known.open_since.is_some());
+        for known in self.known.values_mut() {
+            known.batches.retain(|seen| is_kept(seen.leader_epoch));
+            known.marker.take_if(|marker| !is_kept(marker.leader_epoch));
+        }
     }
 
     /// Whether any was forgotten.
     pub(super) fn forget_before(&mut self, time_ms: i64) -> bool {
         let before = self.known.len();
-        self.known.retain(|_, producer| !producer.is_silent_since(time_ms));
+        self.known.retain(|&id, producer| !producer.is_silent_since(time_ms) || is_link(id));
         self.known.shrink_to_fit();
         self.undo.shrink_to_fit();
         self.known.len() < before
@@ -279,7 +308,7 @@ impl Producers {
 
     /// Of those that can be forgotten.
     pub(super) fn oldest_seen_ms(&self) -> Option<i64> {
-        self.between_transactions().map(|producer| producer.seen_ms).min()
+        self.forgettable().map(|producer| producer.seen_ms).min()
     }
 
     /// The base offsets of the batches that carry each producer's epoch and its sequence, now or
@@ -301,21 +330,30 @@ impl Producers {
             epoch: producer.epoch,
             last_sequence: producer.next_sequence().map(|next| next.wrapping_sub(1) & i32::MAX),
             last_timestamp: producer.timestamp,
-            coordinator_epoch: producer.marker.map(|(_, epoch)| epoch),
+            coordinator_epoch: producer.marker.map(|marker| marker.coordinator_epoch),
             open_since: producer.open_since,
         };
-        self.known.iter().map(describe).collect()
+        self.known.iter().filter(|(id, _)| !is_link(**id)).map(describe).collect()
     }
 
-    fn between_transactions(&self) -> impl Iterator<Item = &Producer> {
-        self.known.values().filter(|producer| producer.open_since.is_none())
+    fn forgettable(&self) -> impl Iterator<Item = &Producer> {
+        self.known.iter().filter(|(id, known)| !must_stay(**id, known)).map(|(_, known)| known)
     }
 
     fn forget_oldest(&mut self, count: usize) {
-        let mut offsets: Vec<_> = self.between_transactions().map(|known| known.newest).collect();
+        let mut offsets: Vec<_> = self.forgettable().map(|known| known.newest).collect();
         if count < offsets.len() {
             let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(count);
-            self.known.retain(|_, known| known.newest >= oldest_kept || known.open_since.is_some());
+            self.known.retain(|&id, known| known.newest >= oldest_kept || must_stay(id, known));
         }
     }
+}
+
+/// Such a producer holds a link's position, however long its source is silent.
+fn is_link(id: ProducerId) -> bool {
+    Origin::with_id(id).is_some()
+}
+
+fn must_stay(id: ProducerId, known: &Producer) -> bool {
+    known.open_since.is_some() || is_link(id)
 }

@@ -9,13 +9,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use klamm_client::{Backoff, ClientError, Cluster, Connection, Topic, check};
 use klamm_protocol::batch::old::as_batches;
-use klamm_protocol::batch::{Batch, Record};
+use klamm_protocol::batch::{Aborts, Batch, Record};
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{FetchRequest, FetchResponse};
 use klamm_protocol::{ErrorCode, NodeId};
 
-use super::aborts::Aborts;
 use crate::offsets::{Offsets, Place, locate};
 use crate::output::warn;
 

@@ -1,6 +1,5 @@
 //! `klamm consume`.
 
-mod aborts;
 mod fetcher;
 mod member;
 mod printer;

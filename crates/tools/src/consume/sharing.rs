@@ -23,7 +23,6 @@ use super::fetcher::{MAX_DECOMPRESSED_BATCH_BYTES, MAX_FETCH_BYTES, MAX_WAIT};
 use super::printer::Printer;
 use super::{Args, GROUP_INTERVAL};
 use crate::group::wire_id;
-use crate::offsets::by_leader;
 use crate::output::warn;
 
 const MAX_RECORDS: u64 = 500;
@@ -80,7 +79,7 @@ impl<'a> Sharer<'a> {
     async fn read_for_a_while(&mut self, waits: &mut bool) -> anyhow::Result<bool> {
         let (began, topic) = (Instant::now(), self.cluster.topic(&self.args.topic).await?);
         self.heartbeat(&topic).await?;
-        let leaders = by_leader(&topic, &topic.indexes())?;
+        let leaders = topic.by_leader(&topic.indexes())?;
         self.sessions.retain(|leader, _| leaders.contains_key(leader));
         while began.elapsed() < GROUP_INTERVAL {
             let (before, wait) =

@@ -8,9 +8,7 @@ use klamm_protocol::messages::alter_share_group_offsets_request::{
     AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
 };
 use klamm_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
-use klamm_protocol::messages::{
-    AlterShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest, TopicName,
-};
+use klamm_protocol::messages::{AlterShareGroupOffsetsRequest, TopicName};
 
 use super::commits::Commits;
 use super::wire_id;
@@ -21,18 +19,11 @@ pub(crate) type Positions = BTreeMap<(String, i32), (Option<i64>, Option<Backlog
 /// Klamm answers for a group of any kind. Kafka knows only of share groups, and of no backlog.
 pub(crate) async fn positions(cluster: &Cluster, group: &str) -> Result<Positions, ClientError> {
     let asked = DescribeShareGroupOffsetsRequestGroup::default()
-        .with_group_id(wire_id(group))
-        .with_topics(None)
         .with_unknown_tagged_fields(Backlog::request());
-    let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![asked]);
     let attempt = || async {
-        let coordinator = cluster.coordinator(group).await?;
-        let found = coordinator.only(coordinator.call(&request).await?.groups)?;
-        check(format_args!("group {group:?}"), found.error_code, found.error_message.as_ref())?;
         let mut positions = Positions::new();
-        for topic in found.topics {
+        for topic in cluster.coordinator(group).await?.cursors(group, asked.clone()).await? {
             for found in topic.partitions {
-                check(format_args!("group {group:?}"), found.error_code, None)?;
                 let start = Some(found.start_offset).filter(|&offset| offset >= 0);
                 let backlog = Backlog::from_tags(&found.unknown_tagged_fields);
                 positions.insert(

@@ -6,9 +6,9 @@ pub(crate) mod cursors;
 pub(crate) mod describe;
 pub(crate) mod reset;
 
-use klamm_client::{ClientError, Cluster, check};
+pub(crate) use klamm_client::wire_id;
+use klamm_client::{ClientError, Cluster};
 use klamm_protocol::ErrorCode;
-use klamm_protocol::messages::{DeleteGroupsRequest, GroupId, ListGroupsRequest};
 use serde::Serialize;
 use serde_json::json;
 
@@ -71,10 +71,6 @@ pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyho
     }
 }
 
-pub(crate) fn wire_id(group: &str) -> GroupId {
-    GroupId(group.to_owned().into())
-}
-
 fn no_such_group(group: &str) -> anyhow::Error {
     anyhow::anyhow!("group {group:?} does not exist")
 }
@@ -87,12 +83,10 @@ fn has_members(group: &str) -> anyhow::Error {
 pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Summary>, ClientError> {
     let mut groups = Vec::new();
     for broker in cluster.metadata(Some(&[])).await?.brokers {
-        let listed = cluster.broker(broker.id).await?.call(&ListGroupsRequest::default()).await?;
-        check(&broker.address, listed.error_code, None)?;
-        groups.extend(listed.groups.iter().map(|group| Summary {
-            group: group.group_id.to_string(),
-            state: group.group_state.to_string(),
-            protocol_type: group.protocol_type.to_string(),
+        groups.extend(cluster.groups_at(broker.id).await?.into_iter().map(|group| Summary {
+            group: group.name,
+            state: group.state,
+            protocol_type: group.protocol_type,
         }));
     }
     groups.sort_by(|a, b| a.group.cmp(&b.group));
@@ -101,12 +95,7 @@ pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Summary>, ClientError>
 
 /// False if there is no such group.
 pub(crate) async fn delete(cluster: &Cluster, group: &str) -> anyhow::Result<bool> {
-    let request = DeleteGroupsRequest::default().with_groups_names(vec![wire_id(group)]);
-    let attempt = || async {
-        let coordinator = cluster.coordinator(group).await?;
-        let result = coordinator.only(coordinator.call(&request).await?.results)?;
-        check(format_args!("cannot delete group {group:?}"), result.error_code, None)
-    };
+    let attempt = || cluster.delete_group(group);
     cluster.retry(attempt).await.map(|()| true).or_else(|error| match error.code() {
         Some(ErrorCode::GroupIdNotFound) => Ok(false),
         Some(ErrorCode::NonEmptyGroup) => Err(has_members(group)),

@@ -1,6 +1,5 @@
 //! `klamm tenant` and `klamm namespace`, which use HTTP since Kafka has no API for either.
 
-mod api;
 pub(crate) mod namespace;
 pub(crate) mod tenant;
 
@@ -12,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::http::{Method, StatusCode};
 
-use self::api::{Api, Refused};
+use crate::admin_api::{Api, status};
 use crate::key_value;
 use crate::output::Output;
 
@@ -130,10 +129,6 @@ impl Subject<'_> {
             false => format!("There is no {kind} {name}."),
         })
     }
-}
-
-fn status(error: &anyhow::Error) -> Option<StatusCode> {
-    error.downcast_ref::<Refused>().map(|refused| refused.status)
 }
 
 fn tenant_name(text: &str) -> Result<String, InvalidNamespace> {

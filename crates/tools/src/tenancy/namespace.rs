@@ -5,8 +5,9 @@ use klamm_metadata::Namespace;
 use serde::Serialize;
 use serde_json::json;
 
-use super::api::{Api, Endpoint};
 use super::{Alteration, Creation, Deletion, Settings, Subject, tenant_name};
+use crate::admin_api::{Api, Endpoint};
+use crate::link::clusters::Clusters;
 use crate::output::{Output, optional, table};
 
 #[derive(Debug, clap::Args)]
@@ -49,6 +50,13 @@ enum Action {
         #[command(flatten)]
         how: Alteration,
     },
+    /// Replicate it among clusters that all take writes; run this against each of them
+    SetClusters {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        clusters: Clusters,
+    },
     /// Delete a namespace that has no topics, with its users and ACLs
     Delete {
         #[command(flatten)]
@@ -62,6 +70,8 @@ enum Action {
 struct Description {
     namespace: String,
     topics: usize,
+    /// The others that it is merged with.
+    clusters: Vec<String>,
     /// Null unless it is under a disk quota.
     stored_bytes: Option<u64>,
     configs: Settings,
@@ -80,6 +90,7 @@ pub(crate) async fn run(Args { action, output, endpoint }: Args) -> anyhow::Resu
             let subject = named.subject(api);
             subject.alter(how).and_then(|()| subject.print_altered(output))
         }
+        Action::SetClusters { named, clusters } => clusters.set(api, &named.namespace, output),
         Action::Delete { named, how } => named.subject(api).delete(how, output),
     }
 }
@@ -111,6 +122,7 @@ fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
     Ok(Description {
         namespace: subject.name.to_owned(),
         topics: count("persistent")? + count("non-persistent")?,
+        clusters: crate::link::clusters::merged(subject.api, subject.name)?,
         stored_bytes: stored.stored_bytes,
         configs: stored.settings,
         tenant_configs: stored.tenant_settings,
@@ -119,7 +131,13 @@ fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
 
 fn render(it: &Description) -> String {
     let head = [it.namespace.clone(), it.topics.to_string(), optional(it.stored_bytes)];
-    let head = table(["NAMESPACE", "TOPICS", "STORED-BYTES"], [head]);
+    let mut head = table(["NAMESPACE", "TOPICS", "STORED-BYTES"], [head]);
+    if !it.clusters.is_empty() {
+        head += &format!(
+            "\n\n{}",
+            table(["MERGED-WITH"], it.clusters.iter().map(|name| [name.clone()]))
+        );
+    }
     let layers = [(&it.configs, "namespace"), (&it.tenant_configs, "tenant")];
     let rows = layers.into_iter().flat_map(|(configs, layer)| {
         configs.iter().map(|(key, value)| [key.clone(), value.clone(), layer.to_owned()])

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use ureq::http::Method;
 
-use super::api::Endpoint;
 use super::{Alteration, Creation, Deletion, Settings, Subject, tenant_name};
+use crate::admin_api::Endpoint;
 use crate::output::{Output, joined, optional, table};
 
 #[derive(Debug, clap::Args)]

@@ -16,9 +16,7 @@ use klamm_protocol::messages::{
 use super::{TOPIC_RESOURCE, describe};
 use crate::key_value;
 use crate::names::{STORAGE, split_scheme};
-use crate::offsets::{
-    Offsets, Place, by_leader, locate, parse_time, request_timeout_ms, select_partitions,
-};
+use crate::offsets::{Offsets, Place, locate, parse_time, request_timeout_ms, select_partitions};
 use crate::spread::await_spread;
 
 /// The CreateTopics that lets the broker choose the numbers of partitions and replicas (KIP-464).
@@ -266,7 +264,7 @@ async fn cut(
     cutoffs: &Offsets,
 ) -> Result<Offsets, ClientError> {
     let mut starts = Offsets::new();
-    for (leader, indexes) in by_leader(&cluster.topic(name).await?, partitions)? {
+    for (leader, indexes) in cluster.topic(name).await?.by_leader(partitions)? {
         let ask = |index: &i32| {
             DeleteRecordsPartition::default()
                 .with_partition_index(*index)

@@ -1,19 +1,11 @@
 use std::collections::BTreeMap;
 
-use klamm_client::{ClientError, Cluster, Topic, check};
+use klamm_client::{ClientError, Cluster, Topic};
 use klamm_protocol::NodeId;
-use klamm_protocol::messages::DescribeConfigsRequest;
-use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use serde::Serialize;
 
-use super::TOPIC_RESOURCE;
 use crate::offsets::{Place, locate_available};
 use crate::output::{joined, optional, table};
-
-/// The source of a setting that was made on the topic itself.
-const DYNAMIC_TOPIC_CONFIG: i8 = 1;
-/// What version 0 of the API makes of that.
-const NOT_THE_DEFAULT: i8 = -1;
 
 /// A null value is one that is unset or secret.
 type Configs = BTreeMap<String, Option<String>>;
@@ -98,17 +90,9 @@ pub(crate) async fn configs(
     name: &str,
     all: bool,
 ) -> Result<Configs, ClientError> {
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
-        .with_resource_name(name.to_owned().into())
-        .with_configuration_keys(None);
-    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
     let connection = cluster.any().await?;
-    let result = connection.only(connection.call(&request).await?.results)?;
-    check(format_args!("topic {name:?}"), result.error_code, result.error_message.as_ref())?;
-    let is_own = |source| matches!(source, DYNAMIC_TOPIC_CONFIG | NOT_THE_DEFAULT);
-    let shown = result.configs.iter().filter(|c| all || is_own(c.config_source));
-    Ok(shown.map(|c| (c.name.to_string(), c.value.as_deref().map(str::to_owned))).collect())
+    let configs = connection.only(connection.topic_configs(&[name]).await?)??.into_iter();
+    Ok(configs.filter(|it| all || it.is_own).map(|it| (it.name, it.value)).collect())
 }
 
 pub(super) fn render(topic: &Description) -> String {

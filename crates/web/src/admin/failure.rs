@@ -20,6 +20,10 @@ impl Failure {
         Self { status, reason: reason.to_string() }
     }
 
+    pub(super) fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "Klamm does not serve this route.")
+    }
+
     /// The request is well formed, and asks for what cannot be.
     pub(super) fn invalid(reason: impl Display) -> Self {
         Self::new(StatusCode::PRECONDITION_FAILED, reason)
@@ -47,7 +51,7 @@ impl From<AdminError> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::UnknownTenant | Refusal::UnknownNamespace => {
+            Refusal::UnknownTenant | Refusal::UnknownNamespace | Refusal::UnknownLink => {
                 Self::new(StatusCode::NOT_FOUND, refusal)
             }
             Refusal::Exists(_) | Refusal::NotEmpty(_) => Self::new(StatusCode::CONFLICT, refusal),

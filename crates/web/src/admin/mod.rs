@@ -1,4 +1,4 @@
-//! `/admin/v2`: tenants and namespaces, in the shapes of Pulsar's admin API. `docs/admin-api.md` is
+//! `/admin/v2`: tenants, namespaces and links, in the shapes of Pulsar's admin API. `docs/admin-api.md` is
 //! the manual.
 //!
 //! The engine checks the right to each change. The right to read is checked here, before anything is
@@ -6,6 +6,7 @@
 
 mod failure;
 mod json;
+mod links;
 mod namespaces;
 mod permissions;
 mod policies;
@@ -71,10 +72,16 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
             &namespace("/permissions/{role}"),
             post(permissions::grant).delete(permissions::revoke),
         )
+        .route(&namespace("/links"), get(links::list))
+        .route(
+            &namespace("/links/{link}"),
+            get(links::status).put(links::create).patch(links::alter).delete(links::delete),
+        )
+        .route(&namespace("/links/{link}/{order}"), post(links::order))
         .route(&namespace("/topics"), get(namespaces::partitions))
         .route("/persistent/{tenant}/{namespace}/partitioned", get(namespaces::topics))
         .route("/non-persistent/{tenant}/{namespace}/partitioned", get(namespaces::memory_topics))
-        .fallback(async || Failure::new(StatusCode::NOT_FOUND, "Klamm does not serve this route."))
+        .fallback(async || Failure::no_route())
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut};
 pub use downgrade::{DowngradeError, MessageSet};
 use twox_hash::XxHash32;
 pub use upgrade::as_batches;
+pub(super) use upgrade::take_as_batch;
 
 use super::header::MAGIC_AT;
 use super::{BatchError, NO_TIMESTAMP};

@@ -50,20 +50,29 @@ pub fn as_batches(
     mut fetched: &[u8],
     max_bytes: usize,
 ) -> impl Iterator<Item = Result<Cow<'_, [u8]>, BatchError>> {
-    std::iter::from_fn(move || {
-        let next = match OldFormat::of(fetched) {
-            Some(_) => Message::take(&mut fetched).and_then(|outer| outer.to_batch(max_bytes)),
-            None => Batch::first(fetched).map(|batch| {
-                fetched = &fetched[batch.header.size..];
-                batch.bytes().into()
-            }),
-        };
-        if next.is_err() {
-            fetched = &[];
-        }
-        (next != Err(BatchError::Truncated)).then_some(next)
-    })
+    std::iter::from_fn(move || Some(take_as_batch(&mut fetched, max_bytes)?.map(|it| it.0)))
 }
+
+/// One step of [`as_batches`]. A batch that was a message is uncompressed, and comes with its codec.
+pub(in crate::batch) fn take_as_batch<'a>(
+    fetched: &mut &'a [u8],
+    max_bytes: usize,
+) -> Option<Result<Taken<'a>, BatchError>> {
+    let next = match OldFormat::of(fetched) {
+        Some(_) => Message::take(fetched)
+            .and_then(|outer| Ok((outer.to_batch(max_bytes)?, Some(outer.compression)))),
+        None => Batch::first(fetched).map(|batch| {
+            *fetched = &fetched[batch.header.size..];
+            (batch.bytes().into(), None)
+        }),
+    };
+    if next.is_err() {
+        *fetched = &[];
+    }
+    (next != Err(BatchError::Truncated)).then_some(next)
+}
+
+type Taken<'a> = (Cow<'a, [u8]>, Option<Compression>);
 
 impl Message<'_> {
     /// Visits the messages inside a wrapper, or else this one. What is decompressed is taken out of

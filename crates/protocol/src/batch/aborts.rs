@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use klamm_protocol::batch::BatchHeader;
-use klamm_protocol::messages::fetch_response::AbortedTransaction;
+use super::BatchHeader;
+use crate::messages::fetch_response::AbortedTransaction;
 
-pub(super) struct Aborts<'a> {
+pub struct Aborts<'a> {
     /// Those that have not begun yet, the next one last.
     ahead: Vec<&'a AbortedTransaction>,
     /// The producers that are inside one.
@@ -14,14 +14,14 @@ pub(super) struct Aborts<'a> {
 }
 
 impl<'a> Aborts<'a> {
-    pub(super) fn new(listed: &'a [AbortedTransaction]) -> Self {
+    pub fn new(listed: &'a [AbortedTransaction]) -> Self {
         let mut ahead: Vec<_> = listed.iter().collect();
         ahead.sort_by_key(|aborted| Reverse(aborted.first_offset));
         Self { ahead, inside: HashSet::new() }
     }
 
     /// Call it for every batch, in order.
-    pub(super) fn hide(&mut self, batch: &BatchHeader) -> bool {
+    pub fn hide(&mut self, batch: &BatchHeader) -> bool {
         let last = batch.last_offset().get();
         while let Some(begun) = self.ahead.pop_if(|aborted| aborted.first_offset <= last) {
             self.inside.insert(begun.producer_id.0);

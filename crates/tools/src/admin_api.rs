@@ -11,10 +11,11 @@ use ureq::http::{Method, Request, StatusCode, header};
 use crate::connect;
 
 const DEFAULT_PORT: u16 = 9644;
+const MAX_REPLY_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     /// A node's HTTP listener
     #[arg(long, global = true, value_name = "URL", default_value = "http://127.0.0.1:9644")]
     admin_url: String,
@@ -23,7 +24,7 @@ pub(super) struct Endpoint {
     command_config: Option<PathBuf>,
 }
 
-pub(super) struct Api {
+pub(crate) struct Api {
     url: String,
     agent: ureq::Agent,
     authorization: Option<String>,
@@ -31,9 +32,9 @@ pub(super) struct Api {
 
 /// What Klamm said to a request that it did not carry out.
 #[derive(Debug, Deserialize)]
-pub(super) struct Refused {
+struct Refused {
     #[serde(skip)]
-    pub status: StatusCode,
+    status: StatusCode,
     reason: String,
 }
 
@@ -45,8 +46,13 @@ impl std::fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
+/// The status with which Klamm refused, if that is what an error is.
+pub(crate) fn status(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
+
 impl Endpoint {
-    pub(super) async fn api(&self) -> anyhow::Result<Api> {
+    pub(crate) async fn api(&self) -> anyhow::Result<Api> {
         let url = base_url(&self.admin_url)?;
         let is_https = url.starts_with("https:");
         let (agent, authorization) =
@@ -71,12 +77,21 @@ fn base_url(text: &str) -> anyhow::Result<String> {
 
 impl Api {
     /// A `path` holds only names that were checked, which need no escaping.
-    pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        let body = self.send(Method::GET, path, &Value::Null)?;
+    pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.ask(Method::GET, path, &Value::Null)
+    }
+
+    pub(crate) fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> anyhow::Result<T> {
+        let body = self.send(method, path, body)?;
         serde_json::from_str(&body).with_context(|| format!("cannot understand {}", self.url))
     }
 
-    pub(super) fn send(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<String> {
+    pub(crate) fn send(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<String> {
         let url = &self.url;
         let mut request = Request::builder()
             .method(method)
@@ -92,7 +107,10 @@ impl Api {
         let failed = || format!("no answer from an HTTP listener at {url}");
         let mut response =
             sent.with_context(|| format!("{url:?} is not a URL"))?.with_context(failed)?;
-        let (status, text) = (response.status(), response.body_mut().read_to_string());
+        let (status, text) = (
+            response.status(),
+            response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_string(),
+        );
         let text = text.with_context(failed)?;
         match serde_json::from_str::<Refused>(&text) {
             _ if status.is_success() => Ok(text),

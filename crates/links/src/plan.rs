@@ -1,0 +1,116 @@
+//! Compares a source's topics with those here.
+
+use std::collections::{BTreeMap, HashSet};
+
+use klamm_client::{Metadata, Topic as SourceTopic};
+use klamm_metadata::{Image, Link, LinkMode, Mirror, Namespace, Topic, TopicName};
+use klamm_protocol::TopicId;
+
+use crate::Selection;
+
+/// What is to be done about one topic.
+#[derive(Debug)]
+pub enum Step<'a> {
+    Create(TopicName, &'a SourceTopic),
+    /// It is being copied, and may lack partitions.
+    Keep(&'a Topic, &'a SourceTopic),
+    /// For good, and why.
+    Stop(TopicId, String),
+    /// Why nothing can be done now.
+    Wait(String),
+}
+
+/// By the name here.
+pub struct Plan<'a>(pub BTreeMap<&'a str, Step<'a>>);
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        image: &'a Image,
+        namespace: &Namespace,
+        link: &'a Link,
+        selection: &Selection,
+        source: &'a Metadata,
+    ) -> Self {
+        let (mut steps, mut mirrored) = (BTreeMap::new(), HashSet::new());
+        for (topic, mirror) in image.mirrors(namespace, link.id) {
+            mirrored.insert(&*mirror.source_name);
+            if mirror.is_copied() {
+                steps.insert(topic.name.as_str(), review(topic, mirror, source));
+            }
+        }
+        let is_new = |it: &&SourceTopic| !mirrored.contains(&*it.name) && selection.takes(it);
+        // A name that the map gives out belongs to the topic that it gives it to.
+        let taken: HashSet<_> = link.renames.iter().map(|(_, to)| to).collect();
+        for theirs in source.topics.iter().filter(is_new) {
+            let name = link.renames.local_name(&theirs.name);
+            let checked = TopicName::new(namespace, name).expect("both kinds of name were checked");
+            let is_renamed = link.renames.iter().any(|(from, _)| from == theirs.name);
+            let step = match image.topic(namespace, name) {
+                _ if !is_renamed && taken.contains(name) => Step::Wait(format!(
+                    "the source's topic {name} is left out, since another is renamed to that"
+                )),
+                None => Step::Create(checked, theirs),
+                Some(ours) if Some(ours.id) == theirs.id => {
+                    Step::Wait(format!("topic {name} is its own source"))
+                }
+                Some(ours) if link.mode == LinkMode::Merge && ours.read_only().is_none() => {
+                    Step::Keep(ours, theirs)
+                }
+                Some(_) if link.mode == LinkMode::Merge => Step::Wait(format!(
+                    "topic {name} is a mirror here, so nothing can be merged into it"
+                )),
+                Some(_) => Step::Wait(format!(
+                    "a topic {name} is here already, and is not this link's mirror; delete it, or \
+                     exclude it from the link"
+                )),
+            };
+            // The renamed topic's own step comes first, or replaces this one.
+            if is_renamed || !steps.contains_key(name) {
+                steps.insert(name, step);
+            }
+        }
+        Self(steps)
+    }
+
+    /// Refuses a map that could not be carried out.
+    pub fn check_renames(
+        image: &Image,
+        namespace: &Namespace,
+        link: &Link,
+        selection: &Selection,
+        source: &Metadata,
+    ) -> Result<(), String> {
+        let key = |name| TopicName::new(namespace, name).map(|name| name.collision_key()).ok();
+        let renamed: HashSet<_> = link.renames.iter().map(|(from, _)| from).collect();
+        let kept =
+            source.topics.iter().filter(|it| selection.takes(it) && !renamed.contains(&*it.name));
+        let kept: BTreeMap<_, _> = kept.map(|topic| (key(&topic.name), &topic.name)).collect();
+        for (from, to) in link.renames.iter() {
+            let name = TopicName::new(namespace, to).expect("the map was checked");
+            if link.mode == LinkMode::Merge {
+                return Err("A merge link cannot rename: every cluster has the same topics.".into());
+            } else if !selection.takes_name(from) {
+                return Err(format!("{from} is renamed, but is not among the link's topics."));
+            } else if let Some(other) = kept.get(&key(to)) {
+                return Err(format!("{from} would collide, as {to}, with the source's {other}."));
+            } else if image.topic(namespace, to).is_some() || image.colliding_topic(&name).is_some()
+            {
+                return Err(format!("{from} would collide, as {to}, with a topic that is here."));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn review<'a>(ours: &'a Topic, mirror: &Mirror, source: &'a Metadata) -> Step<'a> {
+    let name = &mirror.source_name;
+    let Some(theirs) = source.topic(name).filter(|it| !it.partitions.is_empty()) else {
+        return Step::Wait(format!("the source has no topic {name}, or its user may not see it"));
+    };
+    match mirror.source_id.zip(theirs.id) {
+        Some((known, found)) if known != found => {
+            Step::Stop(ours.id, format!("the source's topic {name} was deleted and created again"))
+        }
+        _ => Step::Keep(ours, theirs),
+    }
+}

@@ -1,0 +1,87 @@
+//! The client settings that a link keeps in the metadata. They name no file, and are encrypted if the
+//! node has a secret.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use klamm_metadata::Sealed;
+use klamm_metadata::settings::{
+    ClientLogin, ClientSecurity, Place, Secret, Sources, StoreContents,
+};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::pbkdf2;
+use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::Dialer;
+
+const MAX_BYTES: usize = 256 << 10;
+const ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
+
+/// Checks the settings, and returns them with the dialer that they make. This takes some milliseconds.
+pub fn seal(
+    settings: &BTreeMap<String, String>,
+    secret: Option<&Secret>,
+) -> Result<(Sealed, Dialer), String> {
+    let mut bytes = serde_json::to_vec(settings).expect("every key is text");
+    if bytes.len() > MAX_BYTES {
+        return Err(format!("The source's client settings can take at most {MAX_BYTES} bytes."));
+    }
+    let dialer = dialer(settings)?;
+    let Some(secret) = secret.filter(|_| !settings.is_empty()) else {
+        return Ok((Sealed { is_encrypted: false, bytes }, dialer));
+    };
+    // It salts the key too, so no key is used twice.
+    let mut nonce = [0; NONCE_LEN];
+    SystemRandom::new().fill(&mut nonce).or(Err("The system has no randomness."))?;
+    key(secret, &nonce)
+        .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes)
+        .expect("the text is short");
+    Ok((Sealed { is_encrypted: true, bytes: [&nonce[..], &bytes].concat() }, dialer))
+}
+
+pub fn open(sealed: &Sealed, secret: Option<&Secret>) -> Result<Dialer, String> {
+    let decrypt = || {
+        let (nonce, text) = sealed.bytes.split_first_chunk()?;
+        let (key, mut text) = (key(secret?, nonce), text.to_vec());
+        let plain =
+            key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut text);
+        plain.ok().map(|plain| plain.to_vec())
+    };
+    let plain = if sealed.is_encrypted { decrypt() } else { Some(sealed.bytes.clone()) };
+    let settings = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
+    dialer(&settings.ok_or(
+        "this broker's klamm.link.secret does not open the link's credentials; set the one that \
+         they were stored with, or give the link its --source-config again",
+    )?)
+}
+
+fn key(secret: &Secret, salt: &[u8; NONCE_LEN]) -> LessSafeKey {
+    let mut key = [0; 32];
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, secret.expose().as_bytes(), &mut key);
+    LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).expect("the key has that length"))
+}
+
+fn dialer(settings: &BTreeMap<String, String>) -> Result<Dialer, String> {
+    let mut sources = Sources::default();
+    for (key, value) in settings {
+        if !ClientSecurity::covers(key) {
+            let key = &key[..key.floor_char_boundary(100)];
+            return Err(format!("A link takes security.protocol, ssl.* and sasl.*, not {key:?}."));
+        }
+        sources.set(key, value, "the source's client settings");
+    }
+    let (security, _) = ClientSecurity::load(&sources, false).map_err(|why| why.to_string())?;
+    // Otherwise whoever makes a link could have any file of the broker's sent to an address.
+    let stores = security.tls.iter().flat_map(|tls| [&tls.keystore, &tls.truststore]).flatten();
+    let mut files = stores.filter(|it| matches!(it.contents, StoreContents::File(_)));
+    let token_file = match &security.login {
+        Some(ClientLogin::Token(it)) if matches!(it.url.place, Place::File(_)) => {
+            Some(&it.url.origin)
+        }
+        _ => None,
+    };
+    if let Some(origin) = files.next().map(|store| &store.origin).or(token_file) {
+        return Err(format!("{origin}: a broker opens no file for a link."));
+    }
+    Dialer::new(&security).map_err(|why| why.to_string())
+}

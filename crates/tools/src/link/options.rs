@@ -1,0 +1,45 @@
+//! The options that every command which makes or changes a link has.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::connect;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Options {
+    /// Names or regular expressions of topics, separated by commas
+    #[arg(long, value_name = "PATTERN")]
+    topics: Option<String>,
+    /// Topics to leave out
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Option<String>,
+    /// The most that each broker fetches in a second, such as 10M; 0 for no limit
+    #[arg(long, value_name = "BYTES", value_parser = rate)]
+    throttle: Option<u64>,
+    /// A properties file of Kafka client settings, for TLS and the login at the source
+    #[arg(long, value_name = "FILE")]
+    source_config: Option<PathBuf>,
+}
+
+impl Options {
+    pub(super) fn body(&self, source: Option<&String>) -> anyhow::Result<Value> {
+        let client = self.source_config.as_deref().map(connect::for_brokers).transpose()?;
+        let protocol = client.as_ref().and_then(|it| it.get("security.protocol"));
+        let source =
+            source.map(|list| connect::addresses(list, protocol.map_or("PLAINTEXT", |it| it)));
+        Ok(json!({
+            "source": source.transpose()?,
+            "topics": self.topics,
+            "exclude": self.exclude,
+            "throttle": self.throttle,
+            "client": client,
+        }))
+    }
+}
+
+fn rate(text: &str) -> Result<u64, String> {
+    let size = text.trim().trim_end_matches("/s").parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64())
+        .map_err(|_| "write bytes a second, such as 500000, 10M or 8MiB".into())
+}
