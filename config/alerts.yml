@@ -104,3 +104,75 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The quorum has held more than ten elections in 15 minutes"
+
+      - alert: KlammLinkLagging
+        # A long first copy fires it too, until it has caught up.
+        expr: >-
+          max by (job, namespace, link) (
+            klamm_link_lag_seconds
+            unless klamm_link_topic_stopped == 1
+            unless on (job, namespace, link) klamm_link_paused == 1
+          ) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Link {{ $labels.link }} is {{ $value | humanizeDuration }} behind its source"
+
+      - alert: KlammLinkNotCatchingUp
+        # Where there is an error, that is the alert.
+        expr: >-
+          count by (job, namespace, link) (
+            klamm_link_lag_seconds > 60 and delta(klamm_link_progress_ratio[5m]) <= 0
+            unless on (job, namespace, link, topic) klamm_link_error
+            unless on (job, namespace, link) klamm_link_error{topic=""}
+            unless on (job, namespace, link) klamm_link_paused == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Link {{ $labels.link }} is behind, and does not gain on its source"
+
+      - alert: KlammLinkFailing
+        # The words are looked up: as a label, each change of them would start the wait again.
+        expr: >-
+          count by (job, namespace, link) (
+            klamm_link_error unless on (job, namespace, link, topic) klamm_link_topic_stopped == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $own := printf "{job=%q,namespace=%q,link=%q}" $labels.job $labels.namespace $labels.link -}}
+            Link {{ $labels.link }} fails:
+            {{ with printf "klamm_link_error%s unless on (topic) klamm_link_topic_stopped%s == 1" $own $own | query -}}
+            {{ . | sortByLabel "topic" | first | label "error" }}{{ end }}
+
+      - alert: KlammLinkTopicStopped
+        expr: >-
+          max by (job, namespace, link, topic, error) (
+            klamm_link_error and on (job, namespace, link, topic) klamm_link_topic_stopped == 1
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Link {{ $labels.link }} has stopped copying {{ $labels.topic }}: {{ $labels.error }}"
+
+      - alert: KlammLinkTombstonesAtRisk
+        # A pause is no excuse, since the source goes on compacting.
+        expr: max by (job, namespace, link, topic) (klamm_link_tombstone_risk_ratio) >= 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The lag of {{ $labels.topic }} is {{ $value | humanizePercentage }} of its
+            delete.retention.ms, after which link {{ $labels.link }} may miss deletions
+
+      - alert: KlammLinkMissedRecords
+        # The second half is for what was missed before the first scrape.
+        expr: >-
+          sum by (job, namespace, link) (
+            increase(klamm_link_missed_records_total[1h]) > 0
+            or klamm_link_missed_records_total > 0 unless klamm_link_missed_records_total offset 1h
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The source of link {{ $labels.link }} deleted records before they were copied"
