@@ -89,6 +89,8 @@ impl Engine {
             let outcome = outcomes.next().expect("each command has an outcome")?;
             match &outcome {
                 _ if validate_only => {}
+                // MirrorMaker 2 sends every topic's settings again and again.
+                Outcome::Unchanged => {}
                 Outcome::DeletedAcls(acls) => {
                     acls.iter()
                         .for_each(|acl| self.note_change(session, &format!("{summary}: {acl}")));

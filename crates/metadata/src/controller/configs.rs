@@ -6,7 +6,7 @@ use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::leaders::Edits;
-use super::{Decision, Refusal, storage};
+use super::{Decision, Outcome, Refusal, storage};
 use crate::image::ELECTION_KEYS;
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
@@ -76,7 +76,7 @@ pub(super) fn alter(
         )));
     }
     if overrides == *before {
-        return Ok(Decision::done([]));
+        return Ok(Decision { records: Vec::new(), outcome: Outcome::Unchanged });
     }
     let affects_elections = ELECTION_KEYS.iter().any(|&key| overrides.get(key) != before.get(key));
     let (record, only) = match resource {

@@ -97,6 +97,8 @@ pub enum Outcome {
     /// A result for each partition that the command names.
     Each(Vec<Result<(), Refusal>>),
     DeletedAcls(Vec<Acl>),
+    /// All was as the command wants it.
+    Unchanged,
 }
 
 #[derive(Debug)]
