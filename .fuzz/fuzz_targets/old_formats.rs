@@ -3,8 +3,8 @@
 #![no_main]
 
 use klamm_protocol::batch::old::{MessageSet, OldFormat, as_batches};
-use klamm_protocol::batch::{Batch, BatchBuilder, CheckedBatch, Rules};
-use klamm_protocol::{Compression, Offset};
+use klamm_protocol::batch::{Batch, BatchBuilder, CheckedBatch, Mirrored, Rules};
+use klamm_protocol::{Compression, LeaderEpoch, Offset};
 
 const LIMIT: usize = 1 << 20;
 
@@ -42,10 +42,21 @@ fn count_records(set: &[u8]) -> usize {
     as_batches(set, 4 * LIMIT).map(|batch| count(&batch.unwrap())).sum()
 }
 
+/// A link gives its log whole batches that ascend from its end, whatever the source has sent.
+fn check_mirrored(fetched: &[u8], mut end: Offset) {
+    let Ok(mirrored) = Mirrored::new(fetched, end, LeaderEpoch::ZERO, LIMIT) else { return };
+    for batch in Batch::split(&mirrored.bytes).map(Result::unwrap) {
+        assert!(batch.header.base_offset >= end);
+        end = batch.header.next_offset();
+    }
+    assert_eq!(end, mirrored.end);
+}
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let rules = Rules { max_decompressed_bytes: LIMIT, ..Rules::LENIENT };
     for set in [data.to_vec(), sealed(data)].into_iter().chain(plausible(data)) {
         as_batches(&set, LIMIT).for_each(drop);
+        check_mirrored(&set, Offset::ZERO + data.first().copied().unwrap_or(0).into());
         let Ok(checked) = CheckedBatch::from_messages(&set, &rules, &mut { LIMIT }) else {
             continue;
         };

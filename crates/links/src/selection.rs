@@ -77,8 +77,10 @@ impl Selection {
 
 /// An application that runs at each cluster would take the others' copies for its own state.
 fn is_local_state(name: &str) -> bool {
+    let is_of_join = |part| name.ends_with("-topic") && name.to_ascii_lowercase().contains(part);
     name.starts_with("__")
         || name.ends_with("-changelog")
         || name.ends_with("-repartition")
-        || name.ends_with("-topic") && name.to_ascii_lowercase().contains("-subscription-")
+        || is_of_join("-subscription-registration-")
+        || is_of_join("-subscription-response-")
 }

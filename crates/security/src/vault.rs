@@ -85,3 +85,45 @@ fn dialer(settings: &BTreeMap<String, String>) -> Result<Dialer, String> {
     }
     Dialer::new(&security).map_err(|why| why.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JAAS: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required \
+        username=\"u\" password=\"hunter2\";";
+
+    fn settings(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    }
+
+    #[test]
+    fn only_the_same_secret_opens_what_was_sealed() {
+        let login = [
+            ("security.protocol", "SASL_PLAINTEXT"),
+            ("sasl.mechanism", "PLAIN"),
+            ("sasl.jaas.config", JAAS),
+        ];
+        let (right, wrong) = (Secret::new("right"), Secret::new("wrong"));
+        let (sealed, _) = seal(&settings(&login), Some(&right)).unwrap();
+
+        assert!(!sealed.bytes.windows(7).any(|bytes| bytes == b"hunter2"));
+        assert_eq!(open(&sealed, Some(&right)).unwrap().protocol(), "SASL_PLAINTEXT");
+        for secret in [Some(&wrong), None] {
+            assert!(open(&sealed, secret).unwrap_err().contains("klamm.link.secret"));
+        }
+    }
+
+    #[test]
+    fn settings_that_name_a_file_are_refused() {
+        let token = [
+            ("security.protocol", "SASL_PLAINTEXT"),
+            ("sasl.mechanism", "OAUTHBEARER"),
+            ("sasl.oauthbearer.token.endpoint.url", "file:token"),
+        ];
+        let store = [("security.protocol", "SSL"), ("ssl.truststore.location", "store")];
+        for pairs in [&token[..], &store] {
+            assert!(seal(&settings(pairs), None).unwrap_err().contains("opens no file"));
+        }
+    }
+}

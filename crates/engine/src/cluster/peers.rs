@@ -15,7 +15,7 @@ use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::groups::{CursorAnswers, CursorAsk, Followed, HoldsAsk};
+use crate::groups::{CursorAnswers, CursorAsk, Followed, Following, HoldsAsk};
 use crate::lag::Distance;
 use crate::links::{Ending, LinkReport};
 use crate::transactions::{Marking, MarkingFault, Stamp};
@@ -66,8 +66,7 @@ pub(crate) enum Reply {
     Noted,
     LinkReport(Option<LinkReport>),
     Endings(Vec<Option<Ending>>),
-    /// False if the group has members.
-    Followed(Result<bool, String>),
+    Followed(Option<Following>),
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -181,8 +180,7 @@ impl Engine {
             Call::Endings(partitions) => Reply::Endings(self.endings_here(&partitions)),
             Call::Seal(partitions) => Reply::Endings(self.seal_here(partitions).await),
             Call::Follow { group, is_share, offsets } => {
-                let followed = self.follow_here(&group, is_share, offsets).await;
-                Reply::Followed(followed.map_err(|error| error.to_string()))
+                Reply::Followed(self.follow_here(&group, is_share, offsets).await)
             }
             Call::Report(node, reports) => {
                 self.disk_quotas.receive(node, reports);

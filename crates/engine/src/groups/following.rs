@@ -22,6 +22,15 @@ pub(crate) struct Followed {
     pub(crate) previous: Option<Offset>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Following {
+    Done,
+    /// The group has members here.
+    Moved,
+    /// Asking again would not help.
+    Refused(String),
+}
+
 const OUTSIDER: Committer<'_> = Committer {
     caller: Caller { member: "", instance: None, generation: -1 },
     transaction: None,
@@ -29,13 +38,13 @@ const OUTSIDER: Committer<'_> = Committer {
 };
 
 impl Engine {
-    /// False if the group has members, and so has moved here.
+    /// `None` if this broker cannot act as the group's coordinator now.
     pub(crate) async fn follow_here(
         self: &Arc<Self>,
         group: &GroupName,
         is_share: bool,
         mut offsets: Vec<Followed>,
-    ) -> Result<bool, GroupError> {
+    ) -> Option<Following> {
         let GroupName { namespace, name } = group;
         let follow = |turn: Turn<Groups>| {
             let coordinator = &mut turn.machine.coordinator;
@@ -50,14 +59,15 @@ impl Engine {
             let commits = offsets.iter().filter_map(|it| it.to_commit(turn.image)).collect();
             coordinator.commit(turn.step, name, OUTSIDER, commits)?.into_iter().collect()
         };
-        match self.with_group(namespace, name, follow).await? {
-            Err(GroupError::NotEmpty | GroupError::UnknownMember) => return Ok(false),
-            outcome => outcome?,
+        match self.with_group(namespace, name, follow).await.ok()? {
+            Ok(()) => {}
+            Err(GroupError::NotEmpty | GroupError::UnknownMember) => return Some(Following::Moved),
+            Err(error) => return Some(Following::Refused(error.to_string())),
         }
         if is_share {
             self.tell_leaders(namespace, name, offsets.into_iter().map(|it| it.partition)).await;
         }
-        Ok(true)
+        Some(Following::Done)
     }
 }
 

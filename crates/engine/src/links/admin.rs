@@ -81,8 +81,9 @@ impl Engine {
             source_namespace: source_namespace.or_else(own),
             options: LinkOptions { groups: ".*".into(), ..LinkOptions::default() },
         };
-        let command =
-            |link: &Link| Command::ChangeLink(namespace.clone(), LinkChange::Create(link.clone()));
+        let command = |link: &Link| {
+            Command::ChangeLink(namespace.clone(), LinkChange::Create(link.clone().into()))
+        };
         // What the controller would refuse needs no connection.
         drop(decide(&self.image(), command(&link))?);
         let options = LinkRequest { client: options.client.or(Some(BTreeMap::new())), ..options };

@@ -16,6 +16,7 @@ use crate::now_ms;
 /// An idle fetch comes back well within this.
 const FRESH_MS: i64 = 2_000;
 const MAX_TEXT_BYTES: usize = 600;
+const MAX_WARNINGS: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct Boards(Mutex<HashMap<u64, Arc<Board>>>);
@@ -39,13 +40,14 @@ pub(super) enum Concern {
     Groups,
 }
 
-/// With a topic's name, where it concerns one.
+/// With the name of the topic or the group.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Warning {
     Missed(Arc<str>),
     Cut(Arc<str>),
     Settings(Arc<str>),
     Cutover(Arc<str>),
+    Group(String),
     Bookmarks,
 }
 
@@ -115,7 +117,9 @@ impl Board {
     pub(super) fn begin(&self) {
         let mut notes = self.notes.lock();
         (notes.errors, notes.topic_errors) = Default::default();
-        notes.warnings.retain(|kind, _| !matches!(kind, Warning::Cutover(_) | Warning::Bookmarks));
+        notes.warnings.retain(|kind, _| {
+            matches!(kind, Warning::Missed(_) | Warning::Cut(_) | Warning::Settings(_))
+        });
         drop(notes);
         for progress in self.partitions.lock().values_mut() {
             (progress.error, progress.mark) = (None, None);
@@ -159,6 +163,7 @@ impl Board {
     pub(super) fn warn(&self, kind: Warning, text: Option<String>) {
         let warnings = &mut self.notes.lock().warnings;
         match text.map(bounded) {
+            Some(_) if warnings.len() >= MAX_WARNINGS && !warnings.contains_key(&kind) => {}
             Some(text) if warnings.get(&kind) != Some(&text) => {
                 if !matches!(kind, Warning::Cutover(_)) {
                     tracing::warn!(link = self.name, "{}", text.escape_debug());

@@ -130,7 +130,7 @@ impl Run {
                 (Err(error), _) if is_promotion(topic) => {
                     Some(format!("cannot read its groups' offsets: {error}"))
                 }
-                (_, Err(error)) => Some(format!("cannot set the offsets of {error}")),
+                (_, Err(error)) => Some(error.clone()),
                 _ => None,
             };
             opens.extend(why.is_none().then_some(LinkEdit::Open(topic.id)));
@@ -205,7 +205,7 @@ impl Engine {
             self.make_durable(partition.clone()).await.ok()?;
             partition.ending().ok()
         };
-        join_all(aborted.into_iter().map(|it| settle(it)).collect::<Vec<_>>()).await
+        join_all(aborted.into_iter().map(settle).collect::<Vec<_>>()).await
     }
 }
 

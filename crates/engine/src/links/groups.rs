@@ -10,9 +10,10 @@ use klamm_metadata::{GroupName, Topic};
 use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId, TopicId};
 
 use super::Run;
+use super::board::Warning;
 use super::steward::counterpart;
 use crate::cluster::peers::{Call, Reply};
-use crate::groups::Followed;
+use crate::groups::{Followed, Following};
 
 /// How many groups are read or written at once.
 const WIDTH: usize = 16;
@@ -152,15 +153,23 @@ impl Run {
         &self,
         (name, is_share, offsets): (String, bool, Vec<Followed>),
     ) -> Result<(), String> {
-        let failed = |why: &dyn ToString| format!("group {name:?} here: {}", why.to_string());
-        let coordinator = self.engine.group_coordinator(&self.namespace, &name).await;
-        let group = GroupName::new(&self.namespace, &name);
+        let (group, kind) = (GroupName::new(&self.namespace, &name), Warning::Group(name.clone()));
         let call = Call::Follow { group, is_share, offsets: offsets.clone() };
-        match self.engine.ask(coordinator.map_err(|why| failed(&why))?, call).await {
-            Some(Reply::Followed(Ok(true))) => {}
-            Some(Reply::Followed(Ok(false))) => return Ok(()),
-            Some(Reply::Followed(Err(why))) => return Err(failed(&why)),
-            _ => return Err(failed(&"its coordinator does not answer")),
+        let reply = match self.engine.group_coordinator(&self.namespace, &name).await {
+            Ok(coordinator) => self.engine.ask(coordinator, call).await,
+            Err(_) => None,
+        };
+        let Some(Reply::Followed(Some(following))) = reply else {
+            return Err(format!("group {name:?} has no coordinator here"));
+        };
+        match following {
+            Following::Done => self.board.warn(kind, None),
+            Following::Moved => return Ok(()),
+            // That must not hold up a cut-over.
+            Following::Refused(why) => {
+                self.board.warn(kind, Some(format!("group {name:?} does not follow: {why}")));
+                return Ok(());
+            }
         }
         if let Some(group) = self.board.groups.lock().all.get_mut(&name) {
             group

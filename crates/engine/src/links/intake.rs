@@ -93,6 +93,8 @@ impl Run {
                 Kind::Merge { last_epoch, .. } => *last_epoch = None,
             }
         } else if asked <= end {
+            // Kafka answers so for an epoch that it does not know.
+            pull.forget_epoch();
             return Err(Trouble::Passing(format!(
                 "the source has refused offset {asked} of {name}"
             )));
@@ -113,9 +115,7 @@ impl Run {
         let text = format!("the source's {name} was truncated from offset {position} to {end}");
         self.board.warn(Warning::Cut(pull.source.topic.clone()), Some(text));
         pull.position = position.min(end);
-        if let Kind::Merge { last_epoch, .. } = &mut pull.kind {
-            *last_epoch = None;
-        }
+        pull.forget_epoch();
     }
 
     fn max_batch_bytes(&self) -> usize {

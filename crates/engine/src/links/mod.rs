@@ -210,8 +210,15 @@ impl Run {
         let (commands, image): (Vec<_>, _) =
             (edits.into_iter().map(command).collect(), self.engine.image());
         let summaries: Vec<_> = commands.iter().map(|command| summarize(&image, command)).collect();
-        let outcomes = self.engine.quorum.submit_all(commands).await.into_iter().zip(summaries);
-        outcomes.map(|(outcome, summary)| outcome.map(|_| tracing::info!("{summary}"))).collect()
+        let quorum = Arc::clone(&self.engine.quorum);
+        // The change itself may end the caller's wait, and is still to be logged.
+        let submitted = tokio::spawn(async move {
+            let outcomes = quorum.submit_all(commands).await.into_iter().zip(summaries);
+            outcomes
+                .map(|(outcome, summary)| outcome.map(|_| tracing::info!("{summary}")))
+                .collect()
+        });
+        submitted.await.unwrap_or_default()
     }
 
     /// Deletes the link's group there, which would otherwise hold records until they are acknowledged.

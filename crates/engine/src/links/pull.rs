@@ -65,6 +65,12 @@ impl Pull {
         Offset::new(self.position.get() - i64::from(back)).unwrap_or_default()
     }
 
+    pub(super) fn forget_epoch(&mut self) {
+        if let Kind::Merge { last_epoch, .. } = &mut self.kind {
+            *last_epoch = None;
+        }
+    }
+
     /// As the source's tools name it.
     pub(super) fn name(&self) -> String {
         format!("{}-{}", self.source.topic, self.id.index)

@@ -2,7 +2,7 @@
 //! make up the difference.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use klamm_client::{ClientError, Config, Metadata, Topic as SourceTopic};
 use klamm_links::{Plan, Step, followed_settings};
@@ -20,7 +20,9 @@ use super::{Run, SOURCE_PATIENCE};
 use crate::SubmitError;
 
 /// Settings are the costliest thing to ask for, and the rarest to change.
-const ROUNDS_PER_SETTINGS: u64 = 10;
+const ROUNDS_PER_SETTINGS: u32 = 10;
+/// Within the time for which a promotion waits.
+const HASTY_ROUNDS_PER_SETTINGS: u32 = 4;
 const TOPICS_PER_DESCRIPTION: usize = 200;
 /// Between two rounds while a cut-over is under way.
 const HASTY: Duration = Duration::from_millis(200);
@@ -31,29 +33,35 @@ type Described<'a> = HashMap<&'a str, Result<Option<Vec<Config>>, ClientError>>;
 impl Run {
     pub(super) async fn steward(&self) {
         let (mut images, mut quiet) = (self.engine.quorum.watch(), Quiet::default());
-        for round in 0.. {
+        let (mut has_sealed, mut described) = (false, None::<Instant>);
+        let interval = self.engine.settings.link_interval;
+        loop {
             let cutting = self.cutting_over(&self.engine.image());
             let is_sealing = cutting.iter().any(|(_, phase)| *phase != Phase::Draining);
             if is_sealing {
                 self.seal().await;
+                has_sealed = true;
             }
-            let is_done = self.is_done(&self.engine.image());
-            if self.link.state == LinkState::Ended && is_done {
-                // Otherwise it was done before this broker took over.
-                return if round > 0 || is_sealing {
-                    self.leave_source().await
-                };
+            if self.link.state == LinkState::Ended && self.is_done(&self.engine.image()) {
+                if has_sealed {
+                    self.leave_source().await;
+                }
+                return;
             }
             let is_hasty = !cutting.is_empty() || self.link.state == LinkState::Promoting;
+            let interval = if is_hasty { interval.min(HASTY) } else { interval };
             let work = async {
                 if self.is_copying() {
+                    let intervals =
+                        if is_hasty { HASTY_ROUNDS_PER_SETTINGS } else { ROUNDS_PER_SETTINGS };
+                    described.take_if(|last| last.elapsed() >= interval.saturating_mul(intervals));
+                    let all_settings = described.is_none();
+                    described.get_or_insert_with(Instant::now);
                     // A source that is silent must not hold up a failover.
                     let patience = if is_sealing { SOURCE_PATIENCE } else { Duration::MAX };
-                    let all_settings = is_hasty || round % ROUNDS_PER_SETTINGS == 0;
                     let _ = timeout(patience, self.round(all_settings, &mut quiet)).await;
                 }
-                let interval = self.engine.settings.link_interval;
-                sleep(if is_hasty { interval.min(HASTY) } else { interval }).await;
+                sleep(interval).await;
             };
             tokio::select! {
                 () = work => {}

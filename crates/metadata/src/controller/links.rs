@@ -21,7 +21,7 @@ const MAX_LINKS: usize = 1_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LinkChange {
-    Create(Link),
+    Create(Arc<Link>),
     /// To the link with this id.
     To(u64, LinkEdit),
 }
@@ -79,7 +79,7 @@ pub(super) fn change(
             }
             check_count(links.len(), MAX_NAMESPACE_LINKS, "links in a namespace")?;
             check_count(image.tenancy().links().count(), MAX_LINKS, "links")?;
-            Ok(Decision::done([Record::Link { namespace, link: Arc::new(link) }]))
+            Ok(Decision::done([Record::Link { namespace, link }]))
         }
         LinkChange::To(id, edit) => {
             let link = links.values().find(|link| link.id == id).ok_or(Refusal::UnknownLink)?;
@@ -130,7 +130,8 @@ impl<'a> Editor<'a> {
                 vec![changed(topic, Mirror { fault: Some(fault), ..mirror.clone() })]
             }
             LinkEdit::Seal { topic, partitions } => {
-                let (topic, mirror) = self.mirror(topic, |it| it.phase == Phase::Draining)?;
+                let (topic, mirror) =
+                    self.mirror(topic, |it| it.is_copied() && it.phase == Phase::Draining)?;
                 if topic.partition_count() != partitions {
                     return Err(Refusal::Outdated);
                 }

@@ -1,5 +1,6 @@
 mod configs;
 mod leaders;
+mod links;
 mod reference;
 mod security;
 mod settings;

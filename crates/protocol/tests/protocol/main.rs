@@ -1,3 +1,4 @@
 mod batches;
+mod links;
 mod messages;
 mod old_formats;

@@ -6,11 +6,11 @@ use crate::batches::{Seen, edited, read, sample};
 
 const FORMATS: [OldFormat; 2] = [OldFormat::V0, OldFormat::V1];
 
-fn old_codecs() -> impl Iterator<Item = Compression> {
+pub(crate) fn old_codecs() -> impl Iterator<Item = Compression> {
     Compression::ALL.into_iter().filter(|&codec| codec != Compression::Zstd)
 }
 
-fn downgraded(batch: &[u8], format: OldFormat, from: i64, max_bytes: usize) -> Vec<u8> {
+pub(crate) fn downgraded(batch: &[u8], format: OldFormat, from: i64, max_bytes: usize) -> Vec<u8> {
     let mut set = MessageSet::new(format, max_bytes);
     set.add(&Batch::first(batch).unwrap(), Offset::new(from).unwrap()).unwrap();
     set.into_bytes()

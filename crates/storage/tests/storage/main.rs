@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod disk_trouble;
 mod expiry;
+mod links;
 mod memory;
 mod producers;
 mod reading;

@@ -5,7 +5,12 @@ use klamm_storage::*;
 use crate::rig::*;
 
 /// Sends two records, and gives their base offset or the refusal.
-fn send(rig: &Rig, id: i64, epoch: i16, base_sequence: i32) -> Result<i64, &'static str> {
+pub(crate) fn send(
+    rig: &Rig,
+    id: i64,
+    epoch: i16,
+    base_sequence: i32,
+) -> Result<i64, &'static str> {
     let stamp = ProducerStamp { id: ProducerId::new(id).unwrap(), epoch, base_sequence };
     let batch = batch(&[row("a", "1"), row("b", "2")], Compression::None, Some(stamp));
     match rig.log().append(&batch, &rig.append, rig.now_ms) {

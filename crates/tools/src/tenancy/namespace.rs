@@ -4,10 +4,11 @@ use anyhow::Context;
 use klamm_metadata::Namespace;
 use serde::Serialize;
 use serde_json::json;
+use ureq::http::StatusCode;
 
 use super::{Alteration, Creation, Deletion, Settings, Subject, tenant_name};
-use crate::admin_api::{Api, Endpoint};
-use crate::link::clusters::Clusters;
+use crate::admin_api::{Api, Endpoint, status};
+use crate::link::clusters::{Clusters, merged};
 use crate::output::{Output, optional, table};
 
 #[derive(Debug, clap::Args)]
@@ -70,8 +71,8 @@ enum Action {
 struct Description {
     namespace: String,
     topics: usize,
-    /// The others that it is merged with.
-    clusters: Vec<String>,
+    /// The others that it is merged with. Null for a user who may not see its links.
+    clusters: Option<Vec<String>>,
     /// Null unless it is under a disk quota.
     stored_bytes: Option<u64>,
     configs: Settings,
@@ -122,7 +123,10 @@ fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
     Ok(Description {
         namespace: subject.name.to_owned(),
         topics: count("persistent")? + count("non-persistent")?,
-        clusters: crate::link::clusters::merged(subject.api, subject.name)?,
+        clusters: match merged(subject.api, subject.name) {
+            Err(error) if status(&error) == Some(StatusCode::FORBIDDEN) => None,
+            names => Some(names?),
+        },
         stored_bytes: stored.stored_bytes,
         configs: stored.settings,
         tenant_configs: stored.tenant_settings,
@@ -132,11 +136,9 @@ fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
 fn render(it: &Description) -> String {
     let head = [it.namespace.clone(), it.topics.to_string(), optional(it.stored_bytes)];
     let mut head = table(["NAMESPACE", "TOPICS", "STORED-BYTES"], [head]);
-    if !it.clusters.is_empty() {
-        head += &format!(
-            "\n\n{}",
-            table(["MERGED-WITH"], it.clusters.iter().map(|name| [name.clone()]))
-        );
+    if let Some(clusters) = it.clusters.as_ref().filter(|all| !all.is_empty()) {
+        head +=
+            &format!("\n\n{}", table(["MERGED-WITH"], clusters.iter().map(|name| [name.clone()])));
     }
     let layers = [(&it.configs, "namespace"), (&it.tenant_configs, "tenant")];
     let rows = layers.into_iter().flat_map(|(configs, layer)| {
