@@ -20,8 +20,12 @@ pub enum Step<'a> {
     Wait(String),
 }
 
-/// By the name here.
-pub struct Plan<'a>(pub BTreeMap<&'a str, Step<'a>>);
+pub struct Plan<'a> {
+    /// By the name here.
+    pub steps: BTreeMap<&'a str, Step<'a>>,
+    /// The source's topics whose names the map gives to others.
+    pub displaced: Vec<&'a str>,
+}
 
 impl<'a> Plan<'a> {
     pub fn new(
@@ -39,16 +43,15 @@ impl<'a> Plan<'a> {
             }
         }
         let is_new = |it: &&SourceTopic| !mirrored.contains(&*it.name) && selection.takes(it);
-        // A name that the map gives out belongs to the topic that it gives it to.
-        let taken: HashSet<_> = link.renames.iter().map(|(_, to)| to).collect();
-        for theirs in source.topics.iter().filter(is_new) {
+        let (renamed, taken): (HashSet<_>, HashSet<_>) = link.renames.iter().unzip();
+        let is_displaced =
+            |it: &&SourceTopic| taken.contains(&*it.name) && !renamed.contains(&*it.name);
+        let (displaced, new): (Vec<_>, Vec<_>) =
+            source.topics.iter().filter(is_new).partition(is_displaced);
+        for theirs in new {
             let name = link.renames.local_name(&theirs.name);
             let checked = TopicName::new(namespace, name).expect("both kinds of name were checked");
-            let is_renamed = link.renames.iter().any(|(from, _)| from == theirs.name);
             let step = match image.topic(namespace, name) {
-                _ if !is_renamed && taken.contains(name) => Step::Wait(format!(
-                    "the source's topic {name} is left out, since another is renamed to that"
-                )),
                 None => Step::Create(checked, theirs),
                 Some(ours) if Some(ours.id) == theirs.id => {
                     Step::Wait(format!("topic {name} is its own source"))
@@ -64,12 +67,9 @@ impl<'a> Plan<'a> {
                      exclude it from the link"
                 )),
             };
-            // The renamed topic's own step comes first, or replaces this one.
-            if is_renamed || !steps.contains_key(name) {
-                steps.insert(name, step);
-            }
+            steps.insert(name, step);
         }
-        Self(steps)
+        Self { steps, displaced: displaced.into_iter().map(|topic| &*topic.name).collect() }
     }
 
     /// Refuses a map that could not be carried out.

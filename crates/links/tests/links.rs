@@ -99,8 +99,9 @@ fn a_renamed_topic_keeps_its_name_against_one_that_appears_later() {
         let refusal = Plan::check_renames(&image, &namespace, &link, &selection, &source);
         assert!(refusal.unwrap_err().contains("collide"));
 
-        let Plan(steps) = Plan::new(&image, &namespace, &link, &selection, &source);
+        let Plan { steps, displaced } = Plan::new(&image, &namespace, &link, &selection, &source);
         assert!(matches!(steps["m"], Step::Create(_, theirs) if theirs.name == renames[..1]));
+        assert_eq!(displaced, ["m"]);
     }
 }
 
@@ -111,8 +112,12 @@ fn a_mirror_stops_when_its_source_has_another_id_and_waits_while_it_has_none() {
     let layout = Layout::Spread { partitions: 1, replication_factor: 1 };
     let name = TopicName::new(&namespace, "t").unwrap();
     let topic = NewTopic { id: TopicId::random(), name, layout, overrides: Overrides::new() };
-    let create =
-        LinkEdit::Create { topic, source_name: Arc::from("t"), source_id: first.topics[0].id };
+    let create = LinkEdit::Create {
+        topic,
+        source_name: Arc::from("t"),
+        source_id: first.topics[0].id,
+        now_ms: 0,
+    };
     let changes = [LinkChange::Create(link.clone().into()), LinkChange::To(link.id, create)];
     let commands = changes.map(|change| Command::ChangeLink(namespace.clone(), change));
     for command in [Command::RegisterBroker(Registration::default())].into_iter().chain(commands) {
@@ -120,8 +125,9 @@ fn a_mirror_stops_when_its_source_has_another_id_and_waits_while_it_has_none() {
     }
 
     let selection = Selection::new(&link).unwrap();
-    let step =
-        |source| Plan::new(&image, &namespace, &link, &selection, source).0.remove("t").unwrap();
+    let step = |source| {
+        Plan::new(&image, &namespace, &link, &selection, source).steps.remove("t").unwrap()
+    };
     let (second, none) = (source(&["t"]), source(&[]));
     assert!(matches!(
         (step(&first), step(&second), step(&none)),

@@ -78,6 +78,7 @@ pub struct Mirror {
     pub source_name: Arc<str>,
     /// Brokers before Kafka 2.8 have no ids.
     pub source_id: Option<TopicId>,
+    pub created_ms: i64,
     pub phase: Phase,
     /// Why it waits for an operator.
     pub fault: Option<String>,

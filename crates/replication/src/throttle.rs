@@ -30,4 +30,8 @@ impl Throttle {
     pub fn spend(&mut self, bytes: usize) {
         self.balance_bytes -= bytes as f64;
     }
+
+    pub fn refund(&mut self, bytes: usize) {
+        self.balance_bytes += bytes as f64;
+    }
 }

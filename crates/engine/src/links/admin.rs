@@ -94,7 +94,7 @@ impl Engine {
         }
         let image = self.image();
         Plan::check_renames(&image, namespace, &link, &selection, &source).map_err(invalid)?;
-        let Plan(steps) = Plan::new(&image, namespace, &link, &selection, &source);
+        let Plan { steps, .. } = Plan::new(&image, namespace, &link, &selection, &source);
         if steps.is_empty() && mode == LinkMode::Mirror {
             taken
                 .warnings

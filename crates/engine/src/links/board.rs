@@ -48,6 +48,7 @@ pub(super) enum Warning {
     Settings(Arc<str>),
     Cutover(Arc<str>),
     Group(String),
+    Displaced,
     Bookmarks,
 }
 

@@ -13,7 +13,7 @@ use klamm_storage::Isolation;
 
 use super::Run;
 use super::board::Warning;
-use super::pull::{Kind, Pull, Trouble};
+use super::pull::{Kind, Pull, Trouble, Trust};
 use crate::{Partition, PartitionError, now_ms};
 
 /// Its length, and the offset before that.
@@ -53,7 +53,7 @@ impl Run {
         }
         let before = pull.fetch_offset();
         let intake = match pull.kind {
-            Kind::Mirror { .. } => self.mirror(pull, &partition, &answer.records)?,
+            Kind::Mirror(_) => self.mirror(pull, &partition, &answer.records)?,
             Kind::Merge { origin, stored, .. } => {
                 self.merge(pull, &partition, (origin, stored), answer)?
             }
@@ -65,7 +65,7 @@ impl Run {
             Some(size) => size.saturating_add(MESSAGE_PREFIX_BYTES),
             None => 0,
         };
-        pull.has_succeeded |= !matches!(pull.kind, Kind::Mirror { is_verified: false });
+        pull.has_succeeded |= !matches!(pull.kind, Kind::Mirror(Trust::Comparing | Trust::Probing));
         Ok(intake)
     }
 
@@ -89,7 +89,7 @@ impl Run {
             }
             pull.position = position.max(start);
             match &mut pull.kind {
-                Kind::Mirror { is_verified } => *is_verified = true,
+                Kind::Mirror(trust) => *trust = Trust::Verified,
                 Kind::Merge { last_epoch, .. } => *last_epoch = None,
             }
         } else if asked <= end {
@@ -98,7 +98,7 @@ impl Run {
             return Err(Trouble::Passing(format!(
                 "the source has refused offset {asked} of {name}"
             )));
-        } else if matches!(pull.kind, Kind::Mirror { .. }) {
+        } else if matches!(pull.kind, Kind::Mirror(_)) {
             return Err(Trouble::Diverged(format!(
                 "the source's {name} ends at offset {end} and the mirror at {position}: the source's \
                  log was truncated, or its topic was created again"
@@ -162,8 +162,15 @@ impl Run {
         partition: &Partition,
         fetched: &[u8],
     ) -> Result<bool, Trouble> {
-        if matches!(pull.kind, Kind::Mirror { is_verified: true }) {
-            return Ok(true);
+        let Kind::Mirror(trust) = &mut pull.kind else { return Ok(true) };
+        let is_short = fetched.is_empty() && pull.source_end.is_some_and(|end| end < pull.position);
+        match trust {
+            Trust::Verified => return Ok(true),
+            Trust::Comparing if !is_short => {}
+            _ => {
+                *trust = if *trust == Trust::Probing { Trust::Comparing } else { Trust::Probing };
+                return Ok(false);
+            }
         }
         let (last, max_bytes) = (pull.fetch_offset(), self.max_batch_bytes());
         let Some(theirs) = as_batches(fetched, max_bytes).next() else { return Ok(false) };
@@ -189,7 +196,7 @@ impl Run {
                 pull.name()
             )));
         }
-        pull.kind = Kind::Mirror { is_verified: true };
+        pull.kind = Kind::Mirror(Trust::Verified);
         Ok(true)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use klamm_client::{ClientError, Connection, EARLIEST, LATEST, check};
 use klamm_metadata::LinkMode;
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
@@ -157,6 +158,8 @@ impl Lane {
             }
             let (request, began) = (self.request(version, max_bytes), Instant::now());
             let response = connection.send(version, &request, WAIT).await?.reply().await?;
+            let fetched = response.responses.iter().flat_map(|topic| &topic.partitions);
+            self.account(max_bytes, fetched.flat_map(|it| &it.records).map(Bytes::len).sum());
             if began.elapsed() < QUICK {
                 self.resize(|bytes| bytes * 2);
             }
@@ -166,16 +169,28 @@ impl Lane {
         }
     }
 
-    /// Waits until the throttle lets a fetch go, and returns its size.
+    /// Waits until the throttle lets a fetch go, and returns its size. That is held as a deposit, or
+    /// all lanes would go at once.
     async fn allowance(&self) -> i32 {
         let usual = self.run.fetch_bytes.load(Relaxed);
         let Some(rate) = self.run.link.options.throttle else { return usual };
-        loop {
-            let allowance = self.run.throttle.lock().allowance(rate, Instant::now().into());
-            match allowance {
-                Ok(_) => return (rate / THROTTLE_STEPS).clamp(1 << 10, usual as u64) as i32,
-                Err(wait) => sleep(wait).await,
-            }
+        let bytes = (rate / THROTTLE_STEPS).clamp(1 << 10, usual as u64) as i32;
+        let take = || {
+            let mut throttle = self.run.throttle.lock();
+            throttle.allowance(rate, Instant::now().into()).map(|_| throttle.spend(bytes as usize))
+        };
+        while let Err(wait) = take() {
+            sleep(wait).await;
+        }
+        bytes
+    }
+
+    fn account(&self, deposit: i32, fetched_bytes: usize) {
+        self.run.board.copied_bytes.fetch_add(fetched_bytes as u64, Relaxed);
+        if self.run.link.options.throttle.is_some() {
+            let mut throttle = self.run.throttle.lock();
+            throttle.refund(deposit as usize);
+            throttle.spend(fetched_bytes);
         }
     }
 
@@ -302,8 +317,6 @@ impl Lane {
             return Answer::default();
         }
         let records = data.records.unwrap_or_default();
-        self.run.throttle.lock().spend(records.len());
-        self.run.board.copied_bytes.fetch_add(records.len() as u64, Relaxed);
         Answer { records, aborted: data.aborted_transactions.unwrap_or_default() }
     }
 

@@ -39,10 +39,24 @@ pub(super) struct SourcePartition {
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    /// Until it `is_verified`, it fetches its own last batch.
-    Mirror { is_verified: bool },
+    Mirror(Trust),
     /// `last_epoch` is that of the source's last batch, by which the source tells of a cut.
-    Merge { origin: Origin, stored: Option<Offset>, last_epoch: Option<LeaderEpoch> },
+    Merge {
+        origin: Origin,
+        stored: Option<Offset>,
+        last_epoch: Option<LeaderEpoch>,
+    },
+}
+
+/// Whether the source still has what the mirror has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trust {
+    /// It fetches its own last batch, to compare.
+    Comparing,
+    /// The source has not committed that batch. Only a fetch past it tells whether a new leader is
+    /// about to, or does not have it.
+    Probing,
+    Verified,
 }
 
 /// Why a partition is no longer fetched.
@@ -61,7 +75,7 @@ impl Pull {
     }
 
     pub(super) fn fetch_offset(&self) -> Offset {
-        let back = matches!(self.kind, Kind::Mirror { is_verified: false });
+        let back = matches!(self.kind, Kind::Mirror(Trust::Comparing));
         Offset::new(self.position.get() - i64::from(back)).unwrap_or_default()
     }
 
@@ -78,7 +92,7 @@ impl Pull {
 
     pub(super) fn mark(&self) -> Mark {
         let (origin, stored) = match self.kind {
-            Kind::Mirror { .. } => (None, None),
+            Kind::Mirror(_) => (None, None),
             Kind::Merge { origin, stored, .. } => (Some(origin), stored),
         };
         let (source_topic, position) = (Arc::clone(&self.source.topic), self.position);

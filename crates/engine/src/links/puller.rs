@@ -16,7 +16,7 @@ use super::Run;
 use super::board::Concern;
 use super::bookmarks::Bookmarks;
 use super::lane::{Lane, Order};
-use super::pull::{Kind, Pull, SourcePartition, Trouble};
+use super::pull::{Kind, Pull, SourcePartition, Trouble, Trust};
 
 /// To each broker of the source. One connection cannot fill a long line, nor fetch while it appends.
 const LANES: u32 = 4;
@@ -273,7 +273,8 @@ impl Run {
         drop(partition.enter_as_leader()?);
         let bounds = partition.bounds()?;
         let (kind, position) = match mirror {
-            Some(_) => (Kind::Mirror { is_verified: bounds.start == bounds.end }, bounds.end),
+            Some(_) if bounds.start == bounds.end => (Kind::Mirror(Trust::Verified), bounds.end),
+            Some(_) => (Kind::Mirror(Trust::Comparing), bounds.end),
             None => {
                 let origin = origin_of(source, self.link.id, theirs);
                 let (stored, has_deleted) =

@@ -143,9 +143,13 @@ impl Engine {
             }
             if linked.partitions > 0 {
                 let settings = self.topic_in(&image, topic.id).map(|it| it.settings);
-                let compacted = settings.filter(|it| it.cleanup.compact && mirror.is_some());
-                linked.tombstone_risk =
-                    compacted.map(|it| linked.lag_ms as f64 / it.delete_retention_ms.max(1) as f64);
+                let compacted = settings.filter(|it| it.cleanup.compact).zip(mirror);
+                linked.tombstone_risk = compacted.map(|(settings, mirror)| {
+                    // What was compacted before the copying began took its older records along.
+                    let lag_ms =
+                        (linked.lag_ms as f64).min((now_ms - mirror.created_ms).max(0) as f64);
+                    lag_ms / settings.delete_retention_ms.max(1) as f64
+                });
                 report.topics.insert(topic.name.as_str().to_owned(), linked);
             }
         }

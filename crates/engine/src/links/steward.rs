@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::board::{Concern, Warning};
 use super::cutover::Quiet;
 use super::{Run, SOURCE_PATIENCE};
-use crate::SubmitError;
+use crate::{SubmitError, now_ms};
 
 /// Settings are the costliest thing to ask for, and the rarest to change.
 const ROUNDS_PER_SETTINGS: u32 = 10;
@@ -117,7 +117,13 @@ impl Run {
     }
 
     /// False if some topic is still to be created.
-    async fn carry_out(&self, image: &Image, Plan(steps): Plan<'_>, all_settings: bool) -> bool {
+    async fn carry_out(&self, image: &Image, plan: Plan<'_>, all_settings: bool) -> bool {
+        let Plan { steps, displaced } = plan;
+        let warning = |names| {
+            format!("the source's {names} is left out, since another topic is renamed to that")
+        };
+        let displaced = Some(displaced.join(", ")).filter(|names| !names.is_empty());
+        self.board.warn(Warning::Displaced, displaced.map(warning));
         let follows = all_settings && self.link.mode == LinkMode::Mirror;
         let wanted = steps.values().filter_map(|step| match step {
             Step::Create(_, theirs) => Some(&*theirs.name),
@@ -226,7 +232,8 @@ impl Run {
             replication_factor: copies as i16,
         };
         let topic = NewTopic { id: TopicId::random(), name, layout, overrides };
-        LinkEdit::Create { topic, source_name: theirs.name.as_str().into(), source_id: theirs.id }
+        let source_name = theirs.name.as_str().into();
+        LinkEdit::Create { topic, source_name, source_id: theirs.id, now_ms: now_ms() }
     }
 }
 

@@ -42,6 +42,7 @@ pub enum LinkEdit {
         topic: NewTopic,
         source_name: Arc<str>,
         source_id: Option<TopicId>,
+        now_ms: i64,
     },
     Grow {
         topic: TopicId,
@@ -115,8 +116,8 @@ impl<'a> Editor<'a> {
             LinkEdit::Promote(chosen) => self.promote(chosen)?,
             LinkEdit::FailOver(chosen) => self.fail_over(chosen)?,
             LinkEdit::Delete => self.delete()?,
-            LinkEdit::Create { topic, source_name, source_id } => {
-                return self.create(topic, source_name, source_id);
+            LinkEdit::Create { topic, source_name, source_id, now_ms } => {
+                return self.create(topic, (source_name, source_id), now_ms);
             }
             LinkEdit::Grow { topic, total } => {
                 if self.link.mode == LinkMode::Mirror {
@@ -252,8 +253,8 @@ impl<'a> Editor<'a> {
     fn create(
         &self,
         new: NewTopic,
-        source_name: Arc<str>,
-        source_id: Option<TopicId>,
+        (source_name, source_id): (Arc<str>, Option<TopicId>),
+        created_ms: i64,
     ) -> Result<Decision, Refusal> {
         let phase = match self.link.state {
             LinkState::Running => Phase::Copying,
@@ -263,7 +264,8 @@ impl<'a> Editor<'a> {
         let mut topic = topics::build(self.image, new)?;
         if self.link.mode == LinkMode::Mirror {
             let (link, settings) = (self.link.id, topic.overrides.clone());
-            let mirror = Mirror { link, source_name, source_id, phase, fault: None, settings };
+            let mirror =
+                Mirror { link, source_name, source_id, created_ms, phase, fault: None, settings };
             topic.mirror = Some(Arc::new(mirror));
         }
         let topic = Arc::new(topic);

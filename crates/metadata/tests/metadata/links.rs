@@ -37,7 +37,7 @@ impl Cluster {
         let name = TopicName::new(&Namespace::public_default(), name).unwrap();
         let (source_name, topic) =
             (name.as_str().into(), NewTopic { id, name, layout: spread(2), overrides });
-        self.edit(LinkEdit::Create { topic, source_name, source_id: None }).map(|_| id)
+        self.edit(LinkEdit::Create { topic, source_name, source_id: None, now_ms: 0 }).map(|_| id)
     }
 
     /// The leader epoch, and the first that is the topic's own.
