@@ -1,0 +1,1 @@
+"""Links that mirror and merge other clusters."""
