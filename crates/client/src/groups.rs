@@ -8,8 +8,8 @@ use klamm_protocol::messages::offset_commit_request::{
 };
 use klamm_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use klamm_protocol::messages::{
-    DeleteGroupsRequest, DescribeShareGroupOffsetsRequest, GroupId, ListGroupsRequest,
-    OffsetCommitRequest, OffsetFetchRequest, TopicName,
+    CreateTopicsRequest, DeleteGroupsRequest, DescribeShareGroupOffsetsRequest, GroupId,
+    ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest, TopicName,
 };
 
 use crate::{ClientError, Cluster, Connection, Topic, check};
@@ -103,6 +103,11 @@ impl Cluster {
 
 /// These are for a group's coordinator.
 impl Connection {
+    /// Kafka 0.10.0 lists a group only while it has members. CreateTopics came with the next release.
+    pub fn lists_idle_groups(&self) -> bool {
+        self.version::<CreateTopicsRequest>().is_ok()
+    }
+
     /// Whether [`Self::commits`] can do without being told the topics.
     pub fn lists_commits(&self) -> bool {
         self.version_within::<OffsetFetchRequest>(2, i16::MAX).is_ok()

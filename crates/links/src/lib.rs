@@ -10,5 +10,5 @@ mod settings;
 pub use bookmark::{Bookmark, origin_of};
 pub use groups::should_follow;
 pub use plan::{Plan, Step};
-pub use selection::{Selection, own_group};
+pub use selection::{Selection, named_groups, own_group};
 pub use settings::{Settings, followed_settings};

@@ -38,13 +38,7 @@ impl Selection {
         if list.len() > MAX_PATTERN_BYTES {
             return Err(format!("The pattern of {what} has more than {MAX_PATTERN_BYTES} bytes."));
         }
-        // A comma in {2,3} or [a,b] is part of an expression.
-        let mut is_inside = false;
-        let separates = |letter| {
-            is_inside = matches!(letter, '{' | '[') || is_inside && !matches!(letter, '}' | ']');
-            letter == ',' && !is_inside
-        };
-        let parts: Vec<_> = list.split(separates).map(str::trim).collect();
+        let parts: Vec<_> = parts(list).collect();
         Pattern::new(&parts.join("|")).map_err(|error| {
             let is_glob = parts.iter().any(|part| part.starts_with('*'));
             format!(
@@ -73,6 +67,21 @@ impl Selection {
             && !group.name.starts_with(GROUP_PREFIX)
             && self.groups.matches(&group.name)
     }
+}
+
+/// The groups that a link's pattern spells out.
+pub fn named_groups(link: &Link) -> impl Iterator<Item = &str> {
+    parts(&link.options.groups).filter(|part| TopicName::check(part).is_ok())
+}
+
+/// A comma in {2,3} or [a,b] is part of an expression.
+fn parts(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    let separates = move |letter| {
+        is_inside = matches!(letter, '{' | '[') || is_inside && !matches!(letter, '}' | ']');
+        letter == ',' && !is_inside
+    };
+    list.split(separates).map(str::trim)
 }
 
 /// An application that runs at each cluster would take the others' copies for its own state.

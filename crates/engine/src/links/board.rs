@@ -49,6 +49,7 @@ pub(super) enum Warning {
     Cutover(Arc<str>),
     Group(String),
     Displaced,
+    IdleGroups,
     Bookmarks,
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use klamm_client::{ClientError, Commit, Connection, ListedGroup, Metadata, Topic as SourceTopic};
+use klamm_links::named_groups;
 use klamm_metadata::{GroupName, Topic};
 use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId, TopicId};
 
@@ -69,8 +70,34 @@ impl Run {
             source.brokers.iter().map(|it| self.read_groups_at(it.id, &subjects)).collect();
         let listed: Vec<_> = join_all(brokers).await.into_iter().collect::<Result<_, _>>()?;
         let listed: HashSet<_> = listed.into_iter().flatten().collect();
+        if !self.source()?.any().await?.lists_idle_groups() {
+            return self.read_idle_groups(&listed, &subjects).await;
+        }
         self.board.groups.lock().all.retain(|name, _| listed.contains(name));
         Ok(())
+    }
+
+    /// Those that were listed before, or that the link names.
+    async fn read_idle_groups(
+        &self,
+        listed: &HashSet<String>,
+        subjects: &Subjects<'_>,
+    ) -> Result<(), ClientError> {
+        let warning = "the source lists only groups that have members; name idle ones in --groups";
+        self.board.warn(Warning::IdleGroups, Some(warning.into()));
+        let mut names: HashSet<_> = self.board.groups.lock().all.keys().cloned().collect();
+        names.extend(named_groups(&self.link).map(str::to_owned));
+        let idle = names.difference(listed).map(|name| ListedGroup {
+            name: name.clone(),
+            state: String::new(),
+            protocol_type: String::new(),
+        });
+        let read = async |group| {
+            let ListedGroup { name, .. } = &group;
+            let coordinator = self.source()?.coordinator(name).await?;
+            self.read_group(&coordinator, &group, subjects).await
+        };
+        each(idle.filter(|group| self.selection.takes_group(group)).map(read).collect()).await
     }
 
     /// Returns their names.
@@ -85,8 +112,7 @@ impl Run {
         let connection = source.broker(broker).await?;
         let reads: Vec<_> =
             groups.iter().map(|group| self.read_group(&connection, group, subjects)).collect();
-        let outcomes: Vec<_> = stream::iter(reads).buffer_unordered(WIDTH).collect().await;
-        outcomes.into_iter().collect::<Result<(), _>>()?;
+        each(reads).await?;
         Ok(groups.into_iter().map(|group| group.name).collect())
     }
 
@@ -137,8 +163,7 @@ impl Run {
         self.note_ends(endings.into_iter().map(|(id, ending)| (id, ending.committed)));
         let news = self.board.groups.lock().news(&topics);
         let writes: Vec<_> = news.into_iter().map(|news| self.write_group(news)).collect();
-        let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(WIDTH).collect().await;
-        outcomes.into_iter().collect()
+        each(writes).await
     }
 
     pub(super) fn note_ends(&self, ends: impl Iterator<Item = (PartitionId, Offset)>) {
@@ -208,6 +233,12 @@ impl Groups {
         }
         news
     }
+}
+
+/// Does all, whichever fail.
+async fn each<E>(jobs: Vec<impl Future<Output = Result<(), E>>>) -> Result<(), E> {
+    let outcomes: Vec<_> = stream::iter(jobs).buffer_unordered(WIDTH).collect().await;
+    outcomes.into_iter().collect()
 }
 
 async fn commits(
