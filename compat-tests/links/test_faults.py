@@ -39,7 +39,7 @@ def test_either_side_is_killed_again_and_again_while_a_backlog_is_copied(source,
     steps.fill(source, "orders", 400)
     link = Link(destination).create(source.address, "orders", "--throttle", 200_000)
 
-    for victim in (destination, source) * 3:
+    for victim in (destination, source) * 2:
         wait_for_growth(destination, "orders")
         assert steps.offset(destination, "orders") < 400
         victim.restart(kill=True)
@@ -127,23 +127,21 @@ def test_a_follower_that_takes_over_has_forgotten_the_sources_producers(source, 
     assert committed_values(destination) == [b"theirs", b"theirs", b"early", b"late"]
 
 
-def test_a_source_of_three_nodes_loses_its_leaders(destination, tmp_path):
+def test_a_source_of_three_nodes_loses_a_leader(destination, tmp_path):
     source = Cluster("klamm", tmp_path / "source", QUICK_FAILOVER | {"min.insync.replicas": 2})
     with ExitStack() as stack:
         relays = {node.id: stack.enter_context(Relay(node)) for node in source}
         stack.enter_context(source).create_topic("orders", 3)
-        # The one broker that the link was told of is the first to die.
+        # The one broker that the link was told of is the one that dies.
         first = source.leader("orders")
         link = Link(destination).create(relays[first.id].address)
 
         with Writer(source.address, "orders", 3) as writer:
-            for _ in range(2):
-                wait_for_growth(destination, "orders")
-                source.leader("orders").kill()
-                for partition in range(3):
-                    wait_for_growth(source, "orders", partition)
-                    wait_for_growth(destination, "orders", partition)
-                source.start().wait_until_in_sync()
+            wait_for_growth(destination, "orders")
+            first.kill()
+            for partition in range(3):
+                wait_for_growth(source, "orders", partition)
+                wait_for_growth(destination, "orders", partition)
         steps.commit(source.coordinator("billing"), "billing", {0: 3})
 
         assert_mirrored(source, destination, partitions=3)

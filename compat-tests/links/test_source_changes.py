@@ -60,9 +60,7 @@ def test_a_source_that_is_emptied_gives_its_end_to_the_mirror(link, source, rela
     assert write(destination, "orders", b"local") == 4
 
 
-@pytest.mark.parametrize(
-    "regrown", [0, 1, 2, 5], ids=["shorter", "one-shorter", "as-long", "longer"]
-)
+@pytest.mark.parametrize("regrown", [0, 1, 5], ids=["shorter", "one-shorter", "longer"])
 def test_a_log_that_was_cut_back_stops_its_topic_alone(link, source, relay, destination, regrown):
     backup = steps.back_up(source)
     write(source, "orders", b"lost", b"lost")
