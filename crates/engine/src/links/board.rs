@@ -15,6 +15,7 @@ use crate::now_ms;
 
 /// An idle fetch comes back well within this.
 const FRESH_MS: i64 = 2_000;
+const LOG_PAUSE_MS: u64 = 10_000;
 const MAX_TEXT_BYTES: usize = 600;
 const MAX_WARNINGS: usize = 10_000;
 
@@ -60,6 +61,7 @@ pub(super) struct Notes {
     pub(super) topic_errors: BTreeMap<String, String>,
     pub(super) warnings: BTreeMap<Warning, String>,
     pub(super) last_error: Option<(i64, String)>,
+    logged_ms: i64,
 }
 
 #[derive(Default)]
@@ -178,8 +180,9 @@ impl Board {
     }
 
     fn remember(&self, notes: &mut Notes, error: String, is_new: bool) {
-        // A lost connection fails many partitions alike.
-        if is_new && notes.last_error.as_ref().is_none_or(|(_, last)| *last != error) {
+        // A lost connection fails many partitions, again and again, in words that vary.
+        if is_new && now_ms().abs_diff(notes.logged_ms) >= LOG_PAUSE_MS {
+            notes.logged_ms = now_ms();
             tracing::warn!(link = self.name, "{}", error.escape_debug());
         }
         notes.last_error = Some((now_ms(), error));

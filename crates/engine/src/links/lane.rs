@@ -136,7 +136,7 @@ impl Lane {
     async fn fetch_while_needed(&mut self) -> Result<(), ClientError> {
         let Some(first) = self.added.values().next() else { return Ok(()) };
         let newest = first.source.topic_id.map_or(LAST_WITH_NAMES, |_| i16::MAX);
-        let connection = self.run.source()?.dedicated(self.leader).await?;
+        let connection = self.run.source_for_copying()?.dedicated(self.leader).await?;
         let version = connection.version_up_to::<FetchRequest>(newest)?;
         loop {
             let max_bytes = self.allowance().await;

@@ -55,10 +55,16 @@ struct Run {
     selection: Selection,
     board: Arc<Board>,
     /// A failover works even if the credentials cannot be opened.
-    source: Result<Cluster, ClientError>,
+    source: Result<Source, ClientError>,
     throttle: Mutex<Throttle>,
     /// What one fetch asks for. It shrinks on a line that is too slow for it.
     fetch_bytes: AtomicI32,
+}
+
+/// A broker answers a connection in order, and a slow question about a group must not hold up copying.
+struct Source {
+    for_copying: Cluster,
+    for_the_rest: Cluster,
 }
 
 struct Running {
@@ -169,7 +175,10 @@ impl Run {
         let selection = Selection::new(&link);
         let selection = selection.map_err(|why| board.fail(Concern::Source, Some(why))).ok()?;
         let source = engine.open_credentials(&link).await.map_err(ClientError::BadRequest);
-        let source = source.map(|security| engine.source_of(&link, security));
+        let source = source.map(|security| Source {
+            for_copying: engine.source_of(&link, security.clone()),
+            for_the_rest: engine.source_of(&link, security),
+        });
         let (throttle, fetch_bytes) = (Mutex::default(), lane::MAX_FETCH_BYTES.into());
         Some(Self { engine, namespace, link, selection, board, source, throttle, fetch_bytes })
     }
@@ -193,7 +202,11 @@ impl Run {
     }
 
     fn source(&self) -> Result<&Cluster, ClientError> {
-        self.source.as_ref().map_err(Clone::clone)
+        self.source.as_ref().map(|it| &it.for_the_rest).map_err(Clone::clone)
+    }
+
+    fn source_for_copying(&self) -> Result<&Cluster, ClientError> {
+        self.source.as_ref().map(|it| &it.for_copying).map_err(Clone::clone)
     }
 
     async fn survey(&self) -> Result<Metadata, ClientError> {

@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Run;
 use super::board::Concern;
 use super::bookmarks::Bookmarks;
 use super::lane::{Lane, Order};
 use super::pull::{Kind, Pull, SourcePartition, Trouble, Trust};
+use super::{Run, survey};
 
 /// To each broker of the source. One connection cannot fill a long line, nor fetch while it appends.
 const LANES: u32 = 4;
@@ -158,7 +158,9 @@ impl Puller {
         let (run, soon) = (Arc::clone(&self.run), Instant::now() + FIRST_PAUSE / 2);
         let is_due = |(_, slot): &(_, &Slot)| slot.due().is_some_and(|due| due <= soon);
         let due: Vec<_> = self.slots.iter().filter(is_due).map(|(&id, _)| id).collect();
-        let source = run.survey().await.map_err(|error| error.to_string());
+        let source = async { survey(run.source_for_copying()?).await }
+            .await
+            .map_err(|error| error.to_string());
         run.board.fail(Concern::Source, source.as_ref().err().cloned());
         let source = match source {
             Ok(source) => source,
