@@ -107,8 +107,9 @@ async fn run(
         Engine::start(Options { settings, endpoints, controller, meters, sync, disk: None })
             .await
             .map_err(Error::new)?;
-    let broker = listeners.serve(Arc::clone(&engine));
+    // First, since a client that has been answered may call an admin route next.
     web.iter().for_each(|web| web.ready(Arc::clone(&engine)));
+    let broker = listeners.serve(Arc::clone(&engine));
     tracing::info!(
         version = %env!("CARGO_PKG_VERSION"),
         kafka = %addresses.join(","),
