@@ -13,14 +13,8 @@ from harness.broker import Broker, Kind
 from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, replicated, security, subscriptions, table, works
-from .probes import Load, memory_mib
-
-# What Kafka's own start script passes.
-KAFKA_JVM = (
-    *("-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
-    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
-)
+from . import coordinators, links, replicated, security, subscriptions, table, works
+from .probes import KAFKA_JVM, Load, memory_mib
 
 Note = Callable[[Kind, str, works.Figures], None]
 
@@ -80,7 +74,7 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 def main() -> None:
     names = [*works.WORKS, *coordinators.WORKS, *subscriptions.WORKS, *replicated.WORKS]
-    names += ["tls", "rights", "start", "idle"]
+    names += [*links.WORKS, "tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -106,11 +100,14 @@ def main() -> None:
 
     # Neither this nor the client's own start may fall into a broker's.
     definitions()
+    # The order alternates, so that neither broker always finds the disk rested.
+    turns = [kind for n in range(options.rounds) for kind in options.brokers[:: -1 if n % 2 else 1]]
     with Load("Load.java") as load:
-        for number in range(options.rounds):
-            # The order alternates, so that neither broker always finds the disk rested.
-            for kind in options.brokers[:: -1 if number % 2 else 1]:
-                run_round(kind, options.only, load, options.dir, note)
+        for kind in turns:
+            run_round(kind, options.only, load, options.dir, note)
+    if copies := [(kind, work) for work in links.WORKS if work in options.only for kind in turns]:
+        for kind, work, figures in links.run(copies, options.dir):
+            note(kind, work, figures)
     for kind in options.brokers if "idle" in options.only else []:
         with fresh_broker(kind, options.dir, {}) as broker:
             note(kind, "idle", works.idle_partitions(broker.start()))

@@ -9,6 +9,12 @@ from typing import Self
 
 from harness import peers
 
+# What Kafka's own start script passes.
+KAFKA_JVM = (
+    *("-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
+    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
+)
+
 
 def cpu_seconds(pid: int) -> float:
     """User and system time of all the process's threads, living or not."""
