@@ -24,7 +24,9 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::UnknownTopicId => ErrorCode::UnknownTopicId,
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
-        PartitionError::FellOutOfSync => ErrorCode::NotEnoughReplicasAfterAppend,
+        PartitionError::FellOutOfSync | PartitionError::RootAway => {
+            ErrorCode::NotEnoughReplicasAfterAppend
+        }
         // ListOffsets has the precise code from v5 on. Java's share consumer throws on the other.
         PartitionError::CatchingUp if key == ApiKey::ListOffsets as i16 && version < 5 => {
             ErrorCode::LeaderNotAvailable
@@ -95,6 +97,7 @@ fn batch_code(error: &BatchError) -> ErrorCode {
         | BatchError::UnsupportedFormat(_)
         | BatchError::Invalid(_)
         | BatchError::MissingKey { .. }
+        | BatchError::BadRoot { .. }
         | BatchError::BadTiming { .. } => ErrorCode::InvalidRecord,
     }
 }

@@ -1,9 +1,9 @@
 //! Changing the metadata on a client's behalf.
 
-use klamm_metadata::settings::GroupConfig;
+use klamm_metadata::settings::{GroupConfig, TreeRules};
 use klamm_metadata::{
-    AccessChange, Command, ConfigResource, Image, InvalidTopicName, Namespace, Operation, Outcome,
-    Record, Refusal, TenancyChange, decide,
+    AccessChange, Command, ConfigChange, ConfigResource, Image, InvalidTopicName, Namespace,
+    Operation, Outcome, Record, Refusal, TenancyChange, decide,
 };
 use klamm_security::{Resource, Session};
 
@@ -139,6 +139,21 @@ impl Engine {
             )
             | Command::AlterConfigs { resource: ConfigResource::Namespace(namespace), .. }
             | Command::ChangeAccess(namespace, _) => self.check_administers(session, namespace),
+            // The broker writes there on this user's word.
+            Command::AlterConfigs { resource: ConfigResource::Group(_), changes, .. } => {
+                changes.iter().try_for_each(|(key, change)| match change {
+                    ConfigChange::Set(topic)
+                        if key == TreeRules::OUTCOME_TOPIC && !topic.trim().is_empty() =>
+                    {
+                        Ok(self.authorize(
+                            session,
+                            Operation::Write,
+                            Resource::Topic(topic.trim()),
+                        )?)
+                    }
+                    _ => Ok(()),
+                })
+            }
             _ => Ok(()),
         }
     }

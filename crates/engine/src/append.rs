@@ -12,6 +12,7 @@ use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
 use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan, Log};
 
+use crate::subscriptions::Tidings;
 use crate::transactions::{CONFIRMATIONS, Stamp};
 use crate::{Engine, Partition, PartitionError, Transactor, now_ms};
 
@@ -36,6 +37,8 @@ pub(crate) enum Own {
 pub struct Written {
     partition: Partition,
     appended: Appended,
+    /// What it adds to tuple trees.
+    children: Vec<Tidings>,
 }
 
 impl Written {
@@ -55,6 +58,15 @@ impl Written {
 
     pub fn is_committed(&self) -> bool {
         self.partition.has_committed(self.appended.next_offset).unwrap_or(false)
+    }
+
+    /// Then its producer must not be answered before [`Engine::join_trees`].
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
+    pub(crate) fn take_children(&mut self) -> Vec<Tidings> {
+        std::mem::take(&mut self.children)
     }
 
     pub(crate) fn next_offset(&self) -> Offset {
@@ -220,7 +232,7 @@ impl Engine {
         gate.expect_followers();
         drop(gate);
         self.announce(&partition);
-        Ok(Written { partition, appended })
+        Ok(Written { partition, appended, children: Vec::new() })
     }
 
     fn append(
@@ -238,7 +250,11 @@ impl Engine {
         drop(gate);
         self.count_in(&partition, batch.header().record_count.into(), batch.header().size as u64);
         self.announce(&partition);
-        Ok(Written { partition, appended })
+        let children = match batch.has_roots() {
+            true => self.children(&partition, batch, appended.base_offset)?,
+            false => Vec::new(),
+        };
+        Ok(Written { partition, appended, children })
     }
 
     /// Lets a link `write` while nobody else can, and returns the log's end. This may wait for the disk.

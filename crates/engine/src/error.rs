@@ -81,6 +81,10 @@ pub enum PartitionError {
         "the records were appended, and then fewer replicas were in sync than min.insync.replicas"
     )]
     FellOutOfSync,
+    #[error(
+        "the records were appended, but the leader of a root that they derive from does not answer"
+    )]
+    RootAway,
     #[error("the leader is new, and has yet to hear from its followers")]
     CatchingUp,
     #[error("another marker of the producer has come meanwhile")]

@@ -13,7 +13,7 @@ const TAG: i32 = 0x4b4c;
 
 type Tags = BTreeMap<i32, Bytes>;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Backlog {
     /// Those that the group has yet to finish with. The next two are among them.
@@ -22,6 +22,25 @@ pub struct Backlog {
     pub delayed: u64,
     /// Of the first of them, by its timestamp.
     pub age_ms: u64,
+    pub trees: OpenTrees,
+}
+
+/// The tuple trees whose roots are in one partition.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OpenTrees {
+    pub count: u64,
+    /// By `topic:group`: how many trees wait for it, and for how many records.
+    pub stages: BTreeMap<String, (u64, u64)>,
+    pub oldest: Vec<OpenTree>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenTree {
+    pub offset: i64,
+    pub attempt: u16,
+    pub age_ms: u64,
+    /// How many of its records are pending, by `topic:group`.
+    pub waits_for: BTreeMap<String, u64>,
 }
 
 impl Backlog {
@@ -33,8 +52,8 @@ impl Backlog {
         tags.contains_key(&TAG)
     }
 
-    pub fn to_tags(self) -> Tags {
-        serde_json::to_vec(&self).map(|json| (TAG, json.into())).into_iter().collect()
+    pub fn to_tags(&self) -> Tags {
+        serde_json::to_vec(self).map(|json| (TAG, json.into())).into_iter().collect()
     }
 
     pub fn from_tags(tags: &Tags) -> Option<Self> {

@@ -17,7 +17,7 @@ mod removed;
 mod splice;
 mod versions;
 
-pub use backlog::Backlog;
+pub use backlog::{Backlog, OpenTree, OpenTrees};
 pub use compression::{Compression, InflateError};
 pub use frame::{FrameCodec, FrameError};
 pub use guard::{DecodeError, MAX_ELEMENTS, newer};
@@ -33,6 +33,11 @@ pub use releases::{Release, UnknownRelease, api_keys, api_name};
 pub use removed::{OldListOffsetsRequest, OldListOffsetsResponse, OldOffsets, OldOffsetsAsk};
 pub use splice::{Hole, encode_response_with_holes};
 pub use versions::{NoCommonVersion, PeerVersions, spoken_versions};
+
+/// The Java client's choice, so that a key has one partition whoever writes it.
+pub fn partition_of_key(key: &[u8], partitions: usize) -> usize {
+    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
+}
 
 /// CRC-32C, the checksum of record batches and of every file that Klamm stores.
 pub fn crc32c(parts: &[&[u8]]) -> u32 {

@@ -272,6 +272,12 @@ impl Quorum {
         }
     }
 
+    /// Returns once this node's image has all that the controller has decided so far. Nothing is written.
+    pub async fn catch_up(&self) -> Result<(), SubmitError> {
+        // A cluster that has a name keeps it.
+        self.submit(Command::NameCluster(self.image().cluster_id().to_owned())).await.map(drop)
+    }
+
     /// What [`Self::submit_all`] would return now. It changes nothing.
     pub async fn rehearse(&self, commands: Vec<Command>) -> Vec<Result<Outcome, SubmitError>> {
         let image = Image::clone(&self.image());

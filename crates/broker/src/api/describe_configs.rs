@@ -126,12 +126,12 @@ fn entry(
 fn type_code(kind: Kind) -> i8 {
     match kind {
         Kind::Bool | Kind::Off => 1,
-        Kind::Text | Kind::Choice(_) | Kind::OffsetReset => 2,
+        Kind::Text | Kind::Choice(_) | Kind::OffsetReset | Kind::Topic => 2,
         Kind::Int { .. } => 3,
         Kind::Short { .. } => 4,
         Kind::Long { .. } => 5,
         Kind::Ratio => 6,
         Kind::Password => 9,
-        Kind::List | Kind::Choices(_) | Kind::ReplicaList | Kind::AddressCounts => 7,
+        Kind::List | Kind::Choices(_) | Kind::ReplicaList | Kind::AddressCounts | Kind::Stages => 7,
     }
 }

@@ -14,7 +14,7 @@ use klamm_protocol::messages::describe_share_group_offsets_response::{
 use klamm_protocol::messages::{
     DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse, TopicName,
 };
-use klamm_protocol::{Backlog, Offset, PartitionId, newer};
+use klamm_protocol::{Backlog, Offset, OpenTrees, PartitionId, newer};
 use klamm_security::Resource;
 
 use super::Api;
@@ -51,7 +51,11 @@ async fn describe(cx: &Context, asked: AskedGroup) -> Group {
             return group.with_error_code(cx.group_code(&error)).with_error_message(message);
         }
     };
-    let mut distances = HashMap::new();
+    let (mut distances, mut trees) = (HashMap::new(), HashMap::new());
+    if wants_backlog {
+        let name = GroupName::new(cx.namespace(), &id);
+        trees = cx.engine().open_trees(&name, positions.keys().copied().collect()).await;
+    }
     if wants_backlog || cx.version >= FIRST_WITH_LAG {
         let name = GroupName::new(cx.namespace(), &id);
         let started = positions.iter().filter_map(|(&id, it)| Some((name.clone(), id, (*it)?)));
@@ -79,7 +83,9 @@ async fn describe(cx: &Context, asked: AskedGroup) -> Group {
                 partition.unknown_tagged_fields =
                     newer::with_lag(distance.map_or(-1, |it| it.records as i64));
             } else if let Some(distance) = distance {
-                partition.unknown_tagged_fields = backlog(distance).to_tags();
+                let trees = topic.and_then(|it| trees.get(&PartitionId { topic: it.id, index }));
+                let trees = trees.cloned().unwrap_or_default();
+                partition.unknown_tagged_fields = backlog(distance, trees).to_tags();
             }
             partition
         });
@@ -103,11 +109,12 @@ fn visible(cx: &Context, image: &Image, positions: &Positions) -> Vec<(TopicName
     named.collect()
 }
 
-fn backlog(distance: &Distance) -> Backlog {
+fn backlog(distance: &Distance, trees: OpenTrees) -> Backlog {
     Backlog {
         records: distance.records,
         in_flight: distance.in_flight as u64,
         delayed: distance.delayed as u64,
         age_ms: distance.age.as_millis() as u64,
+        trees,
     }
 }

@@ -92,6 +92,10 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         }
     }
     let held_since = is_held.then(Instant::now);
+    let has_children = results.iter().flatten().any(Written::has_children);
+    if has_children && request.acks != -1 {
+        cx.engine().join_trees(&mut results).await;
+    }
     match request.acks {
         0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
             Ok(Reply::Nothing),
@@ -100,11 +104,13 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
                 Err(Hangup::UnacknowledgedFailure(error.to_string()))
             },
         ),
-        -1 if is_held || !results.iter().flatten().all(Written::is_committed) => {
+        -1 if is_held || has_children || !results.iter().flatten().all(Written::is_committed) => {
             let patience = Duration::from_millis(request.timeout_ms.max(MIN_TIMEOUT_MS) as u64);
             let deadline = Instant::now() + patience;
             Ok(Reply::Later(Box::pin(async move {
                 await_commits(&mut results, deadline).await;
+                // Only now, since a tree would wait in vain for a record that a failover takes back.
+                cx.engine().join_trees(&mut results).await;
                 hold(held_since, &mut response).await;
                 finish(&cx, response, results)
             })))
@@ -241,6 +247,7 @@ fn record_error(error: &PartitionError) -> Option<BatchIndexAndErrorMessage> {
     let PartitionError::Batch(
         BatchError::MissingKey { index }
         | BatchError::TimestampOutOfRange { index, .. }
+        | BatchError::BadRoot { index }
         | BatchError::BadTiming { index, .. },
     ) = error
     else {

@@ -24,8 +24,10 @@ pub(super) struct Pending {
     pub(super) deliveries: u16,
     /// The end of its back-off, or zero.
     pub(super) not_before_ms: i64,
-    /// Set if it only waits to become a dead letter.
+    /// Set if it has been given up.
     pub(super) cause: Option<Cause>,
+    /// It is a root whose last outcome has yet to be written.
+    pub(super) is_untold: bool,
 }
 
 /// Neighbours that are alike.
@@ -37,7 +39,7 @@ pub(super) struct Run {
     pub(super) pending: Pending,
 }
 
-/// The runs of one chunk, kept as they are stored: at about 5 bytes each, and not 24.
+/// The runs of one chunk, kept as they are stored: at about 6 bytes each, and not 24.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runs(Arc<[u8]>);
 

@@ -4,7 +4,7 @@ use klamm_protocol::Offset;
 
 use super::leases::LeaseId;
 use super::slots::{Slot, Stage};
-use super::{Cause, Queue, Taker};
+use super::{Cause, Queue, Taker, Word};
 use crate::Now;
 
 /// What the shell finds when it looks at a record that it could deliver.
@@ -74,6 +74,9 @@ impl Queue {
                     self.lanes.take(offset, slot.key, Some(taker));
                     self.move_to(offset, Slot { deliveries, ..slot }, Stage::Held(lease));
                     self.tally.redelivered += u64::from(deliveries > 1);
+                    if self.rules.trees.is_some() {
+                        self.trees.begin(offset, deliveries, now.instant);
+                    }
                     grants.push(Grant { offset, deliveries });
                 }
                 Look::Expired => {
@@ -101,10 +104,7 @@ impl Queue {
         for (offset, slot, lease, outcome) in self.check(taker, runs)? {
             self.leases.shrink(lease);
             match outcome {
-                Outcome::Accept => {
-                    self.tally.accepted += 1;
-                    self.settle(offset, slot, Stage::Done);
-                }
+                Outcome::Accept => self.accept(offset, slot, now),
                 Outcome::Release => self.release(offset, slot, now),
                 Outcome::Reject => self.give_up(offset, slot, Cause::Rejected),
                 Outcome::Renew => {
@@ -174,12 +174,15 @@ impl Queue {
         }
     }
 
-    fn release(&mut self, offset: Offset, slot: Slot, now: Now) {
+    pub(super) fn release(&mut self, offset: Offset, slot: Slot, now: Now) {
         if slot.deliveries >= self.rules.max_deliveries {
             return self.give_up(offset, slot, Cause::Exhausted);
         } else if offset < self.log_start {
-            return self.settle(offset, slot, Stage::Done);
+            // Nothing is left of it to deliver, or to copy into a dead letter.
+            self.end_attempt(offset, slot, false, false);
+            return self.put_away(offset, slot, Stage::Done, Word::Failed);
         }
+        self.end_attempt(offset, slot, false, true);
         // The settings are below 2^31, so this cannot overflow.
         let doubled_ms = self.rules.backoff_ms << (slot.deliveries - 1).min(31);
         let stage = match doubled_ms.min(self.rules.max_backoff_ms) {
@@ -192,19 +195,24 @@ impl Queue {
     }
 
     fn give_up(&mut self, offset: Offset, slot: Slot, cause: Cause) {
-        if self.rules.dead_letters.is_some() {
-            self.dying.insert(offset);
-            self.settle(offset, slot, Stage::Dying(cause));
-        } else {
-            self.tally.discarded += 1;
-            self.settle(offset, slot, Stage::Done);
-        }
+        self.end_attempt(offset, slot, false, false);
+        self.settle(offset, slot, Some(cause));
+    }
+
+    /// With no `cause` it has been accepted.
+    pub(super) fn settle(&mut self, offset: Offset, slot: Slot, cause: Option<Cause>) {
+        let stage = match self.tells_outcomes() {
+            true => Stage::Telling(cause),
+            false => self.last_stage(offset, cause),
+        };
+        self.put_away(offset, slot, stage, cause.map_or(Word::Accepted, |_| Word::Failed));
     }
 
     /// Its key stays held until this is stored, or a new leader could deliver it again after the
-    /// key's next record.
-    fn settle(&mut self, offset: Offset, slot: Slot, stage: Stage) {
+    /// key's next record. Nor do its roots hear of it before.
+    fn put_away(&mut self, offset: Offset, slot: Slot, stage: Stage, word: Word) {
         self.move_to(offset, slot, stage);
         self.keys_to_store.extend(slot.key);
+        self.trees.end_record(offset, word);
     }
 }

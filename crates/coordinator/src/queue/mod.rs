@@ -11,6 +11,7 @@ mod leases;
 mod line;
 mod reading;
 mod slots;
+mod trees;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ use self::leases::Leases;
 pub use self::reading::Sighting;
 pub use self::slots::Census;
 use self::slots::{Slot, Slots, Stage};
+use self::trees::Trees;
+pub use self::trees::{Anchor, Ending, Failure, Notice, Tiding, TreeView, Word};
 use crate::Now;
 
 /// Reading alone calls for an update once this many chunks have changed, which bounds its size.
@@ -44,6 +47,7 @@ pub struct Tally {
     pub dead_lettered: u64,
     /// Given up, with no dead-letter topic to go to.
     pub discarded: u64,
+    pub failed_trees: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -54,6 +58,7 @@ impl std::ops::AddAssign for Tally {
         self.expired += more.expired;
         self.dead_lettered += more.dead_lettered;
         self.discarded += more.discarded;
+        self.failed_trees += more.failed_trees;
     }
 }
 
@@ -71,6 +76,7 @@ pub struct Queue {
     slots: Slots,
     lanes: Lanes,
     leases: Leases,
+    trees: Trees,
     dying: BTreeSet<Offset>,
     log_start: Offset,
     /// Every record below this that is not done has a slot.
@@ -93,6 +99,7 @@ impl Queue {
             slots: Slots::default(),
             lanes: Lanes::default(),
             leases: Leases::default(),
+            trees: Trees::default(),
             dying: BTreeSet::new(),
             log_start: Offset::ZERO,
             frontier: cursor.frontier.min(log_end),
@@ -102,13 +109,25 @@ impl Queue {
             keys_being_stored: Vec::new(),
             tally: Tally::default(),
         };
+        queue.slots.counts_at_once = rules.trees.is_some();
         for (offset, pending) in cursor.records() {
             let unread = Stage::Unread { not_before_ms: pending.not_before_ms };
             let stage = match pending.cause {
                 _ if offset >= log_end => Stage::Done,
+                cause if pending.is_untold => Stage::Telling(cause),
                 Some(cause) => Stage::Dying(cause),
                 None => unread,
             };
+            if let Stage::Telling(cause) = stage {
+                let (attempt, is_ack) = (pending.deliveries, cause.is_none());
+                queue.trees.add_notice(Notice {
+                    offset,
+                    attempt,
+                    is_ack,
+                    failure: None,
+                    is_replayed: false,
+                });
+            }
             queue.dying.extend(matches!(stage, Stage::Dying(_)).then_some(offset));
             queue.slots.push(offset, stage, None, pending.deliveries);
         }
@@ -118,10 +137,13 @@ impl Queue {
         queue
     }
 
-    /// Whether it looks at keys cannot change: restore the queue anew for that.
+    /// Whether it looks at keys, or has trees, cannot change: restore the queue anew for that.
     pub fn set_rules(&mut self, rules: Arc<DeliveryRules>) {
         self.lanes.limit_keys(rules.max_in_flight_per_key);
         self.rules = rules;
+        if !self.tells_outcomes() {
+            self.told(&self.notices().cloned().collect::<Vec<_>>());
+        }
         if self.rules.dead_letters.is_none() {
             let dying: Vec<_> = self.dying.iter().copied().collect();
             self.tally.discarded += self.end_dying(&dying);
@@ -145,7 +167,9 @@ impl Queue {
     pub fn free_locks(&self, taker: Taker) -> usize {
         let share = (self.rules.max_locks / self.lanes.owners().max(1)).max(1);
         let own = share.saturating_sub(self.leases.locks_of(taker));
-        own.min(self.rules.max_locks.saturating_sub(self.census().held))
+        let max_trees = self.rules.trees.as_ref().map_or(usize::MAX, |rules| rules.max_open);
+        let common = self.rules.max_locks.saturating_sub(self.census().held);
+        own.min(common).min(max_trees.saturating_sub(self.trees.count()))
     }
 
     /// Whether a record is on offer to anyone.
@@ -173,7 +197,7 @@ impl Queue {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.slots.size_bytes() + self.lanes.size_bytes()
+        self.slots.size_bytes() + self.lanes.size_bytes() + self.trees.size_bytes()
     }
 
     /// What has happened since the last call.
@@ -181,11 +205,12 @@ impl Queue {
         std::mem::take(&mut self.tally)
     }
 
-    /// Ends the locks and the delays that have run out. Call it at [`Self::next_deadline`].
+    /// Ends the locks, the trees and the delays that have run out. Call it at [`Self::next_deadline`].
     pub fn tick(&mut self, now: Now) {
         while let Some((_, lease)) = self.leases.earliest().filter(|(due, _)| *due <= now.instant) {
             self.end_lease(lease, now);
         }
+        self.time_trees_out(now);
         while let Some(due) = self.slots.pop_due(now.unix_ms) {
             for (offset, slot) in due {
                 self.move_to(offset, slot, Stage::Ready);
@@ -199,7 +224,12 @@ impl Queue {
             let wait_ms = alarm_ms.saturating_sub(now.unix_ms).clamp(0, LONGEST_SLEEP_MS);
             now.instant + Duration::from_millis(wait_ms.unsigned_abs())
         });
-        delay.into_iter().chain(self.leases.earliest().map(|(due, _)| due)).min()
+        let tree = self
+            .trees
+            .oldest()
+            .zip(self.rules.trees.as_ref())
+            .map(|(began, rules)| began + rules.timeout);
+        [delay, tree, self.leases.earliest().map(|(due, _)| due)].into_iter().flatten().min()
     }
 
     /// The earliest records that wait for the dead-letter topic.
@@ -225,13 +255,15 @@ impl Queue {
     pub fn take_update(&mut self) -> Cursor {
         self.has_news = false;
         self.keys_being_stored.append(&mut self.keys_to_store);
+        self.trees.begin_storing();
         Cursor { frontier: self.frontier, chunks: self.slots.take_changes() }
     }
 
-    /// The last update is durable.
-    pub fn stored(&mut self) {
+    /// The last update is durable. Returns what the roots of its records are to hear.
+    pub fn stored(&mut self) -> Vec<Ending> {
         let keys = std::mem::take(&mut self.keys_being_stored);
         keys.into_iter().for_each(|key| self.lanes.free(key));
+        self.trees.stored()
     }
 
     fn end_dying(&mut self, offsets: &[Offset]) -> u64 {
@@ -247,6 +279,7 @@ impl Queue {
 
     fn drop_waiting(&mut self, offset: Offset, slot: Slot) {
         self.lanes.take(offset, slot.key, None);
+        self.trees.end_record(offset, Word::Failed);
         self.move_to(offset, slot, Stage::Done);
     }
 

@@ -54,7 +54,11 @@ impl Queue {
             match slot.stage {
                 Stage::Delayed { .. } | Stage::Ready => self.drop_waiting(offset, slot),
                 Stage::Unread { .. } => self.move_to(offset, slot, Stage::Done),
-                Stage::Held(_) | Stage::Dying(_) | Stage::Done => {}
+                Stage::Held(_)
+                | Stage::Awaiting
+                | Stage::Telling(_)
+                | Stage::Dying(_)
+                | Stage::Done => {}
             }
         }
         self.has_news |= log_start > self.frontier;

@@ -22,6 +22,10 @@ pub(super) enum Stage {
     },
     Ready,
     Held(LeaseId),
+    /// It is a root that its consumer has accepted, and waits for the rest of its tree.
+    Awaiting,
+    /// It is a root that is done, or with a cause given up, and waits for its notice to be written.
+    Telling(Option<Cause>),
     /// It waits to be written to the dead-letter topic.
     Dying(Cause),
     /// It is swept out with the next update.
@@ -51,6 +55,8 @@ pub struct Census {
     pub delayed: usize,
     pub ready: usize,
     pub held: usize,
+    pub awaiting: usize,
+    pub telling: usize,
     pub dying: usize,
     done: usize,
 }
@@ -62,6 +68,8 @@ pub(super) struct Slots {
     /// The chunks that differ from what the last update said.
     changed: BTreeSet<i64>,
     census: Census,
+    /// Whether a delivery counts as soon as it is made.
+    pub(super) counts_at_once: bool,
 }
 
 impl Census {
@@ -71,26 +79,37 @@ impl Census {
             Stage::Delayed { .. } => &mut self.delayed,
             Stage::Ready => &mut self.ready,
             Stage::Held(_) => &mut self.held,
+            Stage::Awaiting => &mut self.awaiting,
+            Stage::Telling(_) => &mut self.telling,
             Stage::Dying(_) => &mut self.dying,
             Stage::Done => &mut self.done,
         }
     }
 
     pub(super) fn total(self) -> usize {
-        self.unread + self.delayed + self.ready + self.held + self.dying + self.done
+        let Self { unread, delayed, ready, held, awaiting, telling, dying, done } = self;
+        unread + delayed + ready + held + awaiting + telling + dying + done
     }
 }
 
 impl Slot {
-    /// A delivery counts once it has failed, so that taking a record changes nothing that is stored.
-    fn stored(&self) -> Option<Pending> {
-        let plain = Pending { deliveries: self.deliveries, not_before_ms: 0, cause: None };
+    /// Unless it `counts_at_once`, a delivery counts once it has failed, so that taking a record changes
+    /// nothing that is stored.
+    fn stored(&self, counts_at_once: bool) -> Option<Pending> {
+        let plain = Pending {
+            deliveries: self.deliveries,
+            not_before_ms: 0,
+            cause: None,
+            is_untold: false,
+        };
         Some(match self.stage {
             Stage::Unread { not_before_ms } => Pending { not_before_ms, ..plain },
             Stage::Delayed { until_ms } if self.deliveries > 0 => {
                 Pending { not_before_ms: until_ms, ..plain }
             }
-            Stage::Delayed { .. } | Stage::Ready => plain,
+            Stage::Delayed { .. } | Stage::Ready | Stage::Awaiting => plain,
+            Stage::Held(_) if counts_at_once => plain,
+            Stage::Telling(cause) => Pending { cause, is_untold: true, ..plain },
             Stage::Held(_) => Pending { deliveries: self.deliveries - 1, ..plain },
             Stage::Dying(cause) => Pending { cause: Some(cause), ..plain },
             Stage::Done => return None,
@@ -150,7 +169,7 @@ impl Slots {
         *self.census.of(before.stage) -= 1;
         *self.census.of(slot.stage) += 1;
         self.set_alarm(number, slot.stage);
-        let is_news = before.stored() != slot.stored();
+        let is_news = before.stored(self.counts_at_once) != slot.stored(self.counts_at_once);
         if is_news {
             self.changed.insert(number);
         }
@@ -225,7 +244,9 @@ impl Slots {
             *slots = slots.to_vec();
         }
         let mut runs = Vec::<Run>::new();
-        for (place, pending) in slots.iter().filter_map(|slot| Some((slot.place, slot.stored()?))) {
+        for (place, pending) in
+            slots.iter().filter_map(|slot| Some((slot.place, slot.stored(self.counts_at_once)?)))
+        {
             match runs.last_mut() {
                 Some(run) if run.pending == pending && run.place + run.count == place => {
                     run.count += 1;

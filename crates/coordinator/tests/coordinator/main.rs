@@ -11,4 +11,6 @@ mod shares;
 mod solo;
 mod static_members;
 mod transactions;
+mod tree_model;
+mod trees;
 mod world;

@@ -11,13 +11,14 @@ use klamm_coordinator::Holds;
 use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
 use klamm_metadata::{GroupName, Namespace};
 use klamm_protocol::peer::PeerRequest;
-use klamm_protocol::{ErrorCode, NodeId, Offset, PartitionId};
+use klamm_protocol::{ErrorCode, NodeId, Offset, OpenTrees, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::groups::{CursorAnswers, CursorAsk, Followed, Following, HoldsAsk};
 use crate::lag::Distance;
 use crate::links::{Ending, LinkReport};
+use crate::subscriptions::Tidings;
 use crate::transactions::{Marking, MarkingFault, Stamp};
 use crate::{Engine, Transactor};
 
@@ -48,6 +49,8 @@ pub(crate) enum Call {
     ReportLink(Namespace, u64),
     Endings(Vec<PartitionId>),
     Seal(Vec<PartitionId>),
+    Tell(Vec<Tidings>),
+    Trees(GroupName, Vec<PartitionId>),
     Follow {
         group: GroupName,
         is_share: bool,
@@ -64,6 +67,8 @@ pub(crate) enum Reply {
     Cursors(CursorAnswers),
     Appended(Result<(), String>),
     Noted,
+    Heard(bool),
+    Trees(Vec<OpenTrees>),
     LinkReport(Option<LinkReport>),
     Endings(Vec<Option<Ending>>),
     Followed(Option<Following>),
@@ -182,6 +187,8 @@ impl Engine {
             Call::Follow { group, is_share, offsets } => {
                 Reply::Followed(self.follow_here(&group, is_share, offsets).await)
             }
+            Call::Tell(tidings) => Reply::Heard(self.hear(tidings).await),
+            Call::Trees(group, partitions) => Reply::Trees(self.trees_here(&group, &partitions)),
             Call::Report(node, reports) => {
                 self.disk_quotas.receive(node, reports);
                 Reply::Noted

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_coordinator::queue::{Grant, Look};
+use klamm_coordinator::queue::{Anchor, Grant, Look};
 use klamm_protocol::batch::BatchHeader;
 use klamm_protocol::{Offset, PartitionId};
 
@@ -107,6 +107,14 @@ impl Basket {
             (self.records + 1, self.bytes + size, is_last_chance);
         self.in_hand.push((Arc::clone(page), index));
         Look::Deliver
+    }
+
+    /// Those of the last looks that belong to trees.
+    pub(super) fn anchored(&self) -> impl Iterator<Item = (Offset, Arc<[Anchor]>)> {
+        self.in_hand.iter().filter_map(|(page, index)| {
+            let offset = page.records[*index].sighting.offset;
+            Some((offset, Arc::clone(page.anchors.get(index)?)))
+        })
     }
 
     /// Takes what the queue has made of the last looks.

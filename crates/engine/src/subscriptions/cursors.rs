@@ -115,10 +115,13 @@ impl Subscription {
                     continue;
                 }
                 match answer {
-                    Ok(_) => _ = state.change(id, |feed, _| {
-                        feed.queue.stored();
-                        feed.stored.send_modify(|stored| *stored = Ok(claim.sequence));
-                    }),
+                    Ok(_) => {
+                        let endings = state.change(id, |feed, _| {
+                            feed.stored.send_modify(|stored| *stored = Ok(claim.sequence));
+                            feed.queue.stored()
+                        });
+                        state.outbox.add_endings(&self.group.name, id, endings.unwrap_or_default());
+                    }
                     // Memory is ahead of the coordinator, which alone is the truth.
                     Err(error) => {
                         if error == CursorError::Full {

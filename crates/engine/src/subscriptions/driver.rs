@@ -11,7 +11,8 @@ impl Subscription {
     pub(super) async fn drive(self: Arc<Self>, engine: Arc<Engine>) {
         let mut claiming = std::pin::pin!(Fuse::terminated());
         let mut storing = std::pin::pin!(Fuse::terminated());
-        let mut burying = std::pin::pin!(Fuse::terminated());
+        let mut writing = std::pin::pin!(Fuse::terminated());
+        let mut telling = std::pin::pin!(Fuse::terminated());
         loop {
             let alarm = self.with(&engine, |state| {
                 let alarm = state.tick();
@@ -21,8 +22,11 @@ impl Subscription {
                 if storing.is_terminated() && !state.unstored.is_empty() {
                     storing.set(self.store_cursors(&engine).fuse());
                 }
-                if burying.is_terminated() && !state.dying.is_empty() {
-                    burying.set(self.write_dead_letters(&engine).fuse());
+                if writing.is_terminated() && !state.unwritten.is_empty() {
+                    writing.set(self.write_out(&engine).fuse());
+                }
+                if telling.is_terminated() && !state.outbox.is_empty() {
+                    telling.set(self.send_endings(&engine).fuse());
                 }
                 state.needs_driver = false;
                 (!state.is_unused()).then_some(alarm)
@@ -39,7 +43,8 @@ impl Subscription {
             tokio::select! {
                 () = &mut claiming => {}
                 () = &mut storing => {}
-                () = &mut burying => {}
+                () = &mut writing => {}
+                () = &mut telling => {}
                 () = self.wakeup.notified() => {}
                 () = self.watcher.wait() => {}
                 () = sleep => {}

@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use klamm_coordinator::queue::{Look, Queue, Taker};
 use klamm_coordinator::{Claim, CursorError, Now};
+use klamm_metadata::GroupName;
 use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::Isolation;
 use tokio::sync::watch;
 
 use super::basket::Basket;
 use super::page::{Page, Pages};
+use super::trees::Lineage;
 use super::{ShareError, Subscriptions};
 use crate::memory_share::MemoryShare;
-use crate::{Partition, PartitionError};
+use crate::{Engine, Partition, PartitionError};
 
 /// A feed outlives its last consumer by this long, so that a restart of that reads nothing again.
 const LINGER: Duration = Duration::from_mins(1);
@@ -72,9 +74,19 @@ impl Errand {
 
     /// The job that waits for the disk. The errand stays with its fetch, so that when that is
     /// dropped, another can take the scan over at once.
-    pub(super) fn reading(&self) -> impl FnOnce() -> Result<Page, PartitionError> + use<> {
+    pub(super) fn reading(
+        &self,
+        engine: &Engine,
+        group: &GroupName,
+    ) -> impl FnOnce() -> Result<Page, PartitionError> + use<> {
         let (partition, &Self { from, max_bytes, isolation, .. }) = (self.partition.clone(), self);
-        move || Page::read(&partition, from, max_bytes, isolation)
+        let (mut lineage, group) =
+            (Lineage::new(engine, &group.namespace, &partition), group.name.clone());
+        move || {
+            Page::read(&partition, from, max_bytes, isolation, &mut |it| {
+                lineage.anchors(it, &group)
+            })
+        }
     }
 }
 
@@ -171,6 +183,7 @@ impl Feed {
             }
         });
         let has_given = !grants.is_empty();
+        basket.anchored().for_each(|(offset, anchors)| self.queue.anchor(offset, anchors));
         basket.keep(self.partition.id(), grants);
         let wants_more = self.queue.free_locks(taker) > 0 && !self.lacks_memory(max_memory_bytes);
         let (from, max_bytes, scan) = match (lacking, self.next_scan().filter(|_| wants_more)) {
@@ -211,12 +224,17 @@ impl Feed {
         }
     }
 
+    pub(super) fn has_unwritten(&self) -> bool {
+        self.queue.census().dying > 0 || self.queue.notices().next().is_some()
+    }
+
     /// When it may be dropped, if nobody comes back.
     pub(super) fn expiry(&self) -> Option<Instant> {
         let census = self.queue.census();
         let is_stored =
             !self.queue.has_update() && *self.stored.borrow() == Ok(self.claim.sequence);
-        let is_unused = self.takers.is_empty() && census.held + census.dying == 0;
+        let is_busy = census.held + census.awaiting > 0 || self.has_unwritten();
+        let is_unused = self.takers.is_empty() && !is_busy;
         (is_stored && is_unused).then(|| self.deserted_at + LINGER)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use klamm_coordinator::queue::{AcknowledgeError, Acknowledgement, Taker};
 use klamm_metadata::{GroupName, Operation};
 use klamm_protocol::PartitionId;
@@ -60,9 +61,12 @@ enum Next {
 /// A fetch that is under way.
 struct Gathering<'a> {
     find: &'a (dyn Fn(PartitionId) -> Result<Partition, PartitionError> + Sync),
+    group: &'a GroupName,
     taker: Taker,
     opening: u64,
     basket: Basket,
+    /// For deliveries of roots, which may go out only once they have been counted for good.
+    receipts: BTreeMap<PartitionId, Vec<Receipt>>,
     faults: Vec<(PartitionId, ShareError)>,
 }
 
@@ -76,7 +80,7 @@ impl Engine {
     ) -> Result<ShareReply, ShareSessionError> {
         let began = Instant::now();
         let group = GroupName::new(session.namespace(), ask.group);
-        let mut visit = self.visit(connection, (group, ask.member), ask.turn)?;
+        let mut visit = self.visit(connection, (group.clone(), ask.member), ask.turn)?;
         let (taker, opening) = (visit.taker, visit.opening);
         let find = |id: PartitionId| {
             let topic =
@@ -101,11 +105,17 @@ impl Engine {
         if let Some((mut appetite, max_wait)) = ask.appetite {
             appetite.max_bytes = appetite.max_bytes.min(self.settings.max_fetch_bytes);
             let basket = Basket::new(appetite);
+            let (receipts, faults) = Default::default();
             let mut gathering =
-                Gathering { find: &find, taker, opening, basket, faults: Vec::new() };
+                Gathering { find: &find, group: &group, taker, opening, basket, receipts, faults };
             self.gather_records(&mut visit, &mut gathering, began, max_wait).await;
             drop(visit);
             for (id, delivery) in gathering.basket.into_deliveries() {
+                let receipts = gathering.receipts.remove(&id).unwrap_or_default();
+                if try_join_all(receipts.into_iter().map(Receipt::stored)).await.is_err() {
+                    // They come again: at once under a new claim, or else when their locks run out.
+                    continue;
+                }
                 if let Some(topic) = self.topics.state(id.topic) {
                     topic.bytes_out.fetch_add(delivery.batches.len() as u64, Relaxed);
                 }
@@ -139,7 +149,7 @@ impl Engine {
                     if read_bytes >= READ_BUDGET_BYTES && (has_any || began.elapsed() >= max_wait) {
                         return;
                     }
-                    let page = self.pool.run_in_place(errand.reading()).await;
+                    let page = self.pool.run_in_place(errand.reading(self, gathering.group)).await;
                     // A page has at least one whole batch, and the basket keeps it in memory.
                     read_bytes += errand.max_bytes.max(page.as_ref().map_or(0, |it| it.size_bytes));
                     fresh = Some((page, errand));
@@ -243,6 +253,7 @@ impl Gathering<'_> {
     ) -> Result<(bool, Option<Errand>), PartitionError> {
         let (partition, max_memory_bytes) = ((self.find)(id)?, state.max_memory_bytes);
         state.retire_if_stale(&partition);
+        let has_trees = state.rules.trees.is_some();
         let served = state.change(id, |feed, now| {
             feed.follow(partition)?;
             if feed.takers.insert(self.taker) {
@@ -257,7 +268,12 @@ impl Gathering<'_> {
                     Err(error) => return Err(error),
                 }
             }
-            Ok(feed.serve(self.taker, &mut self.basket, now, max_memory_bytes))
+            let (has_given, errand) =
+                feed.serve(self.taker, &mut self.basket, now, max_memory_bytes);
+            if has_given && has_trees {
+                self.receipts.entry(id).or_default().push(feed.receipt(now));
+            }
+            Ok((has_given, errand))
         });
         served.unwrap_or(Ok((false, None)))
     }

@@ -3,7 +3,8 @@
 //! A group that has consumers here has one [`Subscription`]: their sessions, and a *feed* for each
 //! partition, which is a queue with the pages of log that it is working through. Requests change it
 //! under a lock that is never held across the disk or the network. One driver task runs its timers,
-//! stores its cursors and writes its dead letters, and ends a minute after the last consumer.
+//! stores its cursors, writes its dead letters and notices and tells other trees' roots, and ends a minute
+//! after the last consumer.
 
 mod basket;
 mod cursors;
@@ -11,9 +12,12 @@ mod dead_letters;
 mod driver;
 mod feed;
 mod fetch;
+mod notices;
 mod page;
 mod sessions;
 mod state;
+mod trees;
+mod writing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,6 +34,7 @@ pub use self::basket::{Appetite, Delivery};
 pub use self::fetch::{Served, ShareAsk, ShareReply};
 pub use self::sessions::{ShareSessions, ShareTurn};
 use self::state::State;
+pub(crate) use self::trees::Tidings;
 use crate::watch::Watcher;
 use crate::{Engine, PartitionError};
 
@@ -88,6 +93,8 @@ pub struct SubscriptionStats {
     pub in_flight: usize,
     pub delayed: usize,
     pub awaiting_dead_letter: usize,
+    pub open_trees: usize,
+    pub unwritten_notices: usize,
 }
 
 impl Subscription {
@@ -117,6 +124,8 @@ impl Engine {
                 in_flight: sum(|census| census.held),
                 delayed: sum(|census| census.delayed),
                 awaiting_dead_letter: sum(|census| census.dying),
+                open_trees: state.feeds.values().map(|feed| feed.queue.open_trees()).sum(),
+                unwritten_notices: sum(|census| census.telling),
             }
         };
         all.into_iter().map(stats).collect()

@@ -2,13 +2,13 @@
 //!
 //! Several consumers take records from the same batches, so each is read and inflated once.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_coordinator::queue::{Key, Sighting};
-use klamm_protocol::batch::{Batch, BatchHeader};
+use klamm_coordinator::queue::{Anchor, Key, Sighting};
+use klamm_protocol::batch::{Batch, BatchHeader, Origin, Record};
 use klamm_protocol::{Compression, Offset};
 use klamm_storage::{Aborted, Isolation};
 
@@ -28,8 +28,13 @@ pub(super) struct Page {
     pub(super) batches: Vec<PageBatch>,
     /// In order of offset.
     pub(super) records: Vec<PageRecord>,
+    /// By their place there, what the records that belong to trees derive from.
+    pub(super) anchors: BTreeMap<usize, Arc<[Anchor]>>,
     pub(super) size_bytes: usize,
 }
+
+/// Finds the trees that wait for a record.
+pub(super) type Anchoring<'a> = dyn FnMut(&Record<'_>) -> Option<Arc<[Anchor]>> + 'a;
 
 pub(super) struct PageBatch {
     pub(super) header: BatchHeader,
@@ -51,6 +56,7 @@ impl Page {
         from: Offset,
         max_bytes: usize,
         isolation: Isolation,
+        anchoring: &mut Anchoring<'_>,
     ) -> Result<Self, PartitionError> {
         let piece = partition.replica.log.read(from, max_bytes, true, isolation)?;
         let mut bytes = Vec::new();
@@ -59,12 +65,13 @@ impl Page {
         // With no batch, all that could be read has been compacted away.
         let end = if bytes.is_empty() { piece.bounds.readable(isolation).max(from) } else { from };
         let (batches, records, size_bytes) = (Vec::new(), Vec::new(), bytes.len());
-        let mut page = Self { span: from..end, batches, records, size_bytes };
+        let mut page =
+            Self { span: from..end, batches, records, anchors: BTreeMap::new(), size_bytes };
         for batch in Batch::split(&bytes) {
             let batch = batch?;
             page.span.end = batch.header.next_offset();
             if !batch.header.is_control() && !is_aborted(&batch.header, &piece.aborted) {
-                page.add(partition, &batch, bytes.slice_ref(batch.bytes()), &mut room)?;
+                page.add(partition, &batch, bytes.slice_ref(batch.bytes()), &mut room, anchoring)?;
             }
             if room == 0 {
                 break;
@@ -80,6 +87,7 @@ impl Page {
         batch: &Batch<'_>,
         stored: Bytes,
         room: &mut usize,
+        anchoring: &mut Anchoring<'_>,
     ) -> Result<(), PartitionError> {
         // A sparse batch gets a new checksum, which must not vouch for damage.
         batch.verify_checksum()?;
@@ -109,6 +117,14 @@ impl Page {
                 None => i64::MAX,
             };
             let (offset, key) = (record.offset, record.key.map(Key::of));
+            // What a link has brought names the roots of another cluster.
+            if record.headers().len() > 0
+                && Origin::of(&header).is_none()
+                && let Some(anchors) = anchoring(&record)
+            {
+                self.size_bytes += size_of_val(&*anchors) + size_of::<Anchor>();
+                self.anchors.insert(self.records.len(), anchors);
+            }
             self.records.push(PageRecord {
                 sighting: Sighting { offset, key, due_ms, expires_ms },
                 batch: self.batches.len(),

@@ -18,6 +18,7 @@ use klamm_storage::Isolation;
 use super::ShareError;
 use super::feed::Feed;
 use super::sessions::Session;
+use super::trees::Outbox;
 use crate::watch::Watcher;
 use crate::{Engine, now_ms};
 
@@ -32,9 +33,11 @@ pub(super) struct State {
     pub(super) by_member: HashMap<Text, Taker>,
     /// The partitions whose cursor is being claimed, with the sessions that wait for each.
     pub(super) unclaimed: HashMap<PartitionId, Vec<Taker>>,
-    /// The feeds that have an update to store, and dead letters to write.
+    /// The feeds that have an update to store, and dead letters or notices to write.
     pub(super) unstored: BTreeSet<PartitionId>,
-    pub(super) dying: BTreeSet<PartitionId>,
+    pub(super) unwritten: BTreeSet<PartitionId>,
+    /// What the roots of records that have ended here have yet to hear.
+    pub(super) outbox: Outbox,
     timers: BTreeSet<(Instant, PartitionId)>,
     /// No session has been silent for too long before this.
     pub(super) silence_check: Option<Instant>,
@@ -60,7 +63,8 @@ impl State {
             by_member: HashMap::new(),
             unclaimed: HashMap::new(),
             unstored: BTreeSet::new(),
-            dying: BTreeSet::new(),
+            unwritten: BTreeSet::new(),
+            outbox: Outbox::default(),
             timers: BTreeSet::new(),
             silence_check: None,
             watcher,
@@ -80,8 +84,10 @@ impl State {
         }
         let rules = GroupConfig::new(&engine.settings, &image, group).delivery();
         if rules != *self.rules {
-            // A queue keeps what it has read, and these two decide what that is.
-            let reading = |rules: &DeliveryRules| (rules.is_keyed, rules.reads_committed);
+            // A queue keeps what it has read, and these decide what that is.
+            let reading = |rules: &DeliveryRules| {
+                (rules.is_keyed, rules.reads_committed, rules.trees.is_some())
+            };
             let reads_alike = reading(&rules) == reading(&self.rules);
             self.rules = Arc::new(rules);
             for id in self.feeds.keys().copied().collect::<Vec<_>>() {
@@ -118,7 +124,7 @@ impl State {
         feed.timer.inspect(|&due| _ = self.timers.remove(&(due, id)));
         feed.watch.inspect(|number| _ = self.watches.remove(number));
         self.unstored.remove(&id);
-        self.dying.remove(&id);
+        self.unwritten.remove(&id);
         for taker in feed.hungry {
             self.sessions.get_mut(&taker).map(|session| session.enliven(id));
         }
@@ -136,7 +142,7 @@ impl State {
         feed.tidy();
         self.tally += feed.queue.take_tally();
         self.needs_driver |= feed.queue.has_update() && self.unstored.insert(id);
-        self.needs_driver |= feed.queue.census().dying > 0 && self.dying.insert(id);
+        self.needs_driver |= feed.has_unwritten() && self.unwritten.insert(id);
         let timer = feed.queue.next_deadline(self.now).into_iter().chain(feed.expiry()).min();
         if let Some(before) = std::mem::replace(&mut feed.timer, timer) {
             self.timers.remove(&(before, id));

@@ -2,11 +2,12 @@
 
 use std::fmt::Debug;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 
-use super::{Layers, NodeSettings, Scope, Setting};
+use super::{Layers, NodeSettings, Scope, Setting, split_list};
 use crate::{Feature, GroupName, Image, Overrides, Refusal, TopicName};
 
 const DEAD_LETTER_TOPIC: &str = "errors.deadletterqueue.topic.name";
@@ -93,6 +94,38 @@ pub struct DeliveryRules {
     pub reads_committed: bool,
     pub allows_renewal: bool,
     pub dead_letters: Option<DeadLetters>,
+    pub trees: Option<TreeRules>,
+}
+
+/// For a group whose records are the roots of tuple trees.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TreeRules {
+    pub stages: Vec<TreeStage>,
+    pub timeout: Duration,
+    pub max_nodes: usize,
+    pub max_open: usize,
+    pub outcome_topic: Option<String>,
+}
+
+impl TreeRules {
+    pub const OUTCOME_TOPIC: &str = "klamm.tree.outcome.topic";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TreeStage {
+    pub topic: Arc<str>,
+    pub group: Arc<str>,
+}
+
+impl TreeStage {
+    pub(super) const MOST: usize = 256;
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (topic, group) =
+            text.split_once(':').map(|(topic, group)| (topic.trim(), group.trim()))?;
+        (TopicName::check(topic).is_ok() && !group.is_empty())
+            .then(|| Self { topic: topic.into(), group: group.into() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -167,7 +200,20 @@ impl<'a> GroupConfig<'a> {
                     .broker_value("errors.deadletterqueue.auto.create.topics.enable"),
                 prefix: self.layers.broker_value("errors.deadletterqueue.topic.name.prefix"),
             }),
+            trees: self.trees(),
         }
+    }
+
+    pub fn trees(self) -> Option<TreeRules> {
+        let stages: String = self.get("klamm.tree.stages");
+        (!stages.is_empty()).then(|| TreeRules {
+            stages: split_list(&stages).filter_map(TreeStage::parse).collect(),
+            timeout: Duration::from_millis(self.get("klamm.tree.timeout.ms")),
+            max_nodes: self.get("klamm.tree.max.nodes"),
+            max_open: self.get("klamm.tree.max.open"),
+            outcome_topic: Some(self.get::<String>(TreeRules::OUTCOME_TOPIC))
+                .filter(|it| !it.is_empty()),
+        })
     }
 
     /// Whether the group's own settings lie within this broker's bounds, and fit together.

@@ -56,6 +56,16 @@ pub(super) const ALL: &[Setting] = &[
         "The wait before a record's second delivery. It doubles for each one after."),
     Setting::new("klamm.redelivery.backoff.max.ms", Kind::int(0), "600000",
         "The longest wait before a redelivery."),
+    Setting::new("klamm.tree.stages", Kind::Stages, "",
+        "Makes each record the root of a tuple tree, which is done once these groups have accepted all that derives from it in these topics."),
+    Setting::new("klamm.tree.timeout.ms", Kind::int(1), "30000",
+        "How long after its root's delivery a tree fails, and is replayed."),
+    Setting::new("klamm.tree.max.nodes", Kind::Int { min: 1, max: 10_000_000 }, "10000",
+        "The most records that may derive from one delivery of a root, each counted once for each of its stages. One more fails the tree."),
+    Setting::new("klamm.tree.max.open", Kind::Int { min: 1, max: 1_000_000 }, "10000",
+        "The most trees of one partition that are open at once. Further roots wait."),
+    Setting::new("klamm.tree.outcome.topic", Kind::Topic, "",
+        "The topic that gets an ack or a fail notice for each tree."),
 ];
 
 #[rustfmt::skip]

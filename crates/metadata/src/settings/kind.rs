@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use super::TreeStage;
+use crate::TopicName;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Bool,
@@ -31,6 +34,10 @@ pub enum Kind {
     /// A list of `address:count`.
     AddressCounts,
     OffsetReset,
+    /// A list of `topic:group`.
+    Stages,
+    /// A name, or nothing.
+    Topic,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +61,10 @@ impl Kind {
     }
 
     pub(crate) fn is_list(self) -> bool {
-        matches!(self, Self::List | Self::Choices(_) | Self::ReplicaList | Self::AddressCounts)
+        matches!(
+            self,
+            Self::List | Self::Choices(_) | Self::ReplicaList | Self::AddressCounts | Self::Stages
+        )
     }
 
     /// Checks a value, and spells it as Kafka reports it.
@@ -96,6 +106,9 @@ impl Kind {
             Self::ReplicaList => list(&|item| text == "*" || is_replica(item)),
             Self::AddressCounts => list(&|item| super::access::address_count(item).is_some()),
             Self::OffsetReset => super::OffsetReset::parse(text).map(|_| text.into()),
+            Self::Stages => list(&|item| TreeStage::parse(item).is_some())
+                .filter(|all| split_list(all).count() <= TreeStage::MOST),
+            Self::Topic => (text.is_empty() || TopicName::check(text).is_ok()).then(|| text.into()),
         }
     }
 }
@@ -129,6 +142,8 @@ impl fmt::Display for Kind {
             Self::ReplicaList => f.write_str("a list of partition:broker, or *"),
             Self::AddressCounts => f.write_str("a list of IP address:count"),
             Self::OffsetReset => f.write_str("earliest, latest or by_duration:PnDTnHnMnS"),
+            Self::Stages => write!(f, "a list of up to {} topic:group", TreeStage::MOST),
+            Self::Topic => f.write_str("a topic's name"),
         }
     }
 }

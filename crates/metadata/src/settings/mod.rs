@@ -22,7 +22,8 @@ mod unused;
 pub use access::{AccessSettings, ConnectionLimits};
 pub use cluster::{Contact, QuorumSettings, ReplicationSettings};
 pub use group::{
-    DeadLetters, DeliveryRules, GroupConfig, GroupTiming, OffsetReset, SubscriptionType,
+    DeadLetters, DeliveryRules, GroupConfig, GroupTiming, OffsetReset, SubscriptionType, TreeRules,
+    TreeStage,
 };
 pub(crate) use kind::split_list;
 pub use kind::{InvalidValue, Kind};

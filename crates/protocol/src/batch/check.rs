@@ -44,6 +44,7 @@ pub struct CheckedBatch {
     pub(super) header: BatchHeader,
     pub(super) body: Bytes,
     pub(super) timing: Timing,
+    pub(super) has_roots: bool,
 }
 
 impl CheckedBatch {
@@ -85,7 +86,7 @@ impl CheckedBatch {
             header.seal(&body);
             check_size(&header, rules)?;
         }
-        Ok(Self { header, body, timing: survey.timing })
+        Ok(Self { header, body, timing: survey.timing, has_roots: survey.has_roots })
     }
 
     /// Checks records that are already apart, and makes a batch of them.
@@ -104,12 +105,17 @@ impl CheckedBatch {
         header.compression.compress(builder.encoded_records(), &mut body);
         header.seal(&body);
         check_size(&header, rules)?;
-        Ok(Self { header, body: body.into(), timing })
+        Ok(Self { header, body: body.into(), timing, has_roots: false })
     }
 
     pub(super) fn sealed(mut header: BatchHeader, body: &[u8]) -> Self {
         header.seal(body);
-        Self { header, body: Bytes::copy_from_slice(body), timing: Timing::default() }
+        Self {
+            header,
+            body: Bytes::copy_from_slice(body),
+            timing: Timing::default(),
+            has_roots: false,
+        }
     }
 
     pub fn header(&self) -> &BatchHeader {
@@ -119,6 +125,17 @@ impl CheckedBatch {
     /// The bytes after the header.
     pub fn body(&self) -> &Bytes {
         &self.body
+    }
+
+    /// Whether a record says that it derives from a root.
+    pub fn has_roots(&self) -> bool {
+        self.has_roots
+    }
+
+    /// Its records, as they would be at `base_offset`.
+    pub fn records_at(&self, base_offset: Offset) -> Result<Records<'_>, BatchError> {
+        let plain = self.header.compression.inflate(&self.body, usize::MAX)?;
+        Ok(Records::new(BatchHeader { base_offset, ..self.header }, plain))
     }
 
     /// The highest value that its records have for each header.
@@ -157,12 +174,17 @@ struct Survey {
     max_timestamp: i64,
     /// A record is out of order, or claims an origin.
     needs_rewrite: bool,
+    has_roots: bool,
     timing: Timing,
 }
 
 fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
-    let mut survey =
-        Survey { max_timestamp: NO_TIMESTAMP, needs_rewrite: false, timing: Timing::default() };
+    let mut survey = Survey {
+        max_timestamp: NO_TIMESTAMP,
+        needs_rewrite: false,
+        has_roots: false,
+        timing: Timing::default(),
+    };
     let mut missing_key = None;
     for (record, index) in records.iter().zip(0..) {
         let record = record?;
@@ -182,6 +204,10 @@ fn survey(records: &Records<'_>, rules: &Rules) -> Result<Survey, BatchError> {
             let timing = record.timing().map_err(|header| BatchError::BadTiming { index, header });
             survey.timing = survey.timing.max(timing?);
             survey.needs_rewrite |= record.headers().any(is_origin_header);
+            for root in record.roots() {
+                root.ok_or(BatchError::BadRoot { index })?;
+                survey.has_roots = true;
+            }
         }
         survey.max_timestamp = survey.max_timestamp.max(timestamp);
         survey.needs_rewrite |= record.offset != Offset::ZERO + index;

@@ -11,6 +11,7 @@ pub mod old;
 mod origin;
 mod record;
 mod timing;
+mod tree;
 
 pub use aborts::Aborts;
 pub use build::{BatchBuilder, gap_until};
@@ -21,6 +22,7 @@ pub use mirrored::{Mirrored, agrees};
 pub use origin::{ORIGIN_HEADER, Origin};
 pub use record::{Header, Record, Records};
 pub use timing::{DELIVER_AT_HEADER, TTL_HEADER, Timing};
+pub use tree::{ROOT_HEADER, RootName};
 
 use crate::{Compression, InflateError, crc32c};
 
@@ -49,6 +51,10 @@ pub enum BatchError {
     TimestampOutOfRange { index: u32, timestamp: i64, earliest: i64, latest: i64 },
     #[error("record {index} has a header {header} that is not milliseconds as decimal text")]
     BadTiming { index: u32, header: &'static str },
+    #[error(
+        "record {index} has a header {ROOT_HEADER} that is not group:topic:partition:offset:delivery count"
+    )]
+    BadRoot { index: u32 },
 }
 
 /// One whole batch, borrowed.

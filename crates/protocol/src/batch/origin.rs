@@ -92,6 +92,6 @@ impl Origin {
         let mut body = Vec::new();
         header.compression.compress(builder.encoded_records(), &mut body);
         header.seal(&body);
-        Ok(Some(CheckedBatch { header, body: body.into(), timing }))
+        Ok(Some(CheckedBatch { header, body: body.into(), timing, has_roots: false }))
     }
 }

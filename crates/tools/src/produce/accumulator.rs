@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use klamm_protocol::batch::{BatchBuilder, Header};
+use klamm_protocol::partition_of_key;
 
 /// Keeps requests well under a broker's limit, however many partitions there are.
 const MAX_WAVE_BYTES: usize = 4 << 20;
@@ -53,7 +54,8 @@ impl Accumulator {
         if record.key.is_none() && self.sticky_bytes + size > self.batch_bytes {
             (self.sticky, self.sticky_bytes) = ((self.sticky + 1) % self.partitions.len(), 0);
         }
-        let place = record.key.map_or(self.sticky, |key| place_of_key(key, self.partitions.len()));
+        let place =
+            record.key.map_or(self.sticky, |key| partition_of_key(key, self.partitions.len()));
         let index = self.partitions[place];
         let overfills_batch = |batch: &BatchBuilder| batch.size() + size > self.batch_bytes;
         let overfills_wave = self.wave_bytes > 0 && self.wave_bytes + size > MAX_WAVE_BYTES;
@@ -74,11 +76,6 @@ impl Accumulator {
         self.wave_bytes = 0;
         std::mem::take(&mut self.wave)
     }
-}
-
-/// The Java client's choice, so that a key has one partition whoever writes it.
-fn place_of_key(key: &[u8], partitions: usize) -> usize {
-    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
 }
 
 #[cfg(test)]

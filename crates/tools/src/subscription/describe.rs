@@ -6,6 +6,7 @@ use klamm_client::Cluster;
 use serde::Serialize;
 
 use super::settings::{self, Kind};
+use super::trees::Trees;
 use super::{existing, is_subscription};
 use crate::group::describe::{Member, render_members};
 use crate::group::{self, cursors};
@@ -26,6 +27,9 @@ pub(super) struct Description {
     backlog: u64,
     in_flight: u64,
     partitions: Vec<Partition>,
+    /// Only if it has stages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trees: Option<Trees>,
     consumers: Vec<Member>,
     configs: BTreeMap<String, String>,
 }
@@ -58,8 +62,11 @@ pub(super) async fn list(cluster: &Cluster) -> anyhow::Result<Vec<Summary>> {
 pub(super) async fn describe(cluster: &Cluster, name: &str) -> anyhow::Result<Description> {
     let (membership, settings) =
         (existing(cluster, name).await?, settings::fetch(cluster, name).await?);
-    let partitions = cursors::positions(cluster, name).await?.into_iter().map(|(place, found)| {
+    let positions = cursors::positions(cluster, name).await?;
+    let trees = Trees::of(&positions, settings.own.get("klamm.tree.stages"));
+    let partitions = positions.into_iter().map(|(place, found)| {
         let ((topic, partition), (cursor, backlog)) = (place, found);
+        let backlog = backlog.as_ref();
         let per_record = backlog.filter(|_| membership.is_share);
         Partition {
             topic,
@@ -78,6 +85,7 @@ pub(super) async fn describe(cluster: &Cluster, name: &str) -> anyhow::Result<De
         backlog: partitions.iter().filter_map(|it| it.backlog).sum(),
         in_flight: partitions.iter().filter_map(|it| it.in_flight).sum(),
         partitions,
+        trees,
         consumers: membership.members,
         configs: settings.own,
     })
@@ -112,6 +120,7 @@ pub(super) fn render(it: &Description) -> String {
     });
     let header = ["TOPIC", "PARTITION", "CURSOR", "BACKLOG", "IN-FLIGHT", "DELAYED", "OLDEST"];
     tables.extend((!it.partitions.is_empty()).then(|| table(header, rows)));
+    tables.extend(it.trees.iter().flat_map(Trees::render));
     tables.extend(render_members(&it.consumers));
     let rows = it.configs.iter().map(|(key, value)| [key.clone(), value.clone()]);
     tables.extend((!it.configs.is_empty()).then(|| table(["CONFIG", "VALUE"], rows)));

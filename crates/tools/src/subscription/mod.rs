@@ -2,6 +2,7 @@
 
 mod describe;
 mod settings;
+mod trees;
 
 use anyhow::{Context, ensure};
 use klamm_client::{Cluster, Topic};
@@ -34,7 +35,7 @@ enum Action {
     Create(Creation),
     /// List subscriptions with their types
     List,
-    /// Show a subscription's type, consumers, cursor, backlog and records in flight
+    /// Show a subscription's type, consumers, cursor, backlog, records in flight and open trees
     Describe { name: String },
     /// Change a subscription's settings
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
