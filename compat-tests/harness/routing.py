@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from . import calls
 from .broker import Kind
 from .cluster import Cluster
 from .codec import Message
@@ -23,7 +24,7 @@ TO_LEADERS = {
 
 class RoutingConnection(Connection):
     """`call` goes to the leader or coordinator, and retries nothing. A request about partitions
-    names one topic, and one about groups names one group."""
+    names one topic, a share consumer's one partition, and one about groups names one group."""
 
     def __init__(self, cluster: Cluster, login: Login = ADMIN) -> None:
         first = cluster[1]
@@ -34,6 +35,8 @@ class RoutingConnection(Connection):
     def call(self, api: str, version: int, /, **fields: Any) -> Message:
         if api in TO_LEADERS:
             return self._call_leaders(api, version, fields)
+        if api in ("ShareFetch", "ShareAcknowledge"):
+            return self._to(self._leader_of_share(fields["topics"])).call(api, version, **fields)
         if api == "ListGroups":
             replies = [self._to(node).call(api, version, **fields) for node in self._cluster.nodes]
             return Message(replies[0] | {"groups": [g for reply in replies for g in reply.groups]})
@@ -62,6 +65,18 @@ class RoutingConnection(Connection):
         for reply in rest:
             first[replied][0][results] += reply[replied][0][results]
         return first
+
+    def _leader_of_share(self, topics: list[dict[str, Any]]) -> int:
+        (topic,) = topics
+        (wanted,) = (it["partition_index"] for it in topic["partitions"])
+        asked = [{"topic_id": topic["topic_id"], "name": None}]
+        known = super().call("Metadata", 12, topics=asked).topics[0].partitions
+        return next((it.leader_id for it in known if it.partition_index == wanted), -1)
+
+    def configure_group(self, group: str, configs: Mapping[str, object]) -> None:
+        """Waits until every node has the values, and with them all earlier changes."""
+        for node in self._cluster.brokers:
+            calls.configure_group(self._to(node.id), group, configs)
 
     def _to(self, node: int) -> Connection:
         """With nobody in charge, the first node gives the error."""

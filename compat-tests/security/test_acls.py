@@ -13,6 +13,7 @@ from harness.logins import Login, LoginError
 from harness.peers import kafka_tool
 from harness.processes import run
 from harness.security import ADMIN, Security, login
+from harness.trees import OUTCOME_TOPIC
 from harness.waiting import wait_for
 
 SECURITY = Security(users=["alice", "bob", "carol"])
@@ -158,3 +159,15 @@ def test_without_an_acl_everyone_may_be_allowed(start_broker):
 
     assert allowed(broker, "alice", "open") == ALL_ON_A_TOPIC
     assert allowed(broker, "alice", "guarded") == allowed(broker, "alice", "prefixed-too") == set()
+
+
+@pytest.mark.klamm_only
+def test_naming_an_outcome_topic_takes_the_right_to_write_to_it(broker, name):
+    configs = {OUTCOME_TOPIC: name}
+    with broker.connect() as admin, broker.connect(login=login("carol")) as carol:
+        access.grant(admin, [acl("carol", "AlterConfigs", "Group", name)])
+        assert calls.alter_group(carol, name, configs).error_code == TOPIC_REFUSED
+        assert calls.group_configs(admin, name)[OUTCOME_TOPIC] == ""
+
+        access.grant(admin, [acl("carol", "Write", "Topic", name)])
+        assert calls.alter_group(carol, name, configs).error_code == 0
