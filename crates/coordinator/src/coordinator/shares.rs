@@ -72,6 +72,18 @@ impl Coordinator {
         claimed.unwrap_or(Err(CursorError::Unassigned))
     }
 
+    /// Makes sure that no earlier leader writes the cursor again.
+    pub fn fence_cursor(
+        &mut self,
+        step: &mut Step,
+        group: &str,
+        partition: PartitionId,
+        claim: Claim,
+    ) -> Result<(), CursorError> {
+        self.with_share(step, group, |it, step, _| it.fence(step, partition, claim))
+            .unwrap_or(Ok(()))
+    }
+
     pub fn store_cursor(
         &mut self,
         step: &mut Step,

@@ -139,6 +139,21 @@ impl Share {
         Ok(cursor)
     }
 
+    /// Ends the claim of an earlier leader, and leaves one of the same epoch alone.
+    pub(crate) fn fence(
+        &mut self,
+        step: &mut Step,
+        partition: PartitionId,
+        claim: Claim,
+    ) -> Result<(), CursorError> {
+        match self.cursors.get(&partition).and_then(|stored| stored.head?.claim) {
+            Some(held) if held.leader_epoch != claim.leader_epoch => {
+                self.claim(step, partition, claim).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn store(
         &mut self,
         step: &mut Step,

@@ -21,7 +21,7 @@ pub(crate) use self::following::{Followed, Following};
 pub(crate) use self::holds::HoldsAsk;
 pub use self::offsets::OffsetToCommit;
 pub(crate) use self::offsets::commit;
-pub(crate) use self::shares::{CursorAnswers, CursorAsk};
+pub(crate) use self::shares::{CursorAct, CursorAnswers, CursorAsk};
 use crate::Engine;
 use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, Turn, replay_records};
 

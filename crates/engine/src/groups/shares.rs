@@ -16,12 +16,19 @@ use crate::Engine;
 use crate::cluster::peers::{Call, Reply};
 use crate::coordinators::Turn;
 
-/// A claim, or with an update a write under that claim.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct CursorAsk {
     pub(crate) partition: PartitionId,
     pub(crate) claim: Claim,
-    pub(crate) update: Option<Cursor>,
+    pub(crate) act: CursorAct,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum CursorAct {
+    Claim,
+    /// Only ends an earlier leader's claim.
+    Fence,
+    Store(Cursor),
 }
 
 /// One for each ask. `None` if the coordinator is away.
@@ -134,9 +141,12 @@ impl Engine {
     ) -> CursorAnswers {
         let answer_all = |turn: Turn<Groups>| {
             let (coordinator, name) = (&mut turn.machine.coordinator, &*group.name);
-            let answer = |CursorAsk { partition, claim, update }| match update {
-                None => coordinator.claim_cursor(turn.step, name, partition, claim),
-                Some(update) => coordinator
+            let answer = |CursorAsk { partition, claim, act }| match act {
+                CursorAct::Claim => coordinator.claim_cursor(turn.step, name, partition, claim),
+                CursorAct::Fence => {
+                    coordinator.fence_cursor(turn.step, name, partition, claim).map(|()| None)
+                }
+                CursorAct::Store(update) => coordinator
                     .store_cursor(turn.step, name, (partition, claim), update)
                     .map(|()| None),
             };

@@ -12,7 +12,7 @@ use klamm_protocol::{Offset, PartitionId};
 use super::feed::{Feed, is_same_reign};
 use super::state::isolation;
 use super::{ShareError, Subscription};
-use crate::groups::CursorAsk;
+use crate::groups::{CursorAct, CursorAsk};
 use crate::{Engine, Partition, PartitionError, Target, now_ms};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -41,7 +41,7 @@ impl Subscription {
         let ask = |(partition, claim): &(Partition, Claim)| CursorAsk {
             partition: partition.id(),
             claim: *claim,
-            update: None,
+            act: CursorAct::Claim,
         };
         let Some(answers) = self.insist(engine, claims.iter().map(ask).collect()).await else {
             let fail = |(partition, _): (Partition, _)| {
@@ -82,7 +82,8 @@ impl Subscription {
         }
         let cursor = Cursor::at(first_offset(engine, partition, rules).await?);
         let claim = Claim { sequence: claim.sequence + 1, ..claim };
-        let ask = CursorAsk { partition: partition.id(), claim, update: Some(cursor.clone()) };
+        let ask =
+            CursorAsk { partition: partition.id(), claim, act: CursorAct::Store(cursor.clone()) };
         let answer = self.insist(engine, vec![ask]).await.and_then(|mut answers| answers.pop());
         answer.ok_or(PartitionError::NotLeader)??;
         Ok((cursor, claim))
@@ -100,7 +101,7 @@ impl Subscription {
                     CursorAsk {
                         partition,
                         claim: feed.claim,
-                        update: Some(feed.queue.take_update()),
+                        act: CursorAct::Store(feed.queue.take_update()),
                     }
                 })
             };

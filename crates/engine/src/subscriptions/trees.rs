@@ -1,12 +1,12 @@
 //! Carries the news of tuple trees to the leaders of their roots: that a record has been added, before
 //! its producer is answered, and that it has ended, once that is stored.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use klamm_coordinator::Text;
 use klamm_coordinator::queue::{Anchor, Ending, Queue, Tiding, Word};
+use klamm_coordinator::{Claim, Text};
 use klamm_metadata::settings::{GroupConfig, NodeSettings};
 use klamm_metadata::{GroupName, Image, Namespace, Topic};
 use klamm_protocol::batch::{CheckedBatch, Record, RootName};
@@ -14,7 +14,9 @@ use klamm_protocol::{Offset, OpenTree, OpenTrees, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::Subscription;
+use super::feed::Feed;
 use crate::cluster::peers::{Call, Reply};
+use crate::groups::{CursorAct, CursorAsk};
 use crate::{Engine, Partition, PartitionError, Written};
 
 /// News that does not get through is dropped in the end, and its tree then times out.
@@ -29,12 +31,19 @@ pub(crate) struct Tidings {
     all: Vec<Tiding>,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Route {
     root_group: Text,
     root_partition: PartitionId,
     group: Text,
     partition: PartitionId,
+}
+
+impl Route {
+    fn group_name(&self, image: &Image) -> Option<GroupName> {
+        let namespace = image.topic_by_id(self.root_partition.topic)?.name.namespace().clone();
+        Some(GroupName { namespace, name: self.root_group.clone() })
+    }
 }
 
 /// Gathers tidings by their route. There are few routes, and neighbours mostly share theirs.
@@ -201,28 +210,45 @@ impl Engine {
         untold
     }
 
-    /// False unless this broker surely leads all the roots.
-    pub(crate) async fn hear(&self, all: Vec<Tidings>) -> bool {
-        let (image, mut knows_all) = (self.image(), true);
+    /// False unless no other broker can acknowledge a root without these records.
+    pub(crate) async fn hear(self: &Arc<Self>, all: Vec<Tidings>) -> bool {
+        let (image, mut unknown) = (self.image(), BTreeSet::new());
         for Tidings { route, all } in &all {
             let hear = || {
-                let namespace =
-                    image.topic_by_id(route.root_partition.topic)?.name.namespace().clone();
-                let subscription =
-                    self.subscription(&GroupName { namespace, name: route.root_group.clone() })?;
+                let subscription = self.subscription(&route.group_name(&image)?)?;
                 subscription.with(self, |state| {
                     let stage = (&route.group, route.partition);
                     state.change(route.root_partition, |feed, now| feed.queue.hear(stage, all, now))
                 })
             };
-            knows_all &= hear().unwrap_or_else(|| all.iter().all(|it| it.word != Word::Added));
+            if !hear().unwrap_or_else(|| all.iter().all(|it| it.word != Word::Added)) {
+                unknown.insert(route);
+            }
         }
-        if knows_all {
+        if unknown.is_empty() {
             return true;
         }
-        // Were the attempt a successor's, its root would be acknowledged without this record.
-        self.quorum.catch_up().await.is_ok()
-            && all.iter().all(|it| self.partition(it.route.root_partition).is_ok())
+        // The attempt may be a successor's, or a predecessor's that has yet to learn that it is one.
+        let mut is_safe = self.quorum.catch_up().await.is_ok();
+        for route in unknown {
+            is_safe = is_safe && self.fence_predecessors(route).await.is_some();
+        }
+        is_safe
+    }
+
+    /// `None` unless this broker leads the root, and no earlier leader can store its cursor.
+    async fn fence_predecessors(self: &Arc<Self>, route: &Route) -> Option<()> {
+        let (partition, group) = (route.root_partition, route.group_name(&self.image())?);
+        let leader_epoch = self.partition(partition).ok()?.leader_epoch;
+        let has_claim = |it: Arc<Subscription>| {
+            it.with(self, |state| state.feeds.get_mut(&partition).is_some_and(Feed::is_still_led))
+        };
+        if self.subscription(&group).is_some_and(has_claim) {
+            return Some(());
+        }
+        let claim = Claim { leader_epoch, token: fastrand::u64(..), sequence: 0 };
+        let fence = CursorAsk { partition, claim, act: CursorAct::Fence };
+        self.ask_cursors(&group, &[fence]).await?.pop()?.ok().map(drop)
     }
 
     /// Leaves out the partitions whose leader does not answer.
