@@ -24,7 +24,7 @@ class Klamm:
             self.options = ["--command-config", path]
 
     def command(self, *arguments: object) -> list[str]:
-        is_http = arguments[0] in ("tenant", "namespace", "link")
+        is_http = arguments[0] in ("tenant", "namespace", "link", "schema")
         where = ["--admin-url", self.admin_url] if is_http else ["-b", self.address]
         return [str(word) for word in (klamm_binary(), *arguments, *where, *self.options)]
 

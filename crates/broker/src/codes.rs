@@ -24,6 +24,8 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::UnknownTopicId => ErrorCode::UnknownTopicId,
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
+        PartitionError::Unfit(_) => ErrorCode::InvalidRecord,
+        PartitionError::SchemaInDoubt => ErrorCode::NotEnoughReplicas,
         PartitionError::FellOutOfSync | PartitionError::RootAway => {
             ErrorCode::NotEnoughReplicasAfterAppend
         }

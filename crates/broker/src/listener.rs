@@ -22,8 +22,8 @@ use crate::peer::Peer;
 use crate::seats::{Seat, Seats};
 
 const BACKLOG: u32 = 4096;
-/// Left for the metadata log, the journal and the HTTP listener.
-const RESERVED_FILES: usize = 96;
+/// Left for the metadata log and the journal.
+const RESERVED_FILES: usize = 64;
 /// How long a shutdown waits for the replies to requests that it has already taken on.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -151,7 +151,8 @@ struct Acceptor {
 impl Acceptor {
     async fn run(self) {
         let mut connections = JoinSet::new();
-        let files = Engine::spare_files().saturating_sub(RESERVED_FILES).max(1);
+        let reserved = RESERVED_FILES + Engine::max_http_connections();
+        let files = Engine::spare_files().saturating_sub(reserved).max(1);
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,

@@ -33,6 +33,17 @@ pub(crate) enum Own {
     Marker(Marker),
 }
 
+/// A batch with its place in a request.
+type Placed = (usize, Partition, CheckedBatch);
+
+/// The batches of a request that can be appended only after another node has been asked.
+#[derive(Default)]
+struct Deferred {
+    unknown_schema: Vec<Placed>,
+    /// The first of their transaction in their partitions.
+    opening: Vec<Placed>,
+}
+
 /// A batch that is in the log, and safe once it is committed.
 pub struct Written {
     partition: Partition,
@@ -97,7 +108,7 @@ impl Engine {
         let mut request_limit = batch_limit.saturating_mul(BATCHES_PER_REQUEST);
         let (now_ms, is_transactional) = (now_ms(), transactor.is_some());
         let append_all = move || {
-            let mut opening = Vec::new();
+            let mut deferred = Deferred::default();
             let append = |(place, batch): (_, Result<(Partition, Bytes), _>)| {
                 let (partition, bytes) = batch?;
                 if partition.is_internal {
@@ -112,20 +123,18 @@ impl Engine {
                     } else {
                         CheckedBatch::within(bytes, &rules, &mut request_limit)?
                     };
-                if !batch.header().is_transactional() {
-                    return engine.append(partition, &batch, Admission::Client, now_ms);
-                } else if !is_transactional {
+                if batch.header().is_transactional() && !is_transactional {
                     return Err(PartitionError::NoTransactionalId);
                 }
-                let result = engine.append(partition.clone(), &batch, Admission::Client, now_ms);
-                if matches!(result, Err(PartitionError::Append(AppendError::Unverified))) {
-                    opening.push((place, partition, batch));
-                }
-                result
+                engine.admit_batch((place, partition, batch), now_ms, &mut deferred)
             };
-            (batches.into_iter().enumerate().map(append).collect(), opening)
+            (batches.into_iter().enumerate().map(append).collect(), deferred)
         };
-        let (mut results, opening): (Vec<_>, Vec<_>) = self.pool.run_in_place(append_all).await;
+        let (mut results, mut deferred): (Vec<_>, _) = self.pool.run_in_place(append_all).await;
+        if !deferred.unknown_schema.is_empty() {
+            deferred = Box::pin(self.admit_with_newer_schemas(deferred, &mut results)).await;
+        }
+        let opening = deferred.opening;
         if let Some(transactor) = transactor.filter(|_| !opening.is_empty()) {
             for (place, result) in self.open_transaction(transactor, opening).await {
                 results[place] = result;
@@ -134,12 +143,57 @@ impl Engine {
         results
     }
 
+    /// Appends a batch unless it has to wait, in which case the result says why.
+    fn admit_batch(
+        &self,
+        (place, partition, batch): Placed,
+        now_ms: i64,
+        deferred: &mut Deferred,
+    ) -> Result<Written, PartitionError> {
+        match self.check_payloads(&partition, &batch) {
+            Err(PartitionError::Unfit(unfit)) if unfit.is_schema_unknown => {
+                deferred.unknown_schema.push((place, partition, batch));
+                return Err(unfit.into());
+            }
+            checked => checked?,
+        }
+        if !batch.header().is_transactional() {
+            return self.append(partition, &batch, Admission::Client, now_ms);
+        }
+        let result = self.append(partition.clone(), &batch, Admission::Client, now_ms);
+        if matches!(result, Err(PartitionError::Append(AppendError::Unverified))) {
+            deferred.opening.push((place, partition, batch));
+        }
+        result
+    }
+
+    /// The producer may have registered its schema a moment ago, with another node.
+    async fn admit_with_newer_schemas(
+        self: &Arc<Self>,
+        mut deferred: Deferred,
+        results: &mut [Result<Written, PartitionError>],
+    ) -> Deferred {
+        let waiting = std::mem::take(&mut deferred.unknown_schema);
+        if !self.catch_up_briefly().await {
+            waiting.iter().for_each(|it| results[it.0] = Err(PartitionError::SchemaInDoubt));
+            return deferred;
+        }
+        let engine = Arc::clone(self);
+        let again = move || {
+            let admit = |it: Placed| (it.0, engine.admit_batch(it, now_ms(), &mut deferred));
+            (waiting.into_iter().map(admit).collect::<Vec<_>>(), deferred)
+        };
+        let (admitted, deferred) = self.pool.run_in_place(again).await;
+        admitted.into_iter().for_each(|(place, result)| results[place] = result);
+        deferred
+    }
+
     /// Appends the batches that are the first of their transaction in their partitions, as far as
     /// its coordinator agrees.
     async fn open_transaction(
         self: &Arc<Self>,
         transactor: Transactor<'_>,
-        batches: Vec<(usize, Partition, CheckedBatch)>,
+        batches: Vec<Placed>,
     ) -> Vec<(usize, Result<Written, PartitionError>)> {
         let writer = |batch: &CheckedBatch| {
             let stamp = batch.header().producer().expect("a transactional batch has a producer");

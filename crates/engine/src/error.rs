@@ -112,6 +112,10 @@ pub enum PartitionError {
     #[error("the write was not confirmed within the request's timeout")]
     TimedOut,
     #[error(transparent)]
+    Unfit(#[from] klamm_schema::Unfit),
+    #[error("a record names a schema that this broker lacks, and the controller does not answer")]
+    SchemaInDoubt,
+    #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
     Append(AppendError),

@@ -26,6 +26,7 @@ mod pool;
 mod producer_ids;
 mod quotas;
 mod replica;
+mod schemas;
 mod subscriptions;
 mod summary;
 mod topics;
@@ -43,12 +44,15 @@ pub use klamm_quorum::{MemberStatus, Quorum, Status, SubmitError, VoterChange, V
 pub use klamm_replication::EpochEnd;
 pub use klamm_storage::{AppendError, Bounds, Found, Isolation, Slice, StorageError};
 pub use lag::{Distance, Lag};
-pub use links::{LinkOrder, LinkReport, LinkRequest, LinkStatus, LinkedTopic, NewLink, Taken};
+pub use links::{
+    LinkOrder, LinkReport, LinkRequest, LinkStatus, LinkedTopic, NewLink, RegistryRequest, Taken,
+};
 pub use node::{Engine, Meters, Options};
 pub use offsets::{Cutoff, Target};
 pub use partition::Partition;
 pub use pool::DiskPool;
 pub use quotas::Pace;
+pub use schemas::SchemaError;
 pub use subscriptions::{
     Appetite, Delivery, Served, ShareAsk, ShareError, ShareReply, ShareSessionError, ShareSessions,
     ShareTurn, SubscriptionStats,

@@ -27,6 +27,7 @@ use crate::lag::LagCache;
 use crate::links::Boards;
 use crate::producer_ids::ProducerIds;
 use crate::quotas::{DiskQuotas, Rates};
+use crate::schemas::Registries;
 use crate::subscriptions::Subscriptions;
 use crate::topics::Topics;
 use crate::transactions::{RecentMarkers, Stamp};
@@ -70,6 +71,7 @@ pub struct Engine {
     pub(crate) subscriptions: Subscriptions,
     pub(crate) lag_cache: LagCache,
     pub(crate) link_boards: Boards,
+    pub(crate) registries: Registries,
     pub(crate) recent_markers: RecentMarkers,
     /// The newest that each other broker has given out.
     pub(crate) peer_stamps: Mutex<HashMap<NodeId, Stamp>>,
@@ -148,6 +150,7 @@ impl Engine {
             subscriptions: Subscriptions::default(),
             lag_cache: LagCache::default(),
             link_boards: Boards::default(),
+            registries: Registries::default(),
             recent_markers: RecentMarkers::new(broker_epoch),
             peer_stamps: Mutex::default(),
             peers: Peers::default(),
@@ -237,6 +240,11 @@ impl Engine {
     /// How many files the process may open for other things than logs.
     pub fn spare_files() -> usize {
         file_limit() - max_open_segments()
+    }
+
+    /// They count among the spare files.
+    pub fn max_http_connections() -> usize {
+        (file_limit() / 32).clamp(32, 256)
     }
 }
 

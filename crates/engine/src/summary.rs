@@ -2,12 +2,13 @@
 
 use klamm_metadata::{
     AccessChange, Command, ConfigChange, ConfigResource, Image, LinkChange, LinkEdit, Namespace,
-    TenancyChange,
+    RegistryEdit, TenancyChange,
 };
 use klamm_protocol::TopicId;
 
 /// A setting's value is cut to this length.
 const MAX_VALUE_BYTES: usize = 200;
+const MAX_EDITS: usize = 10;
 
 pub(crate) fn summarize(image: &Image, command: &Command) -> String {
     let name = |id| topic_name(image, id);
@@ -36,6 +37,13 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
             format!("in {namespace}, {}", access_change(change))
         }
         Command::ChangeLink(namespace, change) => link_change(image, namespace, change),
+        Command::ChangeSchemas(namespace, change) => {
+            let mut edits = change.edits.iter().filter_map(registry_edit);
+            let named: Vec<_> = edits.by_ref().take(MAX_EDITS).collect();
+            let more = Some(edits.count()).filter(|&count| count > 0);
+            let more = more.map(|count| format!(" and {count} more")).unwrap_or_default();
+            format!("in {namespace}, {}{more}", named.join(", "))
+        }
         Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
         Command::Elect { election, partitions } => {
             format!("held an election ({election:?}) for {} partition(s)", partitions.len())
@@ -89,6 +97,19 @@ fn link_change(image: &Image, namespace: &Namespace, change: &LinkChange) -> Str
     };
     let link = image.tenancy().links().find(|(_, link)| link.id == id);
     format!("in {namespace}, link {}: {what}", link.map_or("", |(_, link)| &link.name))
+}
+
+fn registry_edit(edit: &RegistryEdit) -> Option<String> {
+    Some(match edit {
+        RegistryEdit::Version { subject, number, version } => match version {
+            Some(it) if it.is_deleted => format!("deleted version {number} of {subject:?}"),
+            Some(it) => format!("made schema {} version {number} of {subject:?}", it.id),
+            None => format!("deleted version {number} of {subject:?} for good"),
+        },
+        RegistryEdit::Rules { subject: Some(it), rules } => format!("gave {it:?} {rules:?}"),
+        RegistryEdit::Rules { subject: None, rules } => format!("gave the registry {rules:?}"),
+        RegistryEdit::Schema(..) | RegistryEdit::LastId(_) => return None,
+    })
 }
 
 /// No setting that can change at run time is a secret, and a refused one is never logged.

@@ -331,6 +331,11 @@ impl Image {
             Record::Mirror { topic, mirror } => {
                 self.change_topic(*topic, |topic| topic.mirror = mirror.clone());
             }
+            Record::Registry { namespace, revision, edits } => {
+                self.tenancy_mut().change(namespace, |space| {
+                    Arc::make_mut(&mut space.registry).revise(*revision, edits);
+                });
+            }
         }
     }
 
@@ -429,7 +434,9 @@ impl Image {
 
     /// Records that rebuild the whole image.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        let spaces = self.tenancy.spaces().flat_map(|(name, space)| space.records(name));
+        let spaces = self.tenancy.spaces().flat_map(|(name, space)| {
+            space.records(name).into_iter().chain(space.schema_records(name, |_| true))
+        });
         self.cluster_records().chain(spaces).chain(self.topics().cloned().map(Record::Topic))
     }
 }

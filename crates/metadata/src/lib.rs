@@ -12,6 +12,7 @@ mod liveness;
 mod names;
 mod partition;
 mod record;
+mod registry;
 pub mod settings;
 mod tenancy;
 mod topic;
@@ -23,12 +24,14 @@ pub use client_quota::{QuotaEntity, QuotaKind, QuotaName, Quotas, Rate};
 pub use controller::{
     AccessChange, Command, ConfigChange, ConfigResource, Decision, Election, FeatureChange, Layout,
     LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Outcome,
-    Proposal, Reassignment, Refusal, Registration, TenancyChange, decide, misled_partitions,
-    widening,
+    Proposal, Reassignment, Refusal, Registration, SchemaChange, TenancyChange, decide,
+    misled_partitions, widening,
 };
 pub use features::Feature;
 pub use image::{BrokerOverrides, Image};
-pub use link::{Link, LinkMode, LinkOptions, LinkState, Mirror, Phase, Renames, Sealed};
+pub use link::{
+    Link, LinkMode, LinkOptions, LinkState, Mirror, Phase, Renames, Sealed, SourceRegistry,
+};
 pub use liveness::Liveness;
 pub use names::{
     GroupName, InvalidNamespace, InvalidTopicName, METADATA_TOPIC, Namespace, OFFSETS_TOPIC,
@@ -36,6 +39,10 @@ pub use names::{
 };
 pub use partition::{Partition, Replicas};
 pub use record::Record;
+pub use registry::{
+    Annex, Compatibility, Digest, Registry, RegistryEdit, SchemaFormat, SchemaId, SchemaMode,
+    SchemaReference, SchemaRules, StoredSchema, SubjectVersion, Versions,
+};
 pub use settings::{NodeSettings, TopicSettings};
 pub use tenancy::{Space, Tenancy, Tenant};
 pub use topic::{Overrides, Topic};

@@ -38,6 +38,14 @@ pub struct LinkOptions {
     /// Kafka's name for the security in `client`.
     pub protocol: String,
     pub client: Sealed,
+    pub registry: Option<SourceRegistry>,
+}
+
+/// The schema registry whose schemas a mirror brings along.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceRegistry {
+    pub url: String,
+    pub client: Sealed,
 }
 
 /// A client's settings, which may hold secrets. Its `Debug` shows nothing.

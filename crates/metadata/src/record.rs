@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Acl, Broker, Credentials, Feature, GroupName, Link, Mirror, Namespace, Overrides, Partition,
-    QuotaEntity, Quotas, Tenant, Topic, User,
+    QuotaEntity, Quotas, RegistryEdit, Tenant, Topic, User,
 };
 
 /// One change to the image.
@@ -84,5 +84,11 @@ pub enum Record {
     Mirror {
         topic: TopicId,
         mirror: Option<Arc<Mirror>>,
+    },
+    /// With no revision the registry keeps the one that it has.
+    Registry {
+        namespace: Namespace,
+        revision: Option<u64>,
+        edits: Vec<RegistryEdit>,
     },
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::settings::Limits;
 use crate::{
     Acl, AclFilter, Acls, Credentials, Link, Namespace, Overrides, QuotaEntity, Quotas, Record,
-    ScramCredential, ScramMechanism, User,
+    Registry, RegistryEdit, SchemaId, ScramCredential, ScramMechanism, User,
 };
 
 /// What an ACL or a quota is taken to cost beside its names.
@@ -35,6 +35,7 @@ pub struct Space {
     pub users: OrdMap<Arc<str>, Credentials>,
     pub quotas: OrdMap<QuotaEntity, Quotas>,
     pub links: OrdMap<Arc<str>, Arc<Link>>,
+    pub registry: Arc<Registry>,
     /// Its own settings over its tenant's. `None` if there are none.
     pub(crate) inherited: Option<Arc<Overrides>>,
     /// About the size of its ACLs, users and client quotas.
@@ -42,7 +43,7 @@ pub struct Space {
 }
 
 impl Space {
-    /// Records that rebuild it, without its topics.
+    /// Records that rebuild it, without its topics and its schemas' texts.
     pub fn records(&self, namespace: &Namespace) -> Vec<Record> {
         let (namespace, overrides) = (|| namespace.clone(), self.overrides.clone());
         let mut records =
@@ -58,7 +59,26 @@ impl Space {
         }));
         let links = self.links.values().cloned();
         records.extend(links.map(|link| Record::Link { namespace: namespace(), link }));
+        if let revision @ 1.. = self.registry.revision() {
+            let (revision, edits) = (Some(revision), self.registry.outline());
+            records.push(Record::Registry { namespace: namespace(), revision, edits });
+        }
         records
+    }
+
+    /// A record that adds the chosen schemas, if there are any.
+    pub fn schema_records(
+        &self,
+        namespace: &Namespace,
+        is_chosen: impl Fn(SchemaId) -> bool,
+    ) -> Option<Record> {
+        let chosen = self.registry.schemas().filter(|(id, _)| is_chosen(*id));
+        let edits: Vec<_> = chosen.map(|(id, it)| RegistryEdit::Schema(id, it.clone())).collect();
+        (!edits.is_empty()).then(|| Record::Registry {
+            namespace: namespace.clone(),
+            revision: None,
+            edits,
+        })
     }
 
     pub(crate) fn entry_bytes(&self) -> usize {
@@ -112,6 +132,7 @@ pub struct Tenancy {
     linked: OrdSet<Namespace>,
     users_are_seeded: bool,
     entry_bytes: usize,
+    schema_bytes: usize,
 }
 
 /// `public/default` is there from the start, and stays.
@@ -125,6 +146,7 @@ impl Default for Tenancy {
             linked: OrdSet::new(),
             users_are_seeded: false,
             entry_bytes: 0,
+            schema_bytes: 0,
         }
     }
 }
@@ -182,6 +204,10 @@ impl Tenancy {
         self.entry_bytes
     }
 
+    pub(crate) fn schema_bytes(&self) -> usize {
+        self.schema_bytes
+    }
+
     pub(crate) fn put_tenant(&mut self, tenant: &Arc<Tenant>) -> Vec<Namespace> {
         let before = self.tenants.insert(tenant.name.clone(), tenant.clone());
         if before.is_some_and(|before| before.overrides == tenant.overrides) {
@@ -204,7 +230,8 @@ impl Tenancy {
     }
 
     pub(crate) fn remove_namespace(&mut self, namespace: &Namespace) {
-        self.entry_bytes -= self.spaces.remove(namespace).map_or(0, |space| space.entry_bytes);
+        self.change(namespace, |space| *space = Space::default());
+        self.spaces.remove(namespace);
         self.linked.remove(namespace);
     }
 
@@ -231,7 +258,9 @@ impl Tenancy {
     pub(crate) fn change(&mut self, namespace: &Namespace, change: impl FnOnce(&mut Space)) {
         if let Some(space) = self.spaces.get_mut(namespace) {
             self.entry_bytes -= space.entry_bytes;
+            self.schema_bytes -= space.registry.bytes();
             change(Arc::make_mut(space));
+            self.schema_bytes += space.registry.bytes();
             self.entry_bytes += space.entry_bytes;
         }
     }

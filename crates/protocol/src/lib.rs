@@ -14,6 +14,7 @@ mod own_message;
 pub mod peer;
 mod releases;
 mod removed;
+pub mod schema_tag;
 mod splice;
 mod versions;
 

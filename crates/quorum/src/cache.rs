@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_metadata::{Image, Namespace, Record, Topic};
+use klamm_metadata::{Image, Namespace, Record, SchemaId, Topic};
 use klamm_protocol::crc32c;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -19,8 +19,8 @@ use crate::state_machine::{Applied, StateMachine};
 use crate::stored::{Member, Progress};
 
 const NAME: &str = "cache";
-/// Every other key holds a 256th of the namespaces or of the topics. A key for each topic would cost
-/// sled kilobytes of memory a topic, and make it slower to read than the snapshot.
+/// Every other key holds a 256th of the namespaces, topics or schemas. A key for each topic would
+/// cost sled kilobytes of memory a topic, and make it slower to read than the snapshot.
 const SUMMARY_KEY: &[u8] = b"summary";
 const SLED_CACHE_BYTES: u64 = 256 << 10;
 /// Lets a burst of changes end before they are copied.
@@ -47,6 +47,10 @@ fn namespace_key(namespace: &Namespace) -> Key {
 
 fn key(topic: &Topic) -> Key {
     [1, topic.id.uuid().as_bytes()[0]]
+}
+
+fn schema_key(namespace: &Namespace, id: SchemaId) -> Key {
+    [2, namespace_key(namespace)[1].wrapping_add(id.0 as u8)]
 }
 
 fn fingerprint(frame: &[u8]) -> u64 {
@@ -131,7 +135,19 @@ impl Cache {
         let spaces = tenancy.changed_since(before.tenancy()).map(namespace_key);
         let mut values: BTreeMap<Key, Vec<Record>> =
             changed.map(|topic| key(topic)).chain(spaces).map(|key| (key, Vec::new())).collect();
+        for namespace in tenancy.changed_since(before.tenancy()) {
+            let [was, is] = [before.tenancy(), tenancy]
+                .map(|it| it.space(namespace).map(|it| it.registry.clone()).unwrap_or_default());
+            let changed = is.schemas_changed_since(&was);
+            values.extend(changed.map(|id| (schema_key(namespace, id), Vec::new())));
+        }
         for (namespace, space) in tenancy.spaces() {
+            if space.registry.schemas().len() > 0 {
+                for (key, records) in values.range_mut([2, 0]..) {
+                    let is_here = |id| schema_key(namespace, id) == *key;
+                    records.extend(space.schema_records(namespace, is_here));
+                }
+            }
             if let Some(records) = values.get_mut(&namespace_key(namespace)) {
                 records.extend(space.records(namespace));
             }

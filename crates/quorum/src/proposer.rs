@@ -183,6 +183,7 @@ fn slack_to_keep(command: &Command) -> usize {
         | Command::Reassign { .. }
         | Command::ChangeTenancy(_)
         | Command::ChangeLink(..)
+        | Command::ChangeSchemas(..)
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

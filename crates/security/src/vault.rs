@@ -12,23 +12,46 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::pbkdf2;
 use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::Dialer;
+use crate::{Dialer, HttpSource};
+
+type Settings = BTreeMap<String, String>;
 
 const MAX_BYTES: usize = 256 << 10;
 const ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
 
 /// Checks the settings, and returns them with the dialer that they make. This takes some milliseconds.
-pub fn seal(
-    settings: &BTreeMap<String, String>,
+pub fn seal(settings: &Settings, secret: Option<&Secret>) -> Result<(Sealed, Dialer), String> {
+    Ok((lock(settings, secret)?, dialer(settings)?))
+}
+
+pub fn open(sealed: &Sealed, secret: Option<&Secret>) -> Result<Dialer, String> {
+    dialer(&unlock(sealed, secret)?)
+}
+
+/// As [`seal`], for an HTTP server.
+pub fn seal_http(
+    url: &str,
+    settings: &Settings,
     secret: Option<&Secret>,
-) -> Result<(Sealed, Dialer), String> {
+) -> Result<(Sealed, HttpSource), String> {
+    Ok((lock(settings, secret)?, http_source(url, settings.clone())?))
+}
+
+pub fn open_http(
+    url: &str,
+    sealed: &Sealed,
+    secret: Option<&Secret>,
+) -> Result<HttpSource, String> {
+    http_source(url, unlock(sealed, secret)?)
+}
+
+fn lock(settings: &Settings, secret: Option<&Secret>) -> Result<Sealed, String> {
     let mut bytes = serde_json::to_vec(settings).expect("every key is text");
     if bytes.len() > MAX_BYTES {
         return Err(format!("The source's client settings can take at most {MAX_BYTES} bytes."));
     }
-    let dialer = dialer(settings)?;
     let Some(secret) = secret.filter(|_| !settings.is_empty()) else {
-        return Ok((Sealed { is_encrypted: false, bytes }, dialer));
+        return Ok(Sealed { is_encrypted: false, bytes });
     };
     // It salts the key too, so no key is used twice.
     let mut nonce = [0; NONCE_LEN];
@@ -36,10 +59,10 @@ pub fn seal(
     key(secret, &nonce)
         .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes)
         .expect("the text is short");
-    Ok((Sealed { is_encrypted: true, bytes: [&nonce[..], &bytes].concat() }, dialer))
+    Ok(Sealed { is_encrypted: true, bytes: [&nonce[..], &bytes].concat() })
 }
 
-pub fn open(sealed: &Sealed, secret: Option<&Secret>) -> Result<Dialer, String> {
+fn unlock(sealed: &Sealed, secret: Option<&Secret>) -> Result<Settings, String> {
     let decrypt = || {
         let (nonce, text) = sealed.bytes.split_first_chunk()?;
         let (key, mut text) = (key(secret?, nonce), text.to_vec());
@@ -49,9 +72,9 @@ pub fn open(sealed: &Sealed, secret: Option<&Secret>) -> Result<Dialer, String> 
     };
     let plain = if sealed.is_encrypted { decrypt() } else { Some(sealed.bytes.clone()) };
     let settings = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
-    dialer(&settings.ok_or(
+    Ok(settings.ok_or(
         "this broker's klamm.link.secret does not open the link's credentials; set the one that \
-         they were stored with, or give the link its --source-config again",
+         they were stored with, or give them to the link again",
     )?)
 }
 
@@ -61,7 +84,20 @@ fn key(secret: &Secret, salt: &[u8; NONCE_LEN]) -> LessSafeKey {
     LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).expect("the key has that length"))
 }
 
-fn dialer(settings: &BTreeMap<String, String>) -> Result<Dialer, String> {
+fn dialer(settings: &Settings) -> Result<Dialer, String> {
+    Dialer::new(&security(settings, false)?).map_err(|why| why.to_string())
+}
+
+fn http_source(url: &str, mut settings: Settings) -> Result<HttpSource, String> {
+    let login = settings.remove(HttpSource::LOGIN);
+    if settings.keys().any(|key| !key.starts_with("ssl.")) {
+        return Err(format!("A registry's settings are {} and ssl.*.", HttpSource::LOGIN));
+    }
+    let tls = security(&settings, url.starts_with("https:"))?.tls;
+    HttpSource::new(url, tls.as_ref(), login.as_deref())
+}
+
+fn security(settings: &Settings, needs_tls: bool) -> Result<ClientSecurity, String> {
     let mut sources = Sources::default();
     for (key, value) in settings {
         if !ClientSecurity::covers(key) {
@@ -70,20 +106,20 @@ fn dialer(settings: &BTreeMap<String, String>) -> Result<Dialer, String> {
         }
         sources.set(key, value, "the source's client settings");
     }
-    let (security, _) = ClientSecurity::load(&sources, false).map_err(|why| why.to_string())?;
+    let (security, _) = ClientSecurity::load(&sources, needs_tls).map_err(|why| why.to_string())?;
     // Otherwise whoever makes a link could have any file of the broker's sent to an address.
-    let stores = security.tls.iter().flat_map(|tls| [&tls.keystore, &tls.truststore]).flatten();
-    let mut files = stores.filter(|it| matches!(it.contents, StoreContents::File(_)));
+    let stores = security.tls.iter().flat_map(|tls| [&tls.keystore, &tls.truststore]);
+    let file = stores.flatten().find(|it| matches!(it.contents, StoreContents::File(_)));
     let token_file = match &security.login {
         Some(ClientLogin::Token(it)) if matches!(it.url.place, Place::File(_)) => {
             Some(&it.url.origin)
         }
         _ => None,
     };
-    if let Some(origin) = files.next().map(|store| &store.origin).or(token_file) {
+    if let Some(origin) = file.map(|store| &store.origin).or(token_file) {
         return Err(format!("{origin}: a broker opens no file for a link."));
     }
-    Dialer::new(&security).map_err(|why| why.to_string())
+    Ok(security)
 }
 
 #[cfg(test)]

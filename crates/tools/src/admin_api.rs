@@ -1,4 +1,4 @@
-//! Calls a node's `/admin/v2` routes.
+//! Calls a node's HTTP routes.
 
 use std::path::PathBuf;
 
@@ -26,6 +26,8 @@ pub(crate) struct Endpoint {
 
 pub(crate) struct Api {
     url: String,
+    /// What every path follows.
+    root: String,
     agent: ureq::Agent,
     authorization: Option<String>,
 }
@@ -35,6 +37,7 @@ pub(crate) struct Api {
 struct Refused {
     #[serde(skip)]
     status: StatusCode,
+    #[serde(alias = "message")]
     reason: String,
 }
 
@@ -53,11 +56,15 @@ pub(crate) fn status(error: &anyhow::Error) -> Option<StatusCode> {
 
 impl Endpoint {
     pub(crate) async fn api(&self) -> anyhow::Result<Api> {
+        self.api_under("/admin/v2".into()).await
+    }
+
+    pub(crate) async fn api_under(&self, root: String) -> anyhow::Result<Api> {
         let url = base_url(&self.admin_url)?;
         let is_https = url.starts_with("https:");
         let (agent, authorization) =
             connect::http(self.command_config.as_deref(), is_https).await?;
-        Ok(Api { url, agent, authorization })
+        Ok(Api { url, root, agent, authorization })
     }
 }
 
@@ -76,7 +83,7 @@ fn base_url(text: &str) -> anyhow::Result<String> {
 }
 
 impl Api {
-    /// A `path` holds only names that were checked, which need no escaping.
+    /// A `path` holds only names that were checked or escaped.
     pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
         self.ask(Method::GET, path, &Value::Null)
     }
@@ -95,7 +102,7 @@ impl Api {
         let url = &self.url;
         let mut request = Request::builder()
             .method(method)
-            .uri(format!("{url}/admin/v2/{path}"))
+            .uri(format!("{url}{}/{path}", self.root))
             .header(header::CONTENT_TYPE, "application/json");
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use java_properties::PropertiesIter;
 use klamm_client::{Cluster, Options};
 use klamm_metadata::settings::{ClientSecurity, Sources};
-use klamm_security::Dialer;
+use klamm_security::{Dialer, HttpSource};
 
 use crate::output::warn;
 
@@ -86,7 +86,45 @@ pub(crate) async fn http(
 /// For a link: a file's settings of security, with the contents of its stores in place of their paths.
 pub(crate) fn for_brokers(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
     let (config, security) = ClientConfig::read(Some(path), false)?;
-    let mut settings = config.security;
+    with_stores_as_text(config.security, &security)
+}
+
+/// As [`for_brokers`]. The file may be a serializer's, whose keys for the registry have a prefix.
+pub(crate) fn for_registry(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+    let file = path.display().to_string();
+    let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
+    let mut settings = properties(&text).with_context(|| file.clone())?;
+    let prefixed = settings.clone().into_iter();
+    settings.extend(
+        prefixed.filter_map(|(key, it)| Some((key.strip_prefix("schema.registry.")?.into(), it))),
+    );
+    let (login, mut sources) = (settings.remove_entry(HttpSource::LOGIN), Sources::default());
+    settings.retain(|key, _| key.starts_with("ssl."));
+    ensure!(
+        login.is_some() || !settings.is_empty(),
+        "{file} has no {} or ssl.*",
+        HttpSource::LOGIN
+    );
+    settings.iter().for_each(|(key, value)| sources.set(key, value, &file));
+    settings.extend(login);
+    with_stores_as_text(settings, &ClientSecurity::load(&sources, true)?.0)
+}
+
+fn properties(text: &[u8]) -> anyhow::Result<BTreeMap<String, String>> {
+    let mut properties = BTreeMap::new();
+    // The parser's own decoding panics on a file that ends inside a character.
+    let (text, ..) = encoding_rs::UTF_8.decode(text);
+    let mut lines = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
+    lines.read_into(|key, value| {
+        properties.insert(key.trim().to_lowercase(), value.trim().to_owned());
+    })?;
+    Ok(properties)
+}
+
+fn with_stores_as_text(
+    mut settings: BTreeMap<String, String>,
+    security: &ClientSecurity,
+) -> anyhow::Result<BTreeMap<String, String>> {
     let is_of_store = |key: &str| {
         ["ssl.keystore.", "ssl.truststore.", "ssl.key."].iter().any(|it| key.starts_with(it))
     };
@@ -115,15 +153,8 @@ impl ClientConfig {
     }
 
     fn parse(text: &[u8]) -> anyhow::Result<Self> {
-        let mut properties = BTreeMap::new();
-        // The parser's own decoding panics on a file that ends inside a character.
-        let (text, ..) = encoding_rs::UTF_8.decode(text);
-        let mut lines = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-        lines.read_into(|key, value| {
-            properties.insert(key.trim().to_lowercase(), value.trim().to_owned());
-        })?;
         let mut config = Self::default();
-        for (key, value) in properties {
+        for (key, value) in properties(text)? {
             let options = &mut config.options;
             let milliseconds = || {
                 let parsed = value.parse::<u32>().map(|ms| Duration::from_millis(ms.into()));

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use klamm_protocol::batch::Record;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 #[derive(Serialize)]
 pub(crate) struct JsonRecord<'a> {
@@ -18,6 +19,7 @@ pub(crate) struct JsonRecord<'a> {
 enum JsonBytes<'a> {
     Text(&'a str),
     Binary { base64: String },
+    Decoded { json: Box<RawValue> },
 }
 
 impl<'a> JsonBytes<'a> {
@@ -38,5 +40,11 @@ impl<'a> JsonRecord<'a> {
             value: record.value.map(JsonBytes::new),
             headers: record.headers().map(header).collect(),
         }
+    }
+
+    /// Puts what a schema has made of the value in its place.
+    pub(crate) fn with_decoded(self, json: Option<String>) -> serde_json::Result<Self> {
+        let decoded = json.map(RawValue::from_string).transpose()?;
+        Ok(Self { value: decoded.map(|json| JsonBytes::Decoded { json }).or(self.value), ..self })
     }
 }

@@ -16,10 +16,12 @@ mod names;
 mod offsets;
 mod output;
 mod produce;
+mod schema;
 mod spread;
 mod subscription;
 mod tenancy;
 mod topic;
+mod topic_schemas;
 mod user;
 
 pub use output::printable;
@@ -44,6 +46,8 @@ pub enum Command {
     Namespace(tenancy::namespace::Args),
     /// Mirror or merge the topics of another cluster, and move to this one
     Link(link::Args),
+    /// Declare a topic's fields, and register, show and delete schemas
+    Schema(schema::Args),
     /// Write each line of standard input or a file as a record
     Produce(produce::Args),
     /// Print a topic's records
@@ -73,6 +77,7 @@ impl Command {
                 Self::Tenant(args) => tenancy::tenant::run(args).await,
                 Self::Namespace(args) => tenancy::namespace::run(args).await,
                 Self::Link(args) => link::run(args).await,
+                Self::Schema(args) => schema::run(args).await,
                 Self::Produce(args) => produce::run(args).await,
                 Self::Consume(args) => consume::run(args).await,
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,

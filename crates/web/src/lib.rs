@@ -1,12 +1,14 @@
-//! The HTTP listener: `/metrics`, `/healthz`, `/readyz` and `/admin/v2`.
+//! The HTTP listener: `/metrics`, `/healthz`, `/readyz`, `/admin/v2` and the schema registry.
 
 mod admin;
+mod body;
 mod cluster;
 mod exposition;
 mod links;
 mod login;
 mod metrics;
 mod namespaces;
+mod registry;
 mod server;
 mod subscriptions;
 
@@ -50,6 +52,8 @@ impl Web {
             .route("/readyz", get(readiness))
             .route("/metrics", get(|_: Scraper, node| metrics::page(node)))
             .nest("/admin/v2", admin::routes())
+            .nest("/registry/{tenant}/{namespace}", registry::routes())
+            .merge(registry::routes())
             .with_state(Arc::clone(&node));
         let mut tasks = JoinSet::new();
         tasks.spawn(server::serve(listener, door.into(), routes));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use klamm_engine::Engine;
@@ -149,18 +149,27 @@ impl Visitor {
     }
 }
 
-/// The body has the shape of the admin routes' errors.
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let (status, reason) = match self {
+impl Refusal {
+    pub(crate) fn explain(&self) -> (StatusCode, &'static str) {
+        match self {
             Self::Starting => (StatusCode::SERVICE_UNAVAILABLE, "The node is starting."),
             Self::NoLogin => (StatusCode::UNAUTHORIZED, "This needs a login."),
             Self::BadLogin => (StatusCode::UNAUTHORIZED, "The login failed."),
             Self::NoRight => (StatusCode::FORBIDDEN, "This needs Describe on the cluster."),
-        };
-        let challenge = (status == StatusCode::UNAUTHORIZED)
-            .then_some([(WWW_AUTHENTICATE, r#"Basic realm="Klamm", charset="UTF-8""#)]);
+        }
+    }
+}
+
+pub(crate) fn challenge(status: StatusCode) -> Option<[(HeaderName, &'static str); 1]> {
+    (status == StatusCode::UNAUTHORIZED)
+        .then_some([(WWW_AUTHENTICATE, r#"Basic realm="Klamm", charset="UTF-8""#)])
+}
+
+/// The body has the shape of the admin routes' errors.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, reason) = self.explain();
         let body = format!(r#"{{"reason":"{reason}"}}"#);
-        (status, challenge, [("content-type", "application/json")], body).into_response()
+        (status, challenge(status), [("content-type", "application/json")], body).into_response()
     }
 }

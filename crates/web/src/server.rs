@@ -12,14 +12,13 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use klamm_engine::Engine;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use crate::login::{Door, Visitor};
 
-/// Past this, the oldest connection is closed, so idle ones cannot lock a health check out.
-const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -37,7 +36,8 @@ pub(crate) async fn serve(listener: TcpListener, door: Arc<Door>, routes: Router
         };
         while connections.try_join_next().is_some() {}
         oldest_first.retain(|connection| !connection.is_finished());
-        if oldest_first.len() >= MAX_CONNECTIONS {
+        // Idle connections must not lock a health check out.
+        if oldest_first.len() >= Engine::max_http_connections() {
             oldest_first.pop_front().inspect(|oldest| oldest.abort());
         }
         let connection = converse(tcp, address, Arc::clone(&door), routes.clone());

@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use klamm_engine::SubmitError;
+use klamm_engine::{SchemaError, SubmitError};
 use klamm_metadata::{Image, Operation, Refusal, Topic, TopicName};
 use klamm_protocol::messages::metadata_request::MetadataRequestTopic;
 use klamm_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use klamm_protocol::messages::{MetadataRequest, MetadataResponse};
-use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId};
+use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId, schema_tag};
+use klamm_schema::{Fault, SchemaKey, Serving, value_subject};
 use klamm_security::Resource;
 
 use super::create_topics::authorize_creation;
@@ -69,6 +70,13 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
         }
     }
 
+    let mut tags = Default::default();
+    if let (Some(key), [topic]) = (schema_tag::read(&request.unknown_tagged_fields), &topics[..])
+        && let Some(name) = topic.name.as_ref().filter(|_| !is_refused(topic.error_code))
+    {
+        tags = schema_tag::write(&Box::pin(schema(cx, name, key)).await);
+    }
+
     let image = cx.engine().image();
     let brokers = cx.reachable_brokers(&image).map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
@@ -84,6 +92,20 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
         .with_controller_id(cx.engine().settings().node_id.get().into())
         .with_topics(topics)
         .with_cluster_authorized_operations(operations::on_cluster(cx, asked))
+        .with_unknown_tagged_fields(tags)
+}
+
+async fn schema(cx: &Context, topic: &str, key: Option<SchemaKey>) -> Serving {
+    let subject = value_subject(topic);
+    let read = cx.engine().read_schemas(cx.namespace(), async |catalog| {
+        catalog.serve(&subject, key).map_err(SchemaError::Fault)
+    });
+    match read.await {
+        Ok(served) => Serving::Found(served),
+        Err(SchemaError::Fault(Fault::UnknownSubject(_))) => Serving::NoSubject,
+        Err(SchemaError::Fault(_)) => Serving::NotFound,
+        Err(_) => Serving::InDoubt,
+    }
 }
 
 async fn by_name(

@@ -244,14 +244,15 @@ fn finish(
 }
 
 fn record_error(error: &PartitionError) -> Option<BatchIndexAndErrorMessage> {
-    let PartitionError::Batch(
-        BatchError::MissingKey { index }
-        | BatchError::TimestampOutOfRange { index, .. }
-        | BatchError::BadRoot { index }
-        | BatchError::BadTiming { index, .. },
-    ) = error
-    else {
-        return None;
+    let index = match error {
+        PartitionError::Batch(
+            BatchError::MissingKey { index }
+            | BatchError::TimestampOutOfRange { index, .. }
+            | BatchError::BadRoot { index }
+            | BatchError::BadTiming { index, .. },
+        ) => index,
+        PartitionError::Unfit(unfit) => &unfit.index,
+        _ => return None,
     };
     let named = BatchIndexAndErrorMessage::default().with_batch_index(index.cast_signed());
     Some(named.with_batch_index_error_message(Some(error.to_string().into())))

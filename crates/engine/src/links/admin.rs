@@ -8,16 +8,19 @@ use klamm_links::{Plan, Selection, Step};
 use klamm_metadata::settings::Address;
 use klamm_metadata::{
     Command, Link, LinkChange, LinkEdit, LinkMode, LinkOptions, LinkState, Namespace, Operation,
-    Refusal, decide,
+    Refusal, SourceRegistry, decide,
 };
 use klamm_protocol::TopicId;
-use klamm_security::{Dialer, Resource, Session, vault};
+use klamm_security::{Dialer, HttpSource, Resource, Session, vault};
 
+use super::schemas::list_schemas;
 use super::survey;
 use crate::{AdminError, Engine};
 
 const MAX_ADDRESSES: usize = 100;
 const MAX_WARNINGS: usize = 20;
+const PRIVATE_KEY: &str = "ssl.keystore.key";
+const SECRETS: [&str; 2] = [PRIVATE_KEY, HttpSource::LOGIN];
 
 /// What is left out stays as it is.
 #[derive(Default)]
@@ -29,6 +32,14 @@ pub struct LinkRequest {
     /// Zero is no limit.
     pub throttle: Option<u64>,
     pub client: Option<BTreeMap<String, String>>,
+    pub registry: Option<RegistryRequest>,
+}
+
+/// The two come together, so that no stored password is ever sent to a new address.
+pub struct RegistryRequest {
+    /// Empty for none.
+    pub url: String,
+    pub client: BTreeMap<String, String>,
 }
 
 pub struct NewLink {
@@ -214,7 +225,7 @@ impl Engine {
         link: &mut Link,
         request: LinkRequest,
     ) -> Result<(Selection, Option<Dialer>, Taken), AdminError> {
-        let LinkRequest { source, topics, exclude, groups, throttle, client } = request;
+        let LinkRequest { source, topics, exclude, groups, throttle, client, registry } = request;
         let (options, mut taken) = (&mut link.options, Taken::default());
         options.source = source.unwrap_or(std::mem::take(&mut options.source));
         options.topics = topics.unwrap_or(std::mem::take(&mut options.topics));
@@ -231,19 +242,47 @@ impl Engine {
                 "A link's source is 1 to {MAX_ADDRESSES} addresses, each HOST:PORT."
             )));
         }
-        let mut security = None;
+        let (mut security, mut is_exposed) = (None, false);
+        if let Some(registry) = registry {
+            let has_secret = registry.client.keys().any(|it| SECRETS.contains(&it.as_str()));
+            options.registry = self.reach_registry(link.mode, registry).await?;
+            is_exposed = has_secret && options.registry.iter().any(|it| !it.client.is_encrypted);
+        }
         if let Some(client) = client {
             let (secret, has_key) =
-                (self.settings.link_secret.clone(), client.contains_key("ssl.keystore.key"));
+                (self.settings.link_secret.clone(), client.contains_key(PRIVATE_KEY));
             let sealed = self.pool.run(move || vault::seal(&client, secret.as_ref())).await;
             let (sealed, dialer) = sealed.map_err(invalid)?;
-            if !sealed.is_encrypted && (has_key || dialer.credentials().is_some()) {
-                taken.warnings.push("the credentials are stored unencrypted, since the brokers have no klamm.link.secret".into());
-            }
+            is_exposed |= !sealed.is_encrypted && (has_key || dialer.credentials().is_some());
             (options.protocol, options.client) = (dialer.protocol().to_owned(), sealed);
             security = Some(dialer);
         }
+        taken.warnings.extend(is_exposed.then(|| {
+            "the credentials are stored unencrypted, since the brokers have no klamm.link.secret"
+                .into()
+        }));
         Ok((Selection::new(link).map_err(invalid)?, security, taken))
+    }
+
+    async fn reach_registry(
+        &self,
+        mode: LinkMode,
+        RegistryRequest { url, client }: RegistryRequest,
+    ) -> Result<Option<SourceRegistry>, AdminError> {
+        let url = url.trim().trim_end_matches('/').to_owned();
+        if url.is_empty() {
+            return Ok(None);
+        } else if mode != LinkMode::Mirror {
+            return Err(invalid("Only a mirror brings schemas along: a merge's ids would clash."));
+        }
+        let unusable = |why: String| {
+            invalid(format!("The source's registry cannot be used: {}.", why.trim_end_matches('.')))
+        };
+        let (secret, address) = (self.settings.link_secret.clone(), url.clone());
+        let sealed = self.pool.run(move || vault::seal_http(&address, &client, secret.as_ref()));
+        let (client, source) = sealed.await.map_err(unusable)?;
+        list_schemas(&source, false, 1).await.map_err(unusable)?;
+        Ok(Some(SourceRegistry { url, client }))
     }
 
     async fn reach(&self, link: &Link, security: Dialer) -> Result<Metadata, AdminError> {

@@ -39,6 +39,7 @@ pub(super) enum Concern {
     Source,
     Topics,
     Groups,
+    Schemas,
 }
 
 /// With the name of the topic or the group.

@@ -124,6 +124,9 @@ impl Run {
         let read = read
             .unwrap_or_else(|_| Err(ClientError::BadRequest("the source does not answer".into())));
         let written = self.write_groups(&topics).await;
+        // Only now is it sure that no record comes whose schema is newer than this copy.
+        let schemas = timeout(patience, self.copy_schemas(true)).await;
+        let schemas = schemas.unwrap_or_else(|_| Err("its registry does not answer".into()));
         let mut opens = Vec::new();
         for topic in topics {
             let why = match (&read, &written) {
@@ -131,7 +134,7 @@ impl Run {
                     Some(format!("cannot read its groups' offsets: {error}"))
                 }
                 (_, Err(error)) => Some(error.clone()),
-                _ => None,
+                _ => schemas.clone().err().filter(|_| is_promotion(topic)),
             };
             opens.extend(why.is_none().then_some(LinkEdit::Open(topic.id)));
             self.note_wait(topic, why);

@@ -1,8 +1,9 @@
 //! Links to other clusters. `docs/links.md` is the manual.
 //!
 //! Each broker runs a *puller* for a link, which copies into the partitions that it leads. One broker
-//! is also the link's *steward*: it makes topics, copies groups' offsets and carries out cut-overs.
-//! Neither keeps anything that the logs and the metadata do not, so either can stop at any point.
+//! is also the link's *steward*: it makes topics, copies groups' offsets and schemas, and carries out
+//! cut-overs. Neither keeps anything that the logs and the metadata do not, so either can stop at any
+//! point.
 
 mod admin;
 mod board;
@@ -13,6 +14,7 @@ mod intake;
 mod lane;
 mod pull;
 mod puller;
+mod schemas;
 mod status;
 mod steward;
 
@@ -27,12 +29,13 @@ use klamm_links::{Selection, own_group};
 use klamm_metadata::{Command, Image, Link, LinkChange, LinkEdit, LinkState, Namespace};
 use klamm_protocol::NodeId;
 use klamm_replication::Throttle;
-use klamm_security::{Dialer, vault};
+use klamm_security::{Dialer, HttpSource, vault};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-pub use self::admin::{LinkOrder, LinkRequest, NewLink, Taken};
+pub use self::admin::{LinkOrder, LinkRequest, NewLink, RegistryRequest, Taken};
 pub(crate) use self::board::Boards;
 use self::board::{Board, Concern};
 pub(crate) use self::cutover::Ending;
@@ -56,6 +59,7 @@ struct Run {
     board: Arc<Board>,
     /// A failover works even if the credentials cannot be opened.
     source: Result<Source, ClientError>,
+    registry: OnceCell<HttpSource>,
     throttle: Mutex<Throttle>,
     /// What one fetch asks for. It shrinks on a line that is too slow for it.
     fetch_bytes: AtomicI32,
@@ -180,7 +184,18 @@ impl Run {
             for_the_rest: engine.source_of(&link, security),
         });
         let (throttle, fetch_bytes) = (Mutex::default(), lane::MAX_FETCH_BYTES.into());
-        Some(Self { engine, namespace, link, selection, board, source, throttle, fetch_bytes })
+        let registry = OnceCell::new();
+        Some(Self {
+            engine,
+            namespace,
+            link,
+            selection,
+            board,
+            source,
+            registry,
+            throttle,
+            fetch_bytes,
+        })
     }
 
     async fn work(self: Arc<Self>, is_steward: bool) {
@@ -191,7 +206,7 @@ impl Run {
         };
         let steward = async {
             if is_steward {
-                self.steward().await;
+                tokio::join!(self.steward(), self.follow_schemas());
             }
         };
         tokio::join!(pull, steward);

@@ -8,6 +8,7 @@ mod leaders;
 mod links;
 mod moves;
 mod placement;
+mod schemas;
 mod storage;
 mod tenants;
 mod topics;
@@ -25,6 +26,7 @@ pub use features::FeatureChange;
 pub use leaders::{Election, Proposal, misled_partitions};
 pub use links::{LinkChange, LinkEdit};
 pub use moves::{Reassignment, widening};
+pub use schemas::SchemaChange;
 pub use tenants::TenancyChange;
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
 
@@ -83,6 +85,7 @@ pub enum Command {
     /// Stores a cluster's first users. Does nothing the second time.
     SeedUsers(Vec<(User, Credentials)>),
     ChangeLink(Namespace, LinkChange),
+    ChangeSchemas(Namespace, SchemaChange),
 }
 
 /// What a command achieved.
@@ -179,7 +182,7 @@ pub enum Refusal {
     UnknownCredential,
     #[error("The link does not exist.")]
     UnknownLink,
-    #[error("The link or its topic has changed meanwhile.")]
+    #[error("What was to be changed has changed meanwhile.")]
     Outdated,
 }
 
@@ -220,6 +223,7 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
         Command::ChangeTenancy(change) => tenants::change(image, change),
         Command::ChangeAccess(namespace, change) => access::change(image, namespace, change),
         Command::ChangeLink(namespace, change) => links::change(image, namespace, change),
+        Command::ChangeSchemas(namespace, change) => schemas::change(image, namespace, change),
         Command::SeedUsers(users) => Ok(access::seed(image, users)),
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();

@@ -32,7 +32,7 @@ pub enum TenancyChange {
         namespace: Namespace,
         overrides: Overrides,
     },
-    /// `force` deletes its topics too.
+    /// `force` deletes its topics and schemas too.
     DeleteNamespace {
         namespace: Namespace,
         force: bool,
@@ -111,13 +111,16 @@ fn delete_namespace(
     namespace: &Namespace,
     force: bool,
 ) -> Result<Vec<Record>, Refusal> {
-    image.tenancy().space(namespace).ok_or(Refusal::UnknownNamespace)?;
+    let space = image.tenancy().space(namespace).ok_or(Refusal::UnknownNamespace)?;
     if namespace.is_public_default() {
         return Err(Refusal::Permanent);
     }
     let topics = image.topics_in(namespace).filter(|topic| !topic.name.is_internal()).count();
     if !force && topics > 0 {
         return Err(Refusal::NotEmpty(format!("Namespace {namespace} has {topics} topic(s).")));
+    }
+    if let (false, schemas @ 1..) = (force, space.registry.schemas().len()) {
+        return Err(Refusal::NotEmpty(format!("Namespace {namespace} has {schemas} schema(s).")));
     }
     let topics = image.topics_in(namespace).map(|topic| Record::TopicRemoved(topic.id));
     Ok(topics.chain([Record::NamespaceRemoved(namespace.clone())]).collect())

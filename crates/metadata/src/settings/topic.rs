@@ -41,6 +41,8 @@ pub struct TopicSettings {
     pub follower_throttled: Throttled,
     pub durability: Durability,
     pub takes_dead_letters: bool,
+    /// Whether each value must fit one of the topic's schemas.
+    pub checks_payloads: bool,
     /// Whether its bytes count against a namespace's or a tenant's quota.
     pub is_metered: bool,
 }
@@ -172,6 +174,7 @@ impl TopicSettings {
                 Durability::Os
             },
             is_metered: limits.bytes.is_some() && !topic.is_in_memory(),
+            checks_payloads: text("klamm.schema.validation") == "payload",
             takes_dead_letters: values.get("errors.deadletterqueue.group.enable"),
         }
     }

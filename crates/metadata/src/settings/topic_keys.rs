@@ -44,6 +44,8 @@ pub(super) const ALL: &[Setting] = &[
         .broker_key("klamm.durability"),
     Setting::new("klamm.memory.bytes", Kind::long(1024), "33554432",
         "Under klamm.storage=memory, the most that a partition holds. Its oldest records make room for new ones."),
+    Setting::new("klamm.schema.validation", Kind::Choice(&["none", "payload"]), "none",
+        "With payload, each value must fit a schema of the subject TOPIC-value."),
     Setting::new("klamm.storage", Kind::Choice(&["disk", "memory"]), "disk",
         "With memory no record reaches a disk. It is fixed when the topic is created."),
     Setting::new("klamm.retention.acked", Kind::Bool, "false",

@@ -68,6 +68,9 @@ pub struct Args {
     /// What to print for a null key or value
     #[arg(long, value_name = "TEXT", default_value = "null")]
     null_marker: String,
+    /// Print values as they are, even if the topic has a schema
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -114,7 +117,7 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let mut consumer = Consumer {
         args,
         cluster,
-        printer: Printer::new(args),
+        printer: Printer::new(args, cluster),
         member: group.map(|group| Member::new(cluster, group, &args.topic)),
         printed: Offsets::new(),
         committed: Offsets::new(),

@@ -4,15 +4,18 @@ use std::io::{self, BufWriter, Stdout, Write};
 use std::ops::ControlFlow;
 
 use indicatif::ProgressBar;
+use klamm_client::Cluster;
 use klamm_protocol::batch::Record;
 use serde::Serialize;
 
 use super::Args;
 use crate::json_record::JsonRecord;
 use crate::output::progress_beside_stdout;
+use crate::topic_schemas::Decoder;
 
 pub(super) struct Printer<'a> {
     args: &'a Args,
+    decoder: Option<Decoder<'a>>,
     out: BufWriter<Stdout>,
     pub(super) printed: u64,
     progress: ProgressBar,
@@ -27,9 +30,14 @@ struct Located<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(args: &'a Args) -> Self {
-        let progress = progress_beside_stdout(args.max_messages);
-        Self { args, out: BufWriter::with_capacity(64 << 10, io::stdout()), printed: 0, progress }
+    pub(super) fn new(args: &'a Args, cluster: &'a Cluster) -> Self {
+        Self {
+            args,
+            decoder: (!args.raw).then(|| Decoder::new(cluster, &args.topic)),
+            out: BufWriter::with_capacity(64 << 10, io::stdout()),
+            printed: 0,
+            progress: progress_beside_stdout(args.max_messages),
+        }
     }
 
     /// Breaks after the last record that was asked for.
@@ -38,9 +46,10 @@ impl<'a> Printer<'a> {
         partition: i32,
         record: &Record<'_>,
     ) -> anyhow::Result<ControlFlow<()>> {
+        let decoded = self.decoder.as_mut().map(|it| it.decode(record)).transpose()?.flatten();
         if self.args.output.json {
-            let json =
-                Located { topic: &self.args.topic, partition, record: JsonRecord::new(record) };
+            let record = JsonRecord::new(record).with_decoded(decoded)?;
+            let json = Located { topic: &self.args.topic, partition, record };
             serde_json::to_writer(&mut self.out, &json).map_err(io::Error::from)?;
         } else {
             let null = self.args.null_marker.as_bytes();
@@ -48,7 +57,9 @@ impl<'a> Printer<'a> {
                 self.out.write_all(record.key.unwrap_or(null))?;
                 self.out.write_all(separator.as_bytes())?;
             }
-            self.out.write_all(record.value.unwrap_or(null))?;
+            self.out.write_all(
+                decoded.as_deref().map(str::as_bytes).or(record.value).unwrap_or(null),
+            )?;
         }
         self.out.write_all(b"\n")?;
         self.printed += 1;

@@ -47,7 +47,7 @@ pub(super) struct Sharer<'a> {
 impl<'a> Sharer<'a> {
     pub(super) fn new(args: &'a Args, cluster: &'a Cluster, group: &'a str) -> Self {
         // Member ids are spelled as topic ids are.
-        let (member, printer) = (TopicId::random().to_string().into(), Printer::new(args));
+        let (member, printer) = (TopicId::random().to_string().into(), Printer::new(args, cluster));
         Self {
             args,
             cluster,

@@ -20,6 +20,12 @@ pub(super) struct Options {
     /// A properties file of Kafka client settings, for TLS and the login at the source
     #[arg(long, value_name = "FILE")]
     source_config: Option<PathBuf>,
+    /// A schema registry whose schemas a mirror brings along, under the same ids; '' for none
+    #[arg(long, value_name = "URL")]
+    source_registry: Option<String>,
+    /// A properties file with that registry's basic.auth.user.info and ssl.* settings
+    #[arg(long, value_name = "FILE", requires = "source_registry")]
+    source_registry_config: Option<PathBuf>,
 }
 
 impl Options {
@@ -28,12 +34,15 @@ impl Options {
         let protocol = client.as_ref().and_then(|it| it.get("security.protocol"));
         let source =
             source.map(|list| connect::addresses(list, protocol.map_or("PLAINTEXT", |it| it)));
+        let registry_client = self.source_registry_config.as_deref().map(connect::for_registry);
         Ok(json!({
             "source": source.transpose()?,
             "topics": self.topics,
             "exclude": self.exclude,
             "throttle": self.throttle,
             "client": client,
+            "sourceRegistry": self.source_registry,
+            "sourceRegistryClient": registry_client.transpose()?,
         }))
     }
 }

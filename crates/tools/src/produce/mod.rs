@@ -23,6 +23,7 @@ use crate::names::{MEMORY, STORAGE};
 use crate::offsets::{now_ms, select_partitions};
 use crate::output::{Output, progress};
 use crate::topic::{NewTopic, create};
+use crate::topic_schemas::Encoder;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -44,6 +45,9 @@ pub struct Args {
     /// Write blank lines as records too
     #[arg(long)]
     keep_blank: bool,
+    /// Write values as they are, even if the topic has a schema
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -72,8 +76,9 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let topic = cluster.retry(|| cluster.topic_or_create(&args.topic)).await?;
     let partitions = select_partitions(&topic, args.partition.as_slice())?;
     let mut producer = Producer::new(&cluster, topic, partitions, args.settings).await?;
+    let encoder = if args.raw { None } else { Encoder::of(&cluster, &args.topic).await? };
 
-    if let Err(error) = copy(&args, chunks, &mut producer).await {
+    if let Err(error) = copy(&args, chunks, encoder, &mut producer).await {
         anyhow::bail!("{error:#}; records written: {}", producer.acknowledged());
     }
     if args.output.json {
@@ -86,6 +91,7 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
 async fn copy(
     args: &Args,
     mut chunks: Receiver<io::Result<lines::Chunk>>,
+    encoder: Option<Encoder>,
     producer: &mut Producer<'_>,
 ) -> anyhow::Result<()> {
     let is_typed = args.file.is_none() && io::stdin().is_terminal();
@@ -109,10 +115,15 @@ async fn copy(
             if line.trim_ascii().is_empty() && !args.keep_blank {
                 continue;
             }
-            let (key, value) = match args.split(line) {
+            let fields = args.split(line).and_then(|(key, value)| {
+                let encoded = encoder.as_ref().zip(value).map(|(it, value)| it.encode(value));
+                Ok((key, value, encoded.transpose()?))
+            });
+            let (key, value, encoded) = match fields {
                 Ok(fields) => fields,
                 Err(error) => break 'input Err(error.context(format!("line {line_number}"))),
             };
+            let value = encoded.as_deref().or(value);
             producer.push(&NewRecord { timestamp, key, value, headers: &headers }).await?;
         }
     };

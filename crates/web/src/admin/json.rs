@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
+use crate::body::{bare, media_type};
 
 const JSON: &str = "application/json";
 
@@ -27,12 +28,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
-        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-        let kind = kind.and_then(|it| it.split(';').next()).unwrap_or_default();
-        let is_json = kind.trim().eq_ignore_ascii_case(JSON);
+        let is_json = media_type(request.headers()) == JSON;
         let body = Bytes::from_request(request, state).await;
         let body = body.map_err(|error| Failure::new(error.status(), error.body_text()))?;
-        let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
+        let text = match bare(&body) {
             b"" => b"null",
             text if is_json => text,
             // A web page can post any other type to any address, with the browser's credentials.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use axum::extract::Path;
 use axum::http::StatusCode;
-use klamm_engine::{Engine, LinkOrder, LinkRequest, LinkStatus, LinkedTopic, NewLink, Taken};
+use klamm_engine::{
+    Engine, LinkOrder, LinkRequest, LinkStatus, LinkedTopic, NewLink, RegistryRequest, Taken,
+};
 use klamm_metadata::{Link, LinkMode, Namespace, Operation, Refusal};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,6 +32,8 @@ pub(super) struct Body {
     throttle: Option<u64>,
     /// Any value, since serde would quote a wrong one in its error.
     client: Option<Value>,
+    source_registry: Option<String>,
+    source_registry_client: Option<Value>,
     mode: Option<LinkMode>,
     rename: Option<String>,
     source_namespace: Option<String>,
@@ -46,11 +50,23 @@ pub(super) struct Scope {
 
 impl Body {
     fn options(self) -> Result<LinkRequest, Failure> {
+        let settings = |name, json: Option<Value>| {
+            let read = json.map(serde_json::from_value::<BTreeMap<String, String>>).transpose();
+            read.map_err(|_| Failure::invalid(format!("{name} must be an object of strings.")))
+        };
+        let client = settings("sourceRegistryClient", self.source_registry_client)?;
+        let registry = match (self.source_registry, client) {
+            (Some(url), client) => {
+                Some(RegistryRequest { url, client: client.unwrap_or_default() })
+            }
+            (None, None) => None,
+            (None, _) => {
+                return Err(Failure::invalid("sourceRegistryClient needs sourceRegistry."));
+            }
+        };
         let Self { source, topics, exclude, groups, throttle, client, .. } = self;
-        let client = client.map(serde_json::from_value::<BTreeMap<String, String>>).transpose();
-        let client =
-            client.map_err(|_| Failure::invalid("client must be an object of strings."))?;
-        Ok(LinkRequest { source, topics, exclude, groups, throttle, client })
+        let client = settings("client", client)?;
+        Ok(LinkRequest { source, topics, exclude, groups, throttle, client, registry })
     }
 }
 
@@ -92,6 +108,7 @@ fn summary(link: &Link, state: &str) -> Value {
         "state": state,
         "source": options.source,
         "sourceNamespace": link.source_namespace,
+        "sourceRegistry": options.registry.as_ref().map(|it| &it.url),
         "protocol": options.protocol,
         "topics": options.topics,
         "exclude": options.exclude,
