@@ -106,7 +106,8 @@ impl<'a> Writer<'a> {
             },
             Type::Enum(it) => {
                 let symbol = text::string(value)?;
-                let unknown = || Fault::new(format!("is {value}, no symbol of {}", it.name.full));
+                let unknown =
+                    || Fault::new(format!("is {value}, no symbol of {:.100}", it.name.full));
                 self.long(*it.positions.get(symbol).ok_or_else(unknown)? as i64);
             }
             Type::Array(_) => return Err(Fault::expected("an array", value)),
@@ -199,7 +200,8 @@ impl<'a> Writer<'a> {
         match faults.pop() {
             Some(fault) if faults.is_empty() || wrapped.is_some() => Err(fault),
             _ => {
-                let labels: Vec<_> = branches.iter().map(|id| types[*id].label()).collect();
+                let labels = branches.iter().map(|id| format!("{:.100}", types[*id].label()));
+                let labels: Vec<_> = labels.take(20).collect();
                 Err(Fault::new(format!("fits no branch of the union [{}]", labels.join(", "))))
             }
         }

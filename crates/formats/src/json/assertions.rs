@@ -1,165 +1,174 @@
-//! Whether a reader's assertions about one value follow from a writer's.
+//! The keywords of a subschema that lead to no other, and what it costs to decide them.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::HashSet;
 
-use serde_json::Value;
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, PatternOptions, Validator};
+use serde_json::{Map, Number, Value};
 
-use super::Node;
-use crate::errors::Fault;
+use crate::errors::{Fault, Invalid};
+use crate::text::weight;
 
-/// A set of JSON's types, with numbers split into integers and fractions.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Types(u8);
+pub(super) const BYTES_PER_STEP: usize = 16;
+const MAX_PATTERN_BYTES: usize = 4096;
+/// For a compiled pattern, and again for the states that it caches while it matches.
+const MAX_AUTOMATON_BYTES: usize = 1 << 20;
 
-const TYPE_NAMES: [(&str, &str, Types); 7] = [
-    ("null", "null", Types(1)),
-    ("boolean", "a boolean", Types(2)),
-    ("integer", "an integer", Types(4)),
-    ("number", "a number", Types::NUMBER),
-    ("string", "a string", Types::STRING),
-    ("array", "an array", Types::ARRAY),
-    ("object", "an object", Types::OBJECT),
-];
+pub(super) struct Assertions {
+    pub(super) keywords: Map<String, Value>,
+    validator: Validator,
+    /// Decided here: jsonschema hashes `[[], []]` and `[[[]]]` alike, which makes its time quadratic.
+    has_unique_items: bool,
+    pub(super) weight: usize,
+    /// The size of what is searched one by one, whatever the value. Strings are found by hash.
+    listed_weight: usize,
+    /// Whether a keyword looks into the values within an array or an object.
+    are_deep: bool,
+    pattern_width: usize,
+}
 
-impl Types {
-    pub(super) const ALL: Self = Self(127);
-    pub(super) const ARRAY: Self = Self(32);
-    pub(super) const OBJECT: Self = Self(64);
-    const FRACTION: Self = Self(8);
-    const NUMBER: Self = Self(4 | 8);
-    const STRING: Self = Self(16);
+impl Assertions {
+    pub(super) const KEYWORDS: [&str; 18] = [
+        "type",
+        "enum",
+        "const",
+        "multipleOf",
+        "minimum",
+        "maximum",
+        "exclusiveMinimum",
+        "exclusiveMaximum",
+        "minLength",
+        "maxLength",
+        "pattern",
+        "minItems",
+        "maxItems",
+        "uniqueItems",
+        "minProperties",
+        "maxProperties",
+        "required",
+        "dependentRequired",
+    ];
 
-    pub(super) fn of(node: &Node) -> Self {
-        let Some(declared) = node.keyword("type") else { return Self::ALL };
-        let names = declared.as_array().map_or(std::slice::from_ref(declared), Vec::as_slice);
-        let named = TYPE_NAMES.iter().filter(|(name, ..)| names.iter().any(|it| it == name));
-        Self(named.fold(0, |all, (.., types)| all | types.0))
+    pub(super) fn compile(keywords: Map<String, Value>, draft: Draft) -> Result<Self, Invalid> {
+        let pattern = keywords.get("pattern").and_then(Value::as_str).unwrap_or_default();
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return Err(Invalid::new(format!("a pattern exceeds {MAX_PATTERN_BYTES} bytes")));
+        }
+        let mut delegated = keywords.clone();
+        let has_unique_items = keywords.get("uniqueItems") == Some(&Value::Bool(true));
+        if has_unique_items {
+            delegated.remove("uniqueItems");
+        }
+        let schema = Value::Object(delegated);
+        let engine = PatternOptions::regex()
+            .size_limit(MAX_AUTOMATON_BYTES)
+            .dfa_size_limit(MAX_AUTOMATON_BYTES);
+        let options = jsonschema::options().offline().with_draft(draft);
+        let validator = options.with_pattern_options(engine).build(&schema).map_err(|error| {
+            match error.instance_path().as_str().trim_start_matches('/') {
+                "pattern" | "" if !pattern.is_empty() => Invalid::new(format!(
+                    "the pattern {pattern:?} is malformed or too large, or looks ahead or back"
+                )),
+                keyword => Invalid::new(format!("the keyword {keyword} is malformed: {error}")),
+            }
+        })?;
+        let is_hashed =
+            |list: &Value| list.as_array().is_some_and(|it| it.iter().all(Value::is_string));
+        Ok(Self {
+            validator,
+            has_unique_items,
+            weight: weight(&schema),
+            listed_weight: keywords.get("enum").filter(|list| !is_hashed(list)).map_or(0, weight),
+            are_deep: ["enum", "const", "uniqueItems"].iter().any(|it| keywords.contains_key(*it)),
+            pattern_width: width(pattern),
+            keywords,
+        })
     }
 
-    fn of_value(value: &Value) -> Self {
+    pub(super) fn hold_for(&self, value: &Value) -> bool {
+        self.validator.is_valid(value) && !self.finds_repeat(value)
+    }
+
+    pub(super) fn check(&self, value: &Value) -> Result<(), Fault> {
+        self.validator.validate(value).map_err(|error| match error.kind() {
+            ValidationErrorKind::Required { property: Value::String(name) } => Fault::missing(name),
+            ValidationErrorKind::Constant { expected_value } => {
+                Fault::new(format!("must be {expected_value}"))
+            }
+            _ => Fault::new(error.masked_with("").to_string().trim_start()),
+        })?;
+        if self.finds_repeat(value) { Err(Fault::new("has two equal items")) } else { Ok(()) }
+    }
+
+    fn finds_repeat(&self, value: &Value) -> bool {
+        value.as_array().filter(|_| self.has_unique_items).is_some_and(|items| {
+            items.iter().map(with_plain_integers).collect::<HashSet<_>>().len() < items.len()
+        })
+    }
+
+    pub(super) fn steps_for(&self, value: &Value) -> usize {
         match value {
-            Value::Null => Self(1),
-            Value::Bool(_) => Self(2),
-            Value::Number(it) if it.as_f64().is_some_and(|it| it.fract() == 0.0) => Self(4),
-            Value::Number(_) => Self::FRACTION,
-            Value::String(_) => Self::STRING,
-            Value::Array(_) => Self::ARRAY,
-            Value::Object(_) => Self::OBJECT,
+            Value::String(text) => self.steps_for_text(text),
+            Value::Array(_) | Value::Object(_) => {
+                self.weight / BYTES_PER_STEP + if self.are_deep { weight(value) } else { 0 }
+            }
+            _ => self.listed_weight / BYTES_PER_STEP,
         }
     }
 
-    pub(super) fn and(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    pub(super) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub(super) fn has(self, other: Self) -> bool {
-        !self.and(other).is_empty()
-    }
-
-    pub(super) fn each(self) -> impl Iterator<Item = Self> {
-        (0..7).map(|bit| Self(1 << bit)).filter(move |one| self.has(*one))
+    pub(super) fn steps_for_text(&self, text: &str) -> usize {
+        (self.listed_weight + text.len() * (1 + self.pattern_width)) / BYTES_PER_STEP
     }
 }
 
-impl fmt::Display for Types {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.each().map(|one| TYPE_NAMES[one.0.trailing_zeros() as usize].1);
-        out.write_str(&names.collect::<Vec<_>>().join(" or "))
+/// To JSON Schema, 1.0 is 1.
+fn with_plain_integers(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(with_plain_integers).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, it)| (key, with_plain_integers(it))).collect()
+        }
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|it| it.fract() == 0.0);
+            whole
+                .and_then(|it| Number::from_i128(it as i128))
+                .map_or_else(|| value.clone(), Value::Number)
+        }
+        _ => value.clone(),
     }
 }
 
-/// For the writer's values of the given types. `required` is left to the caller, who knows defaults.
-pub(super) fn objections(reader: &Node, writer: &Node, types: Types) -> Vec<Fault> {
-    let Some(demands) = &reader.assertions else { return Vec::new() };
-    if let (Some(values), Some(own)) = (listed_values(writer), &writer.assertions) {
-        let mut written =
-            values.iter().filter(|it| types.has(Types::of_value(it)) && own.validator.is_valid(it));
-        let refused = written.find(|value| !demands.validator.is_valid(value));
-        let fault = |value| Fault::new(format!("may be {value}, which the reader does not allow"));
-        return refused.map(fault).into_iter().collect();
-    }
-    let mut faults = Vec::new();
-    let unread = Types(types.0 & !Types::of(reader).0);
-    if !unread.is_empty() {
-        faults.push(Fault::new(format!("may be written as {unread}, which the reader refuses")));
-    }
-    if listed_values(reader).is_some() {
-        faults.push(Fault::new("is limited to listed values only in the reader"));
-    }
-    let types = types.and(Types::of(reader));
-    for (keyword, demand) in &demands.keywords {
-        let promise = writer.keyword(keyword);
-        let number = |value: Option<&Value>| value.and_then(Value::as_f64);
-        let at_least = || number(promise).unwrap_or(0.0) >= number(Some(demand)).unwrap_or(0.0);
-        let at_most = || promise.is_some() && number(promise) <= number(Some(demand));
-        let (concerned, is_met) = match keyword.as_str() {
-            "minLength" => (Types::STRING, at_least()),
-            "maxLength" => (Types::STRING, at_most()),
-            "minItems" => (Types::ARRAY, at_least()),
-            "maxItems" => (Types::ARRAY, at_most()),
-            "minProperties" => (Types::OBJECT, at_least()),
-            "maxProperties" => (Types::OBJECT, at_most()),
-            "pattern" => (Types::STRING, promise == Some(demand)),
-            "uniqueItems" => (Types::ARRAY, demand == false || promise == Some(demand)),
-            "minimum" | "exclusiveMinimum" if demand.is_number() => {
-                (Types::NUMBER, floor(writer) >= floor(reader))
+/// About how many characters a pattern has once its counted repeats are written out. Matching never
+/// backtracks, but at worst it visits each of them for each byte of the text.
+fn width(pattern: &str) -> usize {
+    let (mut total, mut last) = (0_usize, 0_usize);
+    let mut outer = Vec::new();
+    let mut letters = pattern.chars();
+    while let Some(letter) = letters.next() {
+        last = match letter {
+            '(' => {
+                outer.push(std::mem::take(&mut total));
+                0
             }
-            "maximum" | "exclusiveMaximum" if demand.is_number() => {
-                (Types::NUMBER, negated_ceiling(writer) >= negated_ceiling(reader))
+            ')' => std::mem::replace(&mut total, outer.pop().unwrap_or(0)),
+            '{' => {
+                let counts = letters.as_str().split('}').next().unwrap_or_default();
+                let most = counts.split(',').filter_map(|it| it.trim().parse::<usize>().ok()).max();
+                total -= last;
+                last.saturating_mul(most.unwrap_or(1)).min(MAX_AUTOMATON_BYTES)
             }
-            "multipleOf" => {
-                let step = number(promise).or((!types.has(Types::FRACTION)).then_some(1.0));
-                let ratio = step.zip(demand.as_f64()).map(|(step, demand)| step / demand);
-                (Types::NUMBER, ratio.is_some_and(|it| (it - it.round()).abs() < 1e-9 * it))
+            '[' => {
+                while let Some(inner) = letters.next().filter(|it| *it != ']') {
+                    if inner == '\\' {
+                        letters.next();
+                    }
+                }
+                1
             }
-            "dependencies" | "dependentRequired" => {
-                let written = |name: &str| {
-                    let both = ["dependencies", "dependentRequired"];
-                    names(both.iter().find_map(|keyword| writer.keyword(keyword)?.get(name)))
-                };
-                let mut demands = demand.as_object().into_iter().flatten();
-                (Types::OBJECT, demands.all(|(name, it)| names(Some(it)).is_subset(&written(name))))
-            }
-            _ => continue,
+            '\\' => letters.next().map_or(0, |_| 1),
+            _ => 1,
         };
-        if types.has(concerned) && !is_met {
-            faults.push(Fault::new(format!(
-                "has {keyword} {demand} in the reader, which the writer does not keep to"
-            )));
-        }
+        total += last;
     }
-    faults
-}
-
-pub(super) fn names(list: Option<&Value>) -> BTreeSet<&str> {
-    list.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
-}
-
-fn listed_values(node: &Node) -> Option<&[Value]> {
-    let constant = node.keyword("const").map(std::slice::from_ref);
-    constant.or_else(|| Some(node.keyword("enum")?.as_array()?))
-}
-
-/// A bound and whether it is exclusive, so that the greater of two is the stricter.
-type Bound = (f64, bool);
-
-fn floor(node: &Node) -> Bound {
-    bound(node.keyword("minimum"), node.keyword("exclusiveMinimum"), 1.0)
-}
-
-fn negated_ceiling(node: &Node) -> Bound {
-    bound(node.keyword("maximum"), node.keyword("exclusiveMaximum"), -1.0)
-}
-
-/// In draft 4 the exclusive keyword is a flag on the other. Later it is a bound of its own.
-fn bound(plain: Option<&Value>, exclusive: Option<&Value>, sign: f64) -> Bound {
-    let number =
-        |it: Option<&Value>| it.and_then(Value::as_f64).map_or(f64::NEG_INFINITY, |it| it * sign);
-    let plain = (number(plain), exclusive.is_some_and(|flag| flag == true));
-    if number(exclusive) >= plain.0 { (number(exclusive), true) } else { plain }
+    total + outer.iter().sum::<usize>()
 }

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::assertions::{self, Types};
+use super::implication::{self, Types};
 use super::{ANYTHING, Json, NOTHING, Node, NodeId, ROOT};
 use crate::MAX_OBJECTIONS;
 use crate::errors::Fault;
@@ -106,9 +106,6 @@ impl<'a> Comparison<'a> {
     }
 
     fn whole(&mut self, question: Question) -> Vec<Fault> {
-        if question.reader == NOTHING {
-            return vec![Fault::new("may be written, but the reader does not allow it")];
-        }
         let reader = &self.reader.nodes[question.reader];
         let mut faults = self.ask(Question { demand: Demand::Own, ..question });
         for (demand, choices) in [(Demand::AnyOf, &reader.any_of), (Demand::OneOf, &reader.one_of)]
@@ -180,11 +177,24 @@ impl<'a> Comparison<'a> {
     }
 
     fn own(&mut self, question: Question) -> Vec<Fault> {
+        if question.reader == NOTHING {
+            return vec![Fault::new("may be written, but the reader does not allow it")];
+        }
         let reader = &self.reader.nodes[question.reader];
         let writer = &self.writer.nodes[question.writer];
         let weight = |node: &Node| node.assertions.as_ref().map_or(0, |it| it.weight);
         self.steps += (weight(reader) + weight(writer)) / 64;
-        let mut faults = assertions::objections(reader, writer, question.types);
+        for value in implication::listed_values(writer).unwrap_or_default() {
+            self.steps += [reader, writer]
+                .into_iter()
+                .flat_map(|node| &node.assertions)
+                .map(|it| it.steps_for(value))
+                .sum::<usize>();
+        }
+        if self.steps > MAX_STEPS {
+            return Vec::new();
+        }
+        let mut faults = implication::objections(reader, writer, question.types);
         let shared = question.types.and(Types::of(reader));
         if shared.has(Types::OBJECT) {
             faults.extend(self.required(reader, writer));
@@ -221,8 +231,8 @@ impl<'a> Comparison<'a> {
                     || self.reader.resolved(*id).default.is_some()
             })
         };
-        let written = assertions::names(writer.keyword("required"));
-        (assertions::names(reader.keyword("required")).difference(&written))
+        let written = implication::names(writer.keyword("required"));
+        (implication::names(reader.keyword("required")).difference(&written))
             .filter(|name| !has_default(name))
             .take(MAX_OBJECTIONS)
             .map(|name| Fault::new("is required, but the writer may leave it out").in_field(name))
@@ -233,7 +243,8 @@ impl<'a> Comparison<'a> {
         let mut faults = Vec::new();
         let names: BTreeSet<_> = reader.properties.keys().chain(writer.properties.keys()).collect();
         for name in names {
-            self.steps += reader.pattern_properties.len() + writer.pattern_properties.len();
+            let patterns = reader.pattern_properties.iter().chain(&writer.pattern_properties);
+            self.steps += patterns.map(|(it, _)| 1 + it.steps_for_text(name)).sum::<usize>();
             if self.steps > MAX_STEPS || faults.len() >= MAX_OBJECTIONS {
                 break;
             }
@@ -292,7 +303,7 @@ impl<'a> Comparison<'a> {
 fn schema_of(node: &Node, property: &str) -> NodeId {
     let by_pattern = || {
         let mut patterns = node.pattern_properties.iter();
-        patterns.find(|(it, _)| it.validator.is_valid(&property.into())).map(|(_, id)| *id)
+        patterns.find(|(it, _)| it.hold_for(&property.into())).map(|(_, id)| *id)
     };
     let declared = node.properties.get(property).copied().or_else(by_pattern);
     declared.or(node.additional_properties).unwrap_or(ANYTHING)

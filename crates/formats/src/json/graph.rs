@@ -3,41 +3,17 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use jsonschema::{Draft, PatternOptions};
+use jsonschema::Draft;
 use referencing::Resolver;
 use serde_json::{Map, Value};
 
 use super::documents::{self, BASE, draft_of, refusal};
 use super::{ANYTHING, Assertions, Contains, NOTHING, Node, NodeId, ROOT};
+use crate::Import;
 use crate::errors::Invalid;
-use crate::{Import, text};
 
 const MAX_SUBSCHEMAS: usize = 20_000;
 const MAX_PATTERNS: usize = 256;
-const MAX_PATTERN_BYTES: usize = 4096;
-/// For a compiled pattern, and again for the states that it caches while it matches.
-const MAX_AUTOMATON_BYTES: usize = 1 << 20;
-
-const ASSERTIONS: [&str; 18] = [
-    "type",
-    "enum",
-    "const",
-    "multipleOf",
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "minLength",
-    "maxLength",
-    "pattern",
-    "minItems",
-    "maxItems",
-    "uniqueItems",
-    "minProperties",
-    "maxProperties",
-    "required",
-    "dependentRequired",
-];
 
 type Object = Map<String, Value>;
 
@@ -106,7 +82,7 @@ impl<'a> Builder<'a> {
             let otherwise = self.one(json, "else", scope)?.unwrap_or(ANYTHING);
             node.condition = Some([condition, then, otherwise]);
         }
-        let present = ASSERTIONS.iter().filter_map(|key| json.get_key_value(*key));
+        let present = Assertions::KEYWORDS.iter().filter_map(|key| json.get_key_value(*key));
         let mut keywords: Object = present.map(|(key, it)| (key.clone(), it.clone())).collect();
         self.object_keywords(&mut node, &mut keywords, json, scope)?;
         self.array_keywords(&mut node, json, scope)?;
@@ -182,36 +158,15 @@ impl<'a> Builder<'a> {
     }
 
     fn assertions(&mut self, keywords: Object, draft: Draft) -> Result<Arc<Assertions>, Invalid> {
-        let schema = Value::Object(keywords.clone());
-        let key = (draft, schema.to_string());
+        let key = (draft, Value::Object(keywords.clone()).to_string());
         if let Some(known) = self.compiled.get(&key) {
             return Ok(known.clone());
         }
-        if let Some(Value::String(pattern)) = keywords.get("pattern") {
-            self.patterns += 1;
-            if self.patterns > MAX_PATTERNS {
-                return Err(Invalid::new(format!("it has more than {MAX_PATTERNS} patterns")));
-            }
-            if pattern.len() > MAX_PATTERN_BYTES {
-                return Err(Invalid::new(format!("a pattern exceeds {MAX_PATTERN_BYTES} bytes")));
-            }
+        self.patterns += usize::from(keywords.contains_key("pattern"));
+        if self.patterns > MAX_PATTERNS {
+            return Err(Invalid::new(format!("it has more than {MAX_PATTERNS} patterns")));
         }
-        let engine = PatternOptions::regex()
-            .size_limit(MAX_AUTOMATON_BYTES)
-            .dfa_size_limit(MAX_AUTOMATON_BYTES);
-        let options = jsonschema::options().offline().with_draft(draft);
-        let validator = options.with_pattern_options(engine).build(&schema).map_err(|error| {
-            match error.instance_path().as_str().trim_start_matches('/') {
-                "pattern" | "" if keywords.contains_key("pattern") => Invalid::new(format!(
-                    "the pattern {} is malformed or too large, or looks ahead, behind or back",
-                    keywords["pattern"]
-                )),
-                keyword => Invalid::new(format!("the keyword {keyword} is malformed: {error}")),
-            }
-        })?;
-        let are_deep = ["enum", "const", "uniqueItems"].iter().any(|it| keywords.contains_key(*it));
-        let weight = text::weight(&schema);
-        let assertions = Arc::new(Assertions { keywords, validator, weight, are_deep });
+        let assertions = Arc::new(Assertions::compile(keywords, draft)?);
         self.compiled.insert(key, assertions.clone());
         Ok(assertions)
     }

@@ -1,16 +1,14 @@
 //! Applies subschemas to a value, and stops when that takes more steps than the value's size allows.
 
-use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value};
 
+use super::assertions::BYTES_PER_STEP;
 use super::{ANYTHING, Assertions, Contains, NOTHING, Node, NodeId};
 use crate::errors::Fault;
-use crate::text::weight;
 
 /// A step is a subschema applied, a member or item looked at, or a few bytes compared.
 const STEPS: usize = 200_000;
 const STEPS_PER_BYTE: usize = 32;
-const BYTES_PER_STEP: usize = 16;
 /// Subschemas applied within each other: four for each level of the deepest JSON that is parsed.
 const MAX_DEPTH: usize = 512;
 
@@ -143,25 +141,11 @@ impl Meter<'_> {
     }
 
     fn assert(&mut self, assertions: &Assertions, value: &Value) -> Result<(), Stop> {
-        let looked_at = if assertions.are_deep || value.is_string() { weight(value) } else { 0 };
-        let walked = if value.is_string() { looked_at / BYTES_PER_STEP } else { looked_at };
-        // A long `enum` is searched by hash, but a long `required` is walked.
-        let own = if value.is_object() || value.is_array() { assertions.weight } else { 0 };
-        self.spend(walked + own / BYTES_PER_STEP)?;
+        self.spend(assertions.steps_for(value))?;
         if self.is_trying {
-            return if assertions.validator.is_valid(value) { Ok(()) } else { Err(Stop::Miss) };
+            return if assertions.hold_for(value) { Ok(()) } else { Err(Stop::Miss) };
         }
-        assertions.validator.validate(value).map_err(|error| {
-            Stop::Misfit(match error.kind() {
-                ValidationErrorKind::Required { property: Value::String(name) } => {
-                    Fault::missing(name)
-                }
-                ValidationErrorKind::Constant { expected_value } => {
-                    Fault::new(format!("must be {expected_value}"))
-                }
-                _ => Fault::new(error.masked_with("").to_string().trim_start()),
-            })
-        })
+        assertions.check(value).map_err(Stop::Misfit)
     }
 
     fn members(
@@ -180,8 +164,7 @@ impl Meter<'_> {
 
     /// Whether any subschema applied to the member.
     fn member(&mut self, node: &Node, key: &str, member: &Value) -> Result<bool, Stop> {
-        let key_steps = 1 + key.len() / BYTES_PER_STEP;
-        self.spend(key_steps * (1 + node.pattern_properties.len()))?;
+        self.spend(1 + key.len() / BYTES_PER_STEP)?;
         if let Some(names) = node.property_names
             && !self.fits(names, &key.into(), &mut Evaluated::default())?
         {
@@ -193,7 +176,8 @@ impl Meter<'_> {
             self.descend(*id, member)?;
         }
         for (pattern, id) in &node.pattern_properties {
-            if pattern.validator.is_valid(&key.into()) {
+            self.spend(1 + pattern.steps_for_text(key))?;
+            if pattern.hold_for(&key.into()) {
                 is_declared = true;
                 self.descend(*id, member)?;
             }

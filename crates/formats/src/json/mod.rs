@@ -6,15 +6,16 @@ mod assertions;
 mod compatibility;
 mod documents;
 mod graph;
+mod implication;
 mod meter;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jsonschema::Validator;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use self::assertions::Assertions;
 use crate::cursor::utf8;
 use crate::errors::{Fault, Invalid};
 use crate::text::{compact, parse_schema, without_mark};
@@ -56,16 +57,6 @@ struct Node {
     later_items: Option<NodeId>,
     unevaluated_items: Option<NodeId>,
     contains: Option<Contains>,
-}
-
-/// The keywords of a subschema that lead to no other.
-struct Assertions {
-    keywords: Map<String, Value>,
-    validator: Validator,
-    /// The size of the keywords, which bounds the work that does not grow with the value.
-    weight: usize,
-    /// Whether a keyword looks into the values within an array or an object.
-    are_deep: bool,
 }
 
 struct Contains {

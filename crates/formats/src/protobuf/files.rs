@@ -1,22 +1,22 @@
 //! From texts to descriptors. An import is found in the bundle or among the built-in files, and
 //! nowhere else.
 
+use std::collections::{BTreeSet, HashMap};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost_reflect::prost::{Message, encoding};
-use prost_reflect::prost_types::{DescriptorProto, FileDescriptorProto};
-use prost_reflect::{DescriptorPool, FileDescriptor};
+use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DescriptorPool, FileDescriptor, Kind, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::printer;
+use super::{limits, printer};
 use crate::errors::Invalid;
 use crate::text::without_mark;
 use crate::{Bundle, MAX_SCHEMA_BYTES};
 
-/// Brackets within each other, and the dots in one name. The parser recurses on both.
-const MAX_NESTING: usize = 32;
-/// A name with its package and the messages around it, which every field's name repeats.
-const MAX_NAME_BYTES: usize = 512;
+/// Each fault is looked for among all places in the text, so a very long one is refused without lines.
+const MAX_PLACES: usize = 20_000;
 
 /// The name that Confluent gives to a schema's own file.
 const ROOT_NAME: &str = "default";
@@ -37,165 +37,147 @@ const DECIMAL: &str = concat!(
 
 /// The schema's file, and its `.proto` text.
 pub(super) fn load(bundle: &Bundle) -> Result<(FileDescriptor, String), Invalid> {
-    let mut pool = DescriptorPool::new();
+    let mut files = Files::default();
     for import in &bundle.imports {
         // Clients register Google's files too, in whichever version they carry.
         if GoogleFileResolver::new().open_file(&import.name).is_err() {
-            add(&mut pool, &import.name, &import.text).map_err(|it| it.in_import(&import.name))?;
+            files
+                .add(&import.name, &import.text, Role::Import)
+                .map_err(|it| it.in_import(&import.name))?;
         }
     }
     let mut name = ROOT_NAME.to_owned();
-    while pool.get_file_by_name(&name).is_some() {
+    while files.pool.get_file_by_name(&name).is_some() {
         name.push('_');
     }
-    let text = add(&mut pool, &name, &bundle.text)?;
-    Ok((pool.get_file_by_name(&name).expect("it has just been added"), text))
+    let text = files.add(&name, &bundle.text, Role::Root)?;
+    files.pool.all_messages().filter(MessageDescriptor::is_map_entry).try_for_each(check_entry)?;
+    Ok((files.pool.get_file_by_name(&name).expect("it has just been added"), text))
 }
 
-fn add(pool: &mut DescriptorPool, name: &str, text: &str) -> Result<String, Invalid> {
-    let text = without_mark(text);
-    if text.trim().is_empty() {
-        return Err(Invalid::new("it is empty"));
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Root,
+    Import,
+}
+
+#[derive(Default)]
+struct Files {
+    pool: DescriptorPool,
+    /// What each file passes on by `import public`, by place in the pool. The pool itself is told of
+    /// plain imports only: it misses the second step of a chain, and takes exponential time on a web.
+    passed_on: HashMap<String, BTreeSet<usize>>,
+}
+
+impl Files {
+    fn add(&mut self, name: &str, text: &str, role: Role) -> Result<String, Invalid> {
+        let text = without_mark(text);
+        if text.trim().is_empty() {
+            return Err(Invalid::new("it is empty"));
+        }
+        // No `.proto` text is base64: it has a semicolon or a brace.
+        let text = match BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()) {
+            Ok(descriptor) => self.print_descriptor(name, descriptor)?,
+            Err(_) => text.replace("\r\n", "\n"),
+        };
+        self.add_text(name, &text, role)?;
+        Ok(text)
     }
-    // No `.proto` text is base64: it has a semicolon or a brace.
-    let text = match BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()) {
-        Ok(descriptor) => print_descriptor(pool.clone(), name, descriptor)?,
-        Err(_) => text.replace("\r\n", "\n"),
-    };
-    add_text(pool, name, &text)?;
-    Ok(text)
-}
 
-fn add_text(pool: &mut DescriptorPool, name: &str, text: &str) -> Result<(), Invalid> {
-    check_nesting(text)?;
-    // The debugging form of these errors is the one with a line and a column.
-    let located = |error: &dyn std::fmt::Debug| {
-        let error = format!("{error:?}");
-        match error.strip_prefix(name).and_then(|rest| rest.strip_prefix(':')) {
-            Some(rest) if rest.starts_with(char::is_numeric) => {
-                Invalid::new(format!("line {rest}"))
+    fn add_text(&mut self, name: &str, text: &str, role: Role) -> Result<(), Invalid> {
+        limits::check_nesting(text)?;
+        let parsed = File::from_source(name, text).map_err(|error| located(name, &error))?;
+        let mut file = FileDescriptorProto::from(parsed);
+        let indirect = self.prepare(&file)?;
+        if role == Role::Import {
+            let public = file.public_dependency.drain(..).map(|at| &file.dependency[at as usize]);
+            self.passed_on.insert(name.to_owned(), self.reached_through(public));
+        }
+        file.dependency.extend(indirect);
+        let lines = file.source_code_info.take();
+        self.pool.add_file_descriptor_proto(file.clone()).map_err(|error| {
+            // Places in the text would double what a schema keeps, so only a refusal gets them.
+            file.source_code_info = lines.filter(|it| it.location.len() <= MAX_PLACES);
+            located(name, &self.pool.clone().add_file_descriptor_proto(file).err().unwrap_or(error))
+        })
+    }
+
+    /// The printed text is then compiled as any other, so what is served is what is enforced.
+    fn print_descriptor(&mut self, name: &str, mut descriptor: Vec<u8>) -> Result<String, Invalid> {
+        // Field 1 is the file's name, and its last value counts. Field 3 lists the imports.
+        encoding::string::encode(1, &name.to_owned(), &mut descriptor);
+        let file = FileDescriptorProto::decode(descriptor.as_slice())
+            .map_err(|_| Invalid::new("it is neither .proto text nor a descriptor in base64"))?;
+        encoding::string::encode_repeated(3, &self.prepare(&file)?, &mut descriptor);
+        let mut pool = self.pool.clone();
+        pool.decode_file_descriptor_proto(descriptor.as_slice()).map_err(Invalid::new)?;
+        let text = printer::print(&pool.get_file_by_name(name).expect("it has just been added"));
+        if text.len() > MAX_SCHEMA_BYTES { Err(Invalid::too_long()) } else { Ok(text) }
+    }
+
+    /// Adds the built-in files that `file` imports, and returns those that its imports pass on.
+    fn prepare(&mut self, file: &FileDescriptorProto) -> Result<Vec<String>, Invalid> {
+        limits::check_names(file)?;
+        let mut direct = BTreeSet::new();
+        for name in &file.dependency {
+            if !direct.insert(name.as_str()) {
+                return Err(Invalid::new(format!("it imports {name} twice")));
             }
-            rest => Invalid::new(rest.unwrap_or(&error).trim_start()),
+            if self.pool.get_file_by_name(name).is_none() {
+                self.add_built_in(name)?;
+            }
         }
-    };
-    let parsed = File::from_source(name, text).map_err(|error| located(&error))?;
-    let mut file = FileDescriptorProto::from(parsed);
-    prepare(pool, &file)?;
-    let lines = file.source_code_info.take();
-    pool.add_file_descriptor_proto(file.clone()).map_err(|error| {
-        // Places in the text would double what a schema keeps, so only a refusal gets them.
-        file.source_code_info = lines;
-        located(&pool.clone().add_file_descriptor_proto(file).err().unwrap_or(error))
-    })
-}
+        let reached = self.reached_through(file.dependency.iter());
+        let files = self.pool.files().filter(|it| reached.contains(&it.index()));
+        Ok(files.filter(|it| !direct.contains(it.name())).map(|it| it.name().to_owned()).collect())
+    }
 
-/// The printed text is then compiled as any other, so what is served is what is enforced.
-fn print_descriptor(
-    mut pool: DescriptorPool,
-    name: &str,
-    mut descriptor: Vec<u8>,
-) -> Result<String, Invalid> {
-    // Field 1 is the file's name, and its last value counts.
-    encoding::string::encode(1, &name.to_owned(), &mut descriptor);
-    let file = FileDescriptorProto::decode(descriptor.as_slice())
-        .map_err(|_| Invalid::new("it is neither .proto text nor a descriptor in base64"))?;
-    prepare(&mut pool, &file)?;
-    pool.decode_file_descriptor_proto(descriptor.as_slice()).map_err(Invalid::new)?;
-    let text = printer::print(&pool.get_file_by_name(name).expect("it has just been added"));
-    if text.len() > MAX_SCHEMA_BYTES { Err(Invalid::too_long()) } else { Ok(text) }
-}
-
-/// Checks what the pool would not, and adds the built-in files that `file` imports.
-fn prepare(pool: &mut DescriptorPool, file: &FileDescriptorProto) -> Result<(), Invalid> {
-    let outer = file.package().len();
-    check_messages(&file.message_type, outer, 0)?;
-    let enums = file.enum_type.iter().map(|it| it.name());
-    let mut others = enums.chain(file.service.iter().map(|it| it.name())).chain([""]);
-    others.try_for_each(|name| check_name(outer + name.len()))?;
-    for name in &file.dependency {
-        if pool.get_file_by_name(name).is_some() {
-            continue;
+    fn reached_through<'a>(&self, imports: impl Iterator<Item = &'a String>) -> BTreeSet<usize> {
+        let mut reached = BTreeSet::new();
+        for name in imports {
+            reached.extend(self.pool.get_file_by_name(name).map(|file| file.index()));
+            reached.extend(self.passed_on.get(name).into_iter().flatten());
         }
-        match (name.as_str(), GoogleFileResolver::new().open_file(name)) {
-            ("confluent/meta.proto", _) => add_text(pool, name, META)?,
+        reached
+    }
+
+    fn add_built_in(&mut self, name: &str) -> Result<(), Invalid> {
+        match (name, GoogleFileResolver::new().open_file(name)) {
+            ("confluent/meta.proto", _) => self.add_text(name, META, Role::Import),
             ("confluent/type/decimal.proto" | "confluent/types/decimal.proto", _) => {
-                add_text(pool, name, DECIMAL)?;
+                self.add_text(name, DECIMAL, Role::Import)
             }
-            (_, Ok(built_in)) => {
-                let mut built_in = FileDescriptorProto::from(built_in);
-                built_in.source_code_info = None;
-                prepare(pool, &built_in)?;
-                pool.add_file_descriptor_proto(built_in).map_err(Invalid::new)?;
+            (_, Ok(file)) => {
+                let file = FileDescriptorProto { source_code_info: None, ..file.into() };
+                self.prepare(&file)?;
+                self.pool.add_file_descriptor_proto(file).map_err(Invalid::new)
             }
             (_, Err(_)) => {
-                return Err(Invalid::new(format!(
-                    "it imports {name}, which is not among its references"
-                )));
+                Err(Invalid::new(format!("it imports {name}, which is not among its references")))
             }
         }
     }
-    Ok(())
 }
 
-fn check_messages(messages: &[DescriptorProto], outer: usize, depth: usize) -> Result<(), Invalid> {
-    for message in messages {
-        if depth == MAX_NESTING {
-            return Err(too_deep());
-        }
-        let bytes = outer + 1 + message.name().len();
-        let mut names = message.enum_type.iter().map(|it| it.name()).chain([""]);
-        names.try_for_each(|name| check_name(bytes + name.len()))?;
-        check_messages(&message.nested_type, bytes, depth + 1)?;
+/// Confluent's Java client spells a map's entry out, so `map_entry` may stand on any message.
+fn check_entry(entry: MessageDescriptor) -> Result<(), Invalid> {
+    let single = |number| entry.get_field(number).filter(|it| !it.is_list() && !it.is_map());
+    let key = single(1).map(|key| key.kind()).filter(|kind| {
+        !matches!(kind, Kind::Float | Kind::Double | Kind::Bytes | Kind::Message(_) | Kind::Enum(_))
+    });
+    if key.is_none() || single(2).is_none() || entry.fields().len() != 2 {
+        return Err(Invalid::new(format!("{} is not a map's key and value", entry.full_name())));
     }
     Ok(())
 }
 
-fn check_name(bytes: usize) -> Result<(), Invalid> {
-    if bytes > MAX_NAME_BYTES {
-        return Err(Invalid::new(format!("a full name is longer than {MAX_NAME_BYTES} bytes")));
+/// The debugging form of these errors is the one with a line and a column.
+fn located(file: &str, error: &dyn std::fmt::Debug) -> Invalid {
+    // protox has the same words for both.
+    let error =
+        format!("{error:?}").replace("invalid group name", "invalid group name or import path");
+    match error.strip_prefix(file).and_then(|rest| rest.strip_prefix(':')) {
+        Some(rest) if rest.starts_with(char::is_numeric) => Invalid::new(format!("line {rest}")),
+        rest => Invalid::new(rest.unwrap_or(&error).trim_start()),
     }
-    Ok(())
-}
-
-fn check_nesting(text: &str) -> Result<(), Invalid> {
-    let (mut depth, mut dots) = (0_usize, 0);
-    let mut rest = text.as_bytes();
-    while let [first, tail @ ..] = rest {
-        rest = match (first, tail) {
-            (b'/', [b'/', ..]) | (b'#', _) => after(tail, b"\n"),
-            (b'/', [b'*', comment @ ..]) => after(comment, b"*/"),
-            (b'"' | b'\'', _) => after_string(tail, *first),
-            _ => tail,
-        };
-        match first {
-            b'{' | b'<' | b'[' => (depth, dots) = (depth + 1, 0),
-            b'}' | b'>' | b']' => (depth, dots) = (depth.saturating_sub(1), 0),
-            b';' | b'=' | b',' | b':' => dots = 0,
-            b'.' => dots += 1,
-            _ => {}
-        }
-        if depth > MAX_NESTING || dots > MAX_NESTING {
-            return Err(too_deep());
-        }
-    }
-    Ok(())
-}
-
-fn after<'a>(text: &'a [u8], end: &[u8]) -> &'a [u8] {
-    text.windows(end.len()).position(|it| it == end).map_or(&[], |at| &text[at + end.len()..])
-}
-
-fn after_string(mut text: &[u8], quote: u8) -> &[u8] {
-    loop {
-        text = match text {
-            [] => return text,
-            [last, rest @ ..] if *last == quote || *last == b'\n' => return rest,
-            [b'\\', escaped, rest @ ..] if *escaped != b'\n' => rest,
-            [_, rest @ ..] => rest,
-        };
-    }
-}
-
-fn too_deep() -> Invalid {
-    Invalid::new(format!("it is nested more than {MAX_NESTING} levels deep"))
 }

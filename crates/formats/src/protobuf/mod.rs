@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod files;
+mod limits;
 mod printer;
 mod reader;
 mod wire;
@@ -26,7 +27,7 @@ pub(crate) struct Protobuf {
 
 pub(crate) fn compile(bundle: &Bundle) -> Result<(Protobuf, Spellings), Invalid> {
     // prost-reflect takes a descriptor to be protoc's work, and panics on some that are not, such as
-    // a map's entry without a key. Printing and laying out use every part that is used later.
+    // a map's entry without a key.
     catch_unwind(AssertUnwindSafe(|| {
         let (file, text) = files::load(bundle)?;
         let spellings = Spellings { text, normal_form: printer::print(&file) };
