@@ -23,6 +23,9 @@ Kind = Literal[
     "refused",  # or said that the consumer does not hold the records.
     "stalled",
     "died",
+    "repeated",  # A producer sends a batch again that has been acknowledged.
+    "outcome",  # A root's last notice, with the attempt in `value` and ack or fail in `verdict`,
+    "replayed",  # or an earlier one.
     "dead letter",  # In the final read, with the place of the record that it stands for.
     "error",  # One that a client may meet under faults.
     "failed",  # One that it, or the test, may not.
