@@ -13,7 +13,7 @@ from harness.broker import Broker, Kind
 from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, links, replicated, security, subscriptions, table, works
+from . import coordinators, links, replicated, security, subscriptions, table, trees, works
 from .probes import KAFKA_JVM, Load, memory_mib
 
 Note = Callable[[Kind, str, works.Figures], None]
@@ -54,6 +54,10 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
             with fresh_broker(kind, parent, settings) as broker:
                 for work, figures in shared.run(works.Rig(broker.start(), load), name):
                     note(kind, work, figures)
+    for name in (name for name in trees.WORKS if name in chosen and kind == "klamm"):
+        with fresh_broker(kind, parent, trees.SETTINGS) as broker, Load("Stages.java") as workers:
+            for work, figures in trees.WORKS[name](broker.start(), workers):
+                note(kind, work, figures)
     if "tls" in chosen:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
             for work, figures in security.tls(kind, Path(folder), load, KAFKA_JVM):
@@ -74,7 +78,7 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 def main() -> None:
     names = [*works.WORKS, *coordinators.WORKS, *subscriptions.WORKS, *replicated.WORKS]
-    names += [*links.WORKS, "tls", "rights", "start", "idle"]
+    names += [*trees.WORKS, *links.WORKS, "tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

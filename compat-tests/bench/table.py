@@ -73,6 +73,14 @@ def sharing(durability: str, work: str, ratio: float | None, percent: float | No
     ]
 
 
+def staging(label: str, work: str) -> list[Row]:
+    return [
+        Row(f"{label}: roots a second", work, "per_second"),
+        Row("&emsp;broker CPU, s for a million", work, "cpu"),
+        Row("&emsp;client CPU, s for a million", work, "client_cpu"),
+    ]
+
+
 def replicating(
     durability: str, work: str, throughput: float | None, memory: float | None
 ) -> list[Row]:
@@ -115,6 +123,14 @@ ROWS = [
     Row("A million delayed records: MiB", "delayed", "memory", below=64),
     Row("&emsp;% of the usual rate, for the records between them", "delayed", "among"),
     Row("&emsp;and for those that follow", "delayed", "behind", at_least=90),
+    *staging("Three stages, untracked", "trees-untracked"),
+    *staging("As tuple trees", "trees"),
+    Row("&emsp;% of the untracked rate", "trees", "percent", at_least=70),
+    *staging("As tuple trees with notices", "trees-told"),
+    Row("&emsp;% of the untracked rate", "trees-told", "percent"),
+    Row("An open tree with one pending record: bytes", "tree-memory", "open"),
+    Row("&emsp;one that has ended", "tree-memory", "ended", below=16),
+    Row("&emsp;a root of the untracked pipeline", "tree-memory", "untracked"),
     *replicating("os", "cluster-produce", 1.3, 0.2),
     *replicating("sync", "cluster-produce-sync", None, None),
     Row("&emsp;leader changes under both loads", "cluster-steady", "changes", below=1),
