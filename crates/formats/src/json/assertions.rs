@@ -6,13 +6,15 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::{Map, Number, Value};
 
+use super::pattern;
 use crate::errors::{Fault, Invalid};
 use crate::text::weight;
 
 pub(super) const BYTES_PER_STEP: usize = 16;
-const MAX_PATTERN_BYTES: usize = 4096;
 /// For a compiled pattern, and again for the states that it caches while it matches.
 const MAX_AUTOMATON_BYTES: usize = 1 << 20;
+/// Arrays and objects in one list such as `enum`. The check of its items for repeats is quadratic.
+const MAX_LISTED_CONTAINERS: usize = 256;
 
 pub(super) struct Assertions {
     pub(super) keywords: Map<String, Value>,
@@ -51,9 +53,9 @@ impl Assertions {
 
     pub(super) fn compile(keywords: Map<String, Value>, draft: Draft) -> Result<Self, Invalid> {
         let pattern = keywords.get("pattern").and_then(Value::as_str).unwrap_or_default();
-        if pattern.len() > MAX_PATTERN_BYTES {
-            return Err(Invalid::new(format!("a pattern exceeds {MAX_PATTERN_BYTES} bytes")));
-        }
+
+        let pattern_width = pattern::width(pattern)?;
+        check_lists(&keywords)?;
         let mut delegated = keywords.clone();
         let has_unique_items = keywords.get("uniqueItems") == Some(&Value::Bool(true));
         if has_unique_items {
@@ -80,7 +82,7 @@ impl Assertions {
             weight: weight(&schema),
             listed_weight: keywords.get("enum").filter(|list| !is_hashed(list)).map_or(0, weight),
             are_deep: ["enum", "const", "uniqueItems"].iter().any(|it| keywords.contains_key(*it)),
-            pattern_width: width(pattern),
+            pattern_width,
             keywords,
         })
     }
@@ -121,6 +123,19 @@ impl Assertions {
     }
 }
 
+fn check_lists(keywords: &Map<String, Value>) -> Result<(), Invalid> {
+    for (keyword, value) in keywords.iter().filter(|(keyword, _)| *keyword != "const") {
+        let lists = value.as_object().into_iter().flat_map(Map::values).chain([value]);
+        let items = lists.filter_map(Value::as_array).flatten();
+        if items.filter(|it| it.is_array() || it.is_object()).count() > MAX_LISTED_CONTAINERS {
+            return Err(Invalid::new(format!(
+                "{keyword} lists more than {MAX_LISTED_CONTAINERS} arrays and objects"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// To JSON Schema, 1.0 is 1.
 fn with_plain_integers(value: &Value) -> Value {
     match value {
@@ -136,39 +151,4 @@ fn with_plain_integers(value: &Value) -> Value {
         }
         _ => value.clone(),
     }
-}
-
-/// About how many characters a pattern has once its counted repeats are written out. Matching never
-/// backtracks, but at worst it visits each of them for each byte of the text.
-fn width(pattern: &str) -> usize {
-    let (mut total, mut last) = (0_usize, 0_usize);
-    let mut outer = Vec::new();
-    let mut letters = pattern.chars();
-    while let Some(letter) = letters.next() {
-        last = match letter {
-            '(' => {
-                outer.push(std::mem::take(&mut total));
-                0
-            }
-            ')' => std::mem::replace(&mut total, outer.pop().unwrap_or(0)),
-            '{' => {
-                let counts = letters.as_str().split('}').next().unwrap_or_default();
-                let most = counts.split(',').filter_map(|it| it.trim().parse::<usize>().ok()).max();
-                total -= last;
-                last.saturating_mul(most.unwrap_or(1)).min(MAX_AUTOMATON_BYTES)
-            }
-            '[' => {
-                while let Some(inner) = letters.next().filter(|it| *it != ']') {
-                    if inner == '\\' {
-                        letters.next();
-                    }
-                }
-                1
-            }
-            '\\' => letters.next().map_or(0, |_| 1),
-            _ => 1,
-        };
-        total += last;
-    }
-    total + outer.iter().sum::<usize>()
 }

@@ -182,19 +182,7 @@ impl<'a> Comparison<'a> {
         }
         let reader = &self.reader.nodes[question.reader];
         let writer = &self.writer.nodes[question.writer];
-        let weight = |node: &Node| node.assertions.as_ref().map_or(0, |it| it.weight);
-        self.steps += (weight(reader) + weight(writer)) / 64;
-        for value in implication::listed_values(writer).unwrap_or_default() {
-            self.steps += [reader, writer]
-                .into_iter()
-                .flat_map(|node| &node.assertions)
-                .map(|it| it.steps_for(value))
-                .sum::<usize>();
-        }
-        if self.steps > MAX_STEPS {
-            return Vec::new();
-        }
-        let mut faults = implication::objections(reader, writer, question.types);
+        let mut faults = self.assertions(reader, writer, question.types);
         let shared = question.types.and(Types::of(reader));
         if shared.has(Types::OBJECT) {
             faults.extend(self.required(reader, writer));
@@ -210,6 +198,24 @@ impl<'a> Comparison<'a> {
             faults.push(Fault::new("may be written as what the reader's \"not\" rules out"));
         }
         faults
+    }
+
+    fn assertions(&mut self, reader: &Node, writer: &Node, types: Types) -> Vec<Fault> {
+        let both = || reader.assertions.iter().chain(&writer.assertions);
+        self.steps += both().map(|it| it.weight).sum::<usize>() / 64;
+        if let (Some(read), Some(written)) = (&reader.assertions, &writer.assertions)
+            && read.keywords == written.keywords
+        {
+            return Vec::new();
+        }
+        for value in implication::listed_values(writer).unwrap_or_default() {
+            self.steps += both().map(|it| it.steps_for(value)).sum::<usize>();
+        }
+        if self.steps > MAX_STEPS {
+            Vec::new()
+        } else {
+            implication::objections(reader, writer, types)
+        }
     }
 
     fn excludes_no_more(&mut self, by_reader: NodeId, by_writer: NodeId) -> bool {

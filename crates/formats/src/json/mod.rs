@@ -8,6 +8,7 @@ mod documents;
 mod graph;
 mod implication;
 mod meter;
+mod pattern;
 mod writer;
 
 use std::collections::BTreeMap;

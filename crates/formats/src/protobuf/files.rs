@@ -117,7 +117,7 @@ impl Files {
 
     /// Adds the built-in files that `file` imports, and returns those that its imports pass on.
     fn prepare(&mut self, file: &FileDescriptorProto) -> Result<Vec<String>, Invalid> {
-        limits::check_names(file)?;
+        limits::check_sizes(file)?;
         let mut direct = BTreeSet::new();
         for name in &file.dependency {
             if !direct.insert(name.as_str()) {

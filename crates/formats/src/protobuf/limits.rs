@@ -1,6 +1,6 @@
 //! What is refused before the parser or the pool of descriptors gets to see it.
 
-use prost_reflect::prost_types::{DescriptorProto, FileDescriptorProto};
+use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
 
 use crate::errors::Invalid;
 
@@ -8,12 +8,14 @@ use crate::errors::Invalid;
 const MAX_NESTING: usize = 32;
 /// A name with its package and the messages around it, which every field's name repeats.
 const MAX_NAME_BYTES: usize = 512;
+/// In one message or enum. Each field and value is compared with each of them.
+const MAX_RANGES: usize = 1000;
 
-pub(super) fn check_names(file: &FileDescriptorProto) -> Result<(), Invalid> {
+pub(super) fn check_sizes(file: &FileDescriptorProto) -> Result<(), Invalid> {
     let outer = file.package().len();
     check_messages(&file.message_type, outer, 0)?;
-    let enums = file.enum_type.iter().map(|it| it.name());
-    let mut others = enums.chain(file.service.iter().map(|it| it.name())).chain([""]);
+    check_enums(&file.enum_type, outer)?;
+    let mut others = file.service.iter().map(|it| it.name()).chain([""]);
     others.try_for_each(|name| check_name(outer + name.len()))
 }
 
@@ -23,9 +25,30 @@ fn check_messages(messages: &[DescriptorProto], outer: usize, depth: usize) -> R
             return Err(too_deep());
         }
         let bytes = outer + 1 + message.name().len();
-        let mut names = message.enum_type.iter().map(|it| it.name()).chain([""]);
-        names.try_for_each(|name| check_name(bytes + name.len()))?;
+        check_name(bytes)?;
+        check_ranges(
+            message.reserved_range.len()
+                + message.extension_range.len()
+                + message.reserved_name.len(),
+        )?;
+        check_enums(&message.enum_type, bytes)?;
         check_messages(&message.nested_type, bytes, depth + 1)?;
+    }
+    Ok(())
+}
+
+fn check_enums(enums: &[EnumDescriptorProto], outer: usize) -> Result<(), Invalid> {
+    enums.iter().try_for_each(|it| {
+        check_name(outer + 1 + it.name().len())?;
+        check_ranges(it.reserved_range.len() + it.reserved_name.len())
+    })
+}
+
+fn check_ranges(count: usize) -> Result<(), Invalid> {
+    if count > MAX_RANGES {
+        return Err(Invalid::new(format!(
+            "a type sets aside more than {MAX_RANGES} ranges and names"
+        )));
     }
     Ok(())
 }

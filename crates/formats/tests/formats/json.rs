@@ -132,6 +132,20 @@ fn json_goes_in_by_name_or_by_position() {
 }
 
 #[test]
+fn patterns_that_people_write_are_within_the_limits() {
+    for (pattern, text) in [
+        (r"^.{1,4000}$", "é".repeat(4000)),
+        (r"^[\p{L} ]{1,100}$", "ж".repeat(100)),
+        (r"^[\w.+-]{1,64}@[\w.-]{1,255}\.[a-z]{2,}$", "a.b@example.com".to_owned()),
+        (r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==)?$", "AAAA".repeat(100_000)),
+    ] {
+        let schema = schema(Json, json!({"pattern": pattern}));
+        assert_eq!(schema.check(json!(text).to_string().as_bytes()), Ok(()), "{pattern}");
+        assert_says(schema.check(json!(text + "!").to_string().as_bytes()), "does not match");
+    }
+}
+
+#[test]
 fn the_draft_is_7_unless_the_schema_names_another() {
     let beside = json!({"$ref": "#/$defs/any", "type": "string", "$defs": {"any": {}}});
     for (draft, fits) in [(None, true), (Some(DRAFTS[4]), false), (Some("urn:unknown"), true)] {
@@ -213,6 +227,8 @@ fn an_unsound_schema_is_refused() {
         (json!({"pattern": "a".repeat(5000)}), "exceeds 4096 bytes"),
         (json!({"$id": "a".repeat(3000)}), "more than 2048 bytes"),
         (json!({"$schema": DRAFTS[4], "$dynamicRef": "#a"}), "$dynamicRef is not supported"),
+        (json!({"required": vec![json!([]); 257]}), "more than 256 arrays and objects"),
+        (json!({"pattern": r"(?i:[\s\S])"}), "sets a flag"),
         (many(20_000, |_| json!({})), "more than 20000 subschemas"),
         (many(257, |n| json!({"pattern": n.to_string()})), "more than 256 patterns"),
     ] {
