@@ -104,10 +104,10 @@ impl Files {
 
     /// The printed text is then compiled as any other, so what is served is what is enforced.
     fn print_descriptor(&mut self, name: &str, mut descriptor: Vec<u8>) -> Result<String, Invalid> {
-        // Field 1 is the file's name, and its last value counts. Field 3 lists the imports.
-        encoding::string::encode(1, &name.to_owned(), &mut descriptor);
         let file = FileDescriptorProto::decode(descriptor.as_slice())
             .map_err(|_| Invalid::new("it is neither .proto text nor a descriptor in base64"))?;
+        // Field 1 is the file's name, and its last value counts. Field 3 lists the imports.
+        encoding::string::encode(1, &name.to_owned(), &mut descriptor);
         encoding::string::encode_repeated(3, &self.prepare(&file)?, &mut descriptor);
         let mut pool = self.pool.clone();
         pool.decode_file_descriptor_proto(descriptor.as_slice()).map_err(Invalid::new)?;

@@ -275,6 +275,7 @@ fn an_unsound_schema_is_refused() {
         ("message M { optional int32 a = 1; optional int32 b = 1; }".to_owned(), "already used"),
         ("edition = \"2023\"; message M {}".to_owned(), "line 1:"),
         (format!("enum E {{ A = 0; {} }}", "reserved 1;".repeat(1001)), "more than 1000 ranges"),
+        ("2p2c".to_owned(), "neither .proto text nor a descriptor"),
         ("nonsense".to_owned(), "neither .proto text nor a descriptor"),
         (
             "message M { option map_entry = true; } message N { repeated M m = 1; }".to_owned(),
