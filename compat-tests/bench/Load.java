@@ -1,5 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -82,20 +84,31 @@ public final class Load {
         }
     }
 
-    /** The settings {@code keys} and {@code delay.every} bound the keys, and delay some records. */
+    private static byte[][] read(String file) throws Exception {
+        byte[] all = Files.readAllBytes(Path.of(file));
+        byte[][] values = new byte[all.length / RECORD_BYTES][];
+        Arrays.setAll(values, n -> Arrays.copyOfRange(all, n * RECORD_BYTES, (n + 1) * RECORD_BYTES));
+        return values;
+    }
+
+    /**
+     * The settings {@code keys} and {@code delay.every} bound the keys, and delay some records.
+     * {@code values} names a file of the values to send in turn.
+     */
     private static String produce(Run run, boolean keyed) throws Exception {
         long keys = run.takeNumber("keys");
         long delayEvery = run.takeNumber("delay.every");
+        byte[][] values = run.settings.remove("values") instanceof String file ? read(file) : VALUES;
         Random delays = new Random(1);
         AtomicReference<Exception> failure = new AtomicReference<>();
         Callback check = (metadata, error) -> failure.compareAndSet(null, error);
         try (KafkaProducer<byte[], byte[]> producer = producer(run)) {
-            producer.send(new ProducerRecord<>(run.topic, VALUES[0])).get();
+            producer.send(new ProducerRecord<>(run.topic, values[0])).get();
             long began = System.nanoTime();
             long sent = 0;
             for (; sent < run.records && System.nanoTime() - began < run.nanos; sent++) {
                 byte[] key = keyed ? Long.toString(sent % keys).getBytes() : null;
-                byte[] value = VALUES[(int) (sent % VALUES.length)];
+                byte[] value = values[(int) (sent % values.length)];
                 ProducerRecord<byte[], byte[]> record = new ProducerRecord<>(run.topic, key, value);
                 if ((sent + 1) % delayEvery == 0) {
                     long due = System.currentTimeMillis() + HOUR_MS + delays.nextInt(HOUR_MS);

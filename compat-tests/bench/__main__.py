@@ -13,10 +13,23 @@ from harness.broker import Broker, Kind
 from harness.cluster import Cluster
 from harness.codec import definitions
 
-from . import coordinators, links, replicated, security, subscriptions, table, trees, works
+from . import (
+    backups,
+    coordinators,
+    links,
+    replicated,
+    schemas,
+    security,
+    subscriptions,
+    table,
+    trees,
+    works,
+)
 from .probes import KAFKA_JVM, Load, memory_mib
 
 Note = Callable[[Kind, str, works.Figures], None]
+
+KLAMM_ALONE = {"schemas": schemas.run, "backups": backups.run}
 
 
 @contextmanager
@@ -58,6 +71,10 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
         with fresh_broker(kind, parent, trees.SETTINGS) as broker, Load("Stages.java") as workers:
             for work, figures in trees.WORKS[name](broker.start(), workers):
                 note(kind, work, figures)
+    for name in (name for name in KLAMM_ALONE if name in chosen and kind == "klamm"):
+        with fresh_broker(kind, parent, {"klamm.durability": "os"}) as broker:
+            for work, figures in KLAMM_ALONE[name](works.Rig(broker.start(), load)):
+                note(kind, work, figures)
     if "tls" in chosen:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
             for work, figures in security.tls(kind, Path(folder), load, KAFKA_JVM):
@@ -78,7 +95,7 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 def main() -> None:
     names = [*works.WORKS, *coordinators.WORKS, *subscriptions.WORKS, *replicated.WORKS]
-    names += [*trees.WORKS, *links.WORKS, "tls", "rights", "start", "idle"]
+    names += [*trees.WORKS, *links.WORKS, *KLAMM_ALONE, "tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

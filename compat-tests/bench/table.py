@@ -81,6 +81,23 @@ def staging(label: str, work: str) -> list[Row]:
     ]
 
 
+def validating(label: str, shape: str) -> list[Row]:
+    return [
+        *moving(f"Produce Avro {label}, unchecked", f"{shape}-none", None, None)[:2],
+        *moving("The same, checked", f"{shape}-payload", None, None)[:2],
+        Row("&emsp;% of the unchecked rate", f"{shape}-payload", "percent", at_least=50),
+    ]
+
+
+def copying(work: str) -> list[Row]:
+    return [
+        Row(f"`klamm {work}`: MB/s", work, "throughput"),
+        Row("&emsp;% of the bare copy", work, "percent", at_least=50),
+        Row("&emsp;peak memory of the command, MiB", work, "memory"),
+        Row("&emsp;and of the broker", work, "broker_memory"),
+    ]
+
+
 def replicating(
     durability: str, work: str, throughput: float | None, memory: float | None
 ) -> list[Row]:
@@ -131,6 +148,11 @@ ROWS = [
     Row("An open tree with one pending record: bytes", "tree-memory", "open"),
     Row("&emsp;one that has ended", "tree-memory", "ended", below=16),
     Row("&emsp;a root of the untracked pipeline", "tree-memory", "untracked"),
+    *validating("orders", "orders"),
+    *validating("series of numbers", "series"),
+    Row("A bare copy of 2 GB, read cold and synced: MB/s", "bare-copy", "throughput"),
+    *copying("backup"),
+    *copying("restore"),
     *replicating("os", "cluster-produce", 1.3, 0.2),
     *replicating("sync", "cluster-produce-sync", None, None),
     Row("&emsp;leader changes under both loads", "cluster-steady", "changes", below=1),

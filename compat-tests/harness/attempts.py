@@ -524,7 +524,10 @@ attempt("DescribeCluster", "", lambda *_: {"include_cluster_authorized_operation
 
 # Klamm's own
 
+LEADERS_OF_NOTHING = bytes([2, 0])
+
 attempt("ListClients", "Describe Cluster", lambda *_: {}, filters=True)
 attempt("EnterNamespace", "", lambda it, _: {"namespace": it.namespace})
 attempt("EnterNamespace listing", "", lambda *_: {})
+attempt("Backup", "Alter Cluster", lambda *_: {"ask": LEADERS_OF_NOTHING}, is_physical=True)
 attempt("Peer", "ClusterAction Cluster", lambda *_: {}, is_physical=True, hangs_up=True)

@@ -34,6 +34,11 @@ SIZED = ("string", "bytes", "records")
 OWN_APIS: dict[str, tuple[int, dict[str, str], dict[str, str]]] = {
     "ListClients": (0x4B4C, {}, {"json": "bytes"}),
     "Peer": (0x4B4D, {"payload": "bytes"}, {"payload": "bytes"}),
+    "Backup": (
+        0x4B4F,
+        {"ask": "bytes", "batches": "bytes"},
+        {"error_code": "int16", "answer": "bytes", "batches": "bytes"},
+    ),
     "EnterNamespace": (
         0x4B4E,
         {"namespace": "string"},

@@ -4,8 +4,8 @@ use klamm_coordinator::queue::AcknowledgeError;
 use klamm_coordinator::transactions::TransactionError;
 use klamm_coordinator::{CursorError, GroupError};
 use klamm_engine::{
-    AdminError, AppendError, Denied, PartitionError, ShareError, ShareSessionError, SubmitError,
-    VoterError,
+    AdminError, AppendError, BackupError, Denied, PartitionError, ShareError, ShareSessionError,
+    SubmitError, VoterError,
 };
 use klamm_metadata::{Refusal, ResourceKind};
 use klamm_protocol::batch::BatchError;
@@ -72,6 +72,18 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
                 _ => ErrorCode::KafkaStorageError,
             }
         }
+    }
+}
+
+/// The commands go by whether a code is one to retry.
+pub(crate) fn backup_code(error: &BackupError) -> ErrorCode {
+    match error {
+        BackupError::Denied => ErrorCode::ClusterAuthorizationFailed,
+        BackupError::NotUnderstood => ErrorCode::UnsupportedVersion,
+        BackupError::Refused(_) => ErrorCode::InvalidRequest,
+        BackupError::Partition(error) => wire_code(error, ApiKey::Produce as i16, i16::MAX),
+        BackupError::Submit(SubmitError::Refused(refusal)) => refusal_code(refusal),
+        BackupError::NotYet(_) | BackupError::Submit(_) => ErrorCode::RequestTimedOut,
     }
 }
 

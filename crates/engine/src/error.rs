@@ -66,7 +66,7 @@ pub enum PartitionError {
     #[error("the namespace or its tenant has used up klamm.quota.bytes")]
     OverQuota { holds: bool },
     /// If it `opens_soon`, the producer is to try again.
-    #[error("the topic is a link's mirror, and takes no writes until it is promoted")]
+    #[error("the topic is a link's mirror or being restored, and takes no writes until that ends")]
     Mirror { opens_soon: bool },
     #[error("no topic has this id")]
     UnknownTopicId,

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::background::Background;
+use crate::backups::CommitGate;
 use crate::cluster::identity::Identity;
 use crate::cluster::peers::Peers;
 use crate::cluster::registration::register;
@@ -72,6 +73,7 @@ pub struct Engine {
     pub(crate) lag_cache: LagCache,
     pub(crate) link_boards: Boards,
     pub(crate) registries: Registries,
+    pub(crate) commit_gate: CommitGate,
     pub(crate) recent_markers: RecentMarkers,
     /// The newest that each other broker has given out.
     pub(crate) peer_stamps: Mutex<HashMap<NodeId, Stamp>>,
@@ -151,6 +153,7 @@ impl Engine {
             lag_cache: LagCache::default(),
             link_boards: Boards::default(),
             registries: Registries::default(),
+            commit_gate: CommitGate::default(),
             recent_markers: RecentMarkers::new(broker_epoch),
             peer_stamps: Mutex::default(),
             peers: Peers::default(),

@@ -1,8 +1,8 @@
 //! What the logs say once a command has succeeded. It holds no secret, and no line break.
 
 use klamm_metadata::{
-    AccessChange, Command, ConfigChange, ConfigResource, Image, LinkChange, LinkEdit, Namespace,
-    RegistryEdit, TenancyChange,
+    AccessChange, BackupChange, Command, ConfigChange, ConfigResource, Image, LinkChange, LinkEdit,
+    Namespace, RegistryEdit, TenancyChange,
 };
 use klamm_protocol::TopicId;
 
@@ -44,6 +44,14 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
             let more = more.map(|count| format!(" and {count} more")).unwrap_or_default();
             format!("in {namespace}, {}{more}", named.join(", "))
         }
+        Command::ForBackup(change) => match change {
+            BackupChange::Hold { .. } => "held compaction back for a backup".to_owned(),
+            BackupChange::Adopt(_) => "restored what the metadata lacked of a backup".to_owned(),
+            BackupChange::Create { topic, .. } => {
+                format!("began to restore topic {} with id {}", topic.name, topic.id)
+            }
+            BackupChange::Advance { topic, .. } => format!("restored topic {}", name(*topic)),
+        },
         Command::UnregisterBroker(id) => format!("unregistered broker {id}"),
         Command::Elect { election, partitions } => {
             format!("held an election ({election:?}) for {} partition(s)", partitions.len())

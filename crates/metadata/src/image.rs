@@ -51,6 +51,7 @@ pub struct Image {
     group_overrides: OrdMap<GroupName, Overrides>,
     features: OrdMap<Feature, i16>,
     next_producer_id: ProducerId,
+    backup_holds: Arc<BTreeMap<u64, i64>>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     namespaces: OrdMap<Namespace, Names>,
     tenancy: Arc<Tenancy>,
@@ -247,6 +248,11 @@ impl Image {
         self.override_bytes
     }
 
+    /// By backup: until when no log may be compacted.
+    pub fn backup_holds(&self) -> &BTreeMap<u64, i64> {
+        &self.backup_holds
+    }
+
     pub(crate) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -283,6 +289,7 @@ impl Image {
                 self.broker_overrides = Arc::new(all);
             }
             Record::NextProducerId(next) => self.next_producer_id = *next,
+            Record::BackupHolds(holds) => self.backup_holds = Arc::new(holds.clone()),
             Record::Topic(topic) => self.put_topic(topic.clone()),
             Record::TopicOverrides { topic, overrides } => {
                 self.change_topic(*topic, |topic| topic.overrides = overrides.clone());
@@ -429,6 +436,7 @@ impl Image {
             )
             .chain(self.tenancy.records())
             .chain([Record::NextProducerId(self.next_producer_id)])
+            .chain([Record::BackupHolds(self.backup_holds().clone())])
             .chain(self.deletions.iter().copied().map(Record::TopicRemoved))
     }
 

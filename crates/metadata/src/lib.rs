@@ -22,10 +22,10 @@ pub use acl::{Acl, AclFilter, Acls, Grant, Operation, PatternKind, Permission, R
 pub use broker::{Broker, BrokerState, DirectoryId, Endpoint};
 pub use client_quota::{QuotaEntity, QuotaKind, QuotaName, Quotas, Rate};
 pub use controller::{
-    AccessChange, Command, ConfigChange, ConfigResource, Decision, Election, FeatureChange, Layout,
-    LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Outcome,
-    Proposal, Reassignment, Refusal, Registration, SchemaChange, TenancyChange, decide,
-    misled_partitions, widening,
+    AccessChange, BackupChange, Command, ConfigChange, ConfigResource, Decision, Election,
+    FeatureChange, Layout, LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS,
+    NewTopic, Outcome, Proposal, Reassignment, Refusal, Registration, SchemaChange, TenancyChange,
+    decide, misled_partitions, widening,
 };
 pub use features::Feature;
 pub use image::{BrokerOverrides, Image};

@@ -1,5 +1,6 @@
 //! The changes that the metadata log holds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use klamm_protocol::{NodeId, ProducerId, TopicId};
@@ -91,4 +92,6 @@ pub enum Record {
         revision: Option<u64>,
         edits: Vec<RegistryEdit>,
     },
+    /// By backup: until when no log may be compacted.
+    BackupHolds(BTreeMap<u64, i64>),
 }

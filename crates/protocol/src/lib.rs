@@ -2,6 +2,7 @@
 //! batches.
 
 mod backlog;
+pub mod backup;
 pub mod batch;
 pub mod clients;
 mod compression;

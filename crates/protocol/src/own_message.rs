@@ -1,13 +1,18 @@
 //! Lets a message that kafka-protocol lacks travel like those that it has.
 
 use anyhow::Result;
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::protocol::StrBytes;
 
 /// A value in the encoding from before flexible versions. The guard has checked what is read.
 pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut impl BufMut) -> Result<()>;
     fn get(bytes: &mut impl Buf) -> Result<Self>;
+
+    fn size(&self) -> usize {
+        let mut out = Vec::new();
+        self.put(&mut out).map_or(0, |()| out.len())
+    }
 }
 
 macro_rules! integer {
@@ -45,6 +50,23 @@ impl Wire for StrBytes {
     }
 }
 
+impl Wire for Bytes {
+    fn put(&self, out: &mut impl BufMut) -> Result<()> {
+        out.put_i32(self.len().try_into()?);
+        out.put_slice(self);
+        Ok(())
+    }
+
+    fn get(bytes: &mut impl Buf) -> Result<Self> {
+        let length = i32::get(bytes)?.try_into()?;
+        Ok(bytes.copy_to_bytes(length))
+    }
+
+    fn size(&self) -> usize {
+        size_of::<i32>() + self.len()
+    }
+}
+
 impl<T: Wire> Wire for Vec<T> {
     fn put(&self, out: &mut impl BufMut) -> Result<()> {
         out.put_i32(self.len().try_into()?);
@@ -71,12 +93,16 @@ macro_rules! fields {
     ($type:ident: $($field:ident),*) => {
         impl $crate::own_message::Wire for $type {
             fn put(&self, _out: &mut impl bytes::BufMut) -> anyhow::Result<()> {
-                $(self.$field.put(_out)?;)*
+                $($crate::own_message::Wire::put(&self.$field, _out)?;)*
                 Ok(())
             }
 
             fn get(_bytes: &mut impl bytes::Buf) -> anyhow::Result<Self> {
                 Ok(Self { $($field: $crate::own_message::Wire::get(_bytes)?),* })
+            }
+
+            fn size(&self) -> usize {
+                0 $(+ $crate::own_message::Wire::size(&self.$field))*
             }
         }
     };
@@ -115,8 +141,7 @@ macro_rules! version_0 {
                 }
 
                 fn compute_size(&self, _: i16) -> anyhow::Result<usize> {
-                    let mut out = Vec::new();
-                    self.put(&mut out).map(|()| out.len())
+                    Ok(self.size())
                 }
             }
 

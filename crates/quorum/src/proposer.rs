@@ -184,6 +184,7 @@ fn slack_to_keep(command: &Command) -> usize {
         | Command::ChangeTenancy(_)
         | Command::ChangeLink(..)
         | Command::ChangeSchemas(..)
+        | Command::ForBackup(_)
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

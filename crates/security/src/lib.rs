@@ -25,4 +25,4 @@ pub use rights::{Operations, Resource, Rights};
 pub use session::{Login, Session};
 pub use setup_error::SetupError;
 pub use stream::Stream;
-pub use tls::{http_config, stores_as_text};
+pub use tls::{http_config, install_tls_provider, stores_as_text};

@@ -3,6 +3,7 @@
 mod acl;
 mod admin_api;
 mod api_versions;
+mod backup;
 mod bench;
 mod clients;
 mod cluster;
@@ -58,6 +59,10 @@ pub enum Command {
     Clients(clients::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
+    /// Copy a running cluster to a folder or to S3
+    Backup(backup::take::Args),
+    /// Bring back a backup, or one of its topics, at the same offsets
+    Restore(backup::restore::Args),
     /// Look inside the files of a data directory
     Log(log::Args),
 }
@@ -83,6 +88,8 @@ impl Command {
                 Self::BrokerApiVersions(args) => api_versions::run(args).await,
                 Self::Clients(args) => clients::run(args).await,
                 Self::Bench(args) => bench::run(args).await,
+                Self::Backup(args) => backup::take::run(args).await,
+                Self::Restore(args) => backup::restore::run(args).await,
                 Self::Log(args) => log::run(args),
             }
         });

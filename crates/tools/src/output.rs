@@ -95,6 +95,14 @@ pub(crate) fn progress_of_moves() -> ProgressBar {
     start(ProgressBar::new(0), "{bar:30} {human_pos}/{human_len} partitions moved in {elapsed}")
 }
 
+/// As [`progress`], for bytes.
+pub(crate) fn progress_of_bytes(total: Option<u64>) -> ProgressBar {
+    match total {
+        Some(total) => start(ProgressBar::new(total), "{bar:30} {bytes}/{total_bytes}, {eta}"),
+        None => start(ProgressBar::no_length(), "{spinner} {bytes} in {elapsed}"),
+    }
+}
+
 fn start(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);

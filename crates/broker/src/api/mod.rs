@@ -46,6 +46,7 @@ mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_share_group_offsets;
 mod api_versions;
+mod backup;
 mod client_quotas;
 mod configs;
 mod consumer_group_describe;
@@ -176,6 +177,7 @@ pub(crate) static APIS: &[Api] = &[
     list_clients::API,
     peer::API,
     enter_namespace::API,
+    backup::API,
 ];
 
 type Serving = BoxFuture<'static, Result<Reply, Hangup>>;

@@ -107,8 +107,12 @@ impl Engine {
         replica.awaits_upkeep.store(false, SeqCst);
         // The change of settings that moved a log to the other thread has told that thread too.
         let before = partition.bounds().ok().filter(|_| Kind::of(settings) == kind)?;
-        let outcome =
-            replica.log.keep_up(&self.rules(settings), now_ms(), &self.background.upkeep.stopping);
+        let mut rules = self.rules(settings);
+        // A backup would lack a record that one from after its cut has replaced.
+        let is_held = self.image().backup_holds().values().any(|&until_ms| until_ms > now_ms());
+        let is_put_off = rules.compaction.take_if(|_| is_held).is_some();
+        let outcome = replica.log.keep_up(&rules, now_ms(), &self.background.upkeep.stopping);
+        let outcome = outcome.map(|due| if is_put_off { Some(now_ms()) } else { due });
         if partition.bounds().is_ok_and(|after| after.start > before.start) {
             replica.wake();
         }

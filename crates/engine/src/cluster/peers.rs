@@ -15,6 +15,7 @@ use klamm_protocol::{ErrorCode, NodeId, Offset, OpenTrees, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::backups::{CutCall, CutReply};
 use crate::groups::{CursorAnswers, CursorAsk, Followed, Following, HoldsAsk};
 use crate::lag::Distance;
 use crate::links::{Ending, LinkReport};
@@ -56,6 +57,13 @@ pub(crate) enum Call {
         is_share: bool,
         offsets: Vec<Followed>,
     },
+    /// As `Follow`, for topics so new that the coordinator may not know them yet.
+    Restore {
+        group: GroupName,
+        is_share: bool,
+        offsets: Vec<Followed>,
+    },
+    Cut(CutCall),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +80,7 @@ pub(crate) enum Reply {
     LinkReport(Option<LinkReport>),
     Endings(Vec<Option<Ending>>),
     Followed(Option<Following>),
+    Cut(CutReply),
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -187,6 +196,11 @@ impl Engine {
             Call::Follow { group, is_share, offsets } => {
                 Reply::Followed(self.follow_here(&group, is_share, offsets).await)
             }
+            Call::Restore { group, is_share, offsets } => match self.catch_up_briefly().await {
+                true => Reply::Followed(self.follow_here(&group, is_share, offsets).await),
+                false => Reply::Followed(None),
+            },
+            Call::Cut(call) => Reply::Cut(self.answer_for_cut(call).await),
             Call::Tell(tidings) => Reply::Heard(self.hear(tidings).await),
             Call::Trees(group, partitions) => Reply::Trees(self.trees_here(&group, &partitions)),
             Call::Report(node, reports) => {

@@ -26,7 +26,7 @@ use crate::Engine;
 use crate::coordinators::{Entry, LoadError, Machine, Shard, Shards, Turn, replay_records};
 
 pub(crate) struct Groups {
-    coordinator: Coordinator,
+    pub(crate) coordinator: Coordinator,
     /// The newest deletion of a topic that the coordinator knows of.
     last_deletion: Option<TopicId>,
 }

@@ -92,6 +92,7 @@ impl Engine {
             true => all.end_with_epoch(step, id, caller, verdict, spare),
             false => all.end(step, id, caller, verdict),
         };
+        let _passing = self.commit_gate.pass().await;
         self.with_transaction(namespace, id, end).await
     }
 

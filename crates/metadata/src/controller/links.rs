@@ -136,12 +136,12 @@ impl<'a> Editor<'a> {
                 if topic.partition_count() != partitions {
                     return Err(Refusal::Outdated);
                 }
-                self.enter(topic, mirror, Phase::Sealing { is_promotion: true })
+                enter(self.image, topic, mirror, Phase::Sealing { is_promotion: true })
             }
             LinkEdit::Open(topic) => {
                 let is_sealed = |it: &Mirror| matches!(it.phase, Phase::Sealing { .. });
                 let (topic, mirror) = self.mirror(topic, is_sealed)?;
-                self.enter(topic, mirror, Phase::Open)
+                enter(self.image, topic, mirror, Phase::Open)
             }
             LinkEdit::End
                 if self.link.state == LinkState::Promoting && self.closed().next().is_none() =>
@@ -213,27 +213,8 @@ impl<'a> Editor<'a> {
         let (state, phase) = (ids.is_none(), Phase::Sealing { is_promotion: false });
         let chosen = self.chosen(ids)?.into_iter();
         let closed = chosen.filter(|(_, it)| it.phase != Phase::Open && it.phase != phase);
-        let records = closed.flat_map(|(topic, mirror)| self.enter(topic, mirror, phase));
+        let records = closed.flat_map(|(topic, mirror)| enter(self.image, topic, mirror, phase));
         Ok(records.chain(state.then(|| self.in_state(LinkState::Ended))).collect())
-    }
-
-    fn enter(&self, topic: &Topic, mirror: &Mirror, phase: Phase) -> Vec<Record> {
-        let renew = |(index, before): (i32, &Partition)| {
-            let epoch = self.image.leader_epoch(before) + 1;
-            let after = Partition {
-                version: before.version + 1,
-                elected_epoch: epoch,
-                elected_incarnation: self.image.incarnation(before.leader),
-                own_since: if phase == Phase::Open { epoch } else { before.own_since },
-                ..before.clone()
-            };
-            (index, after)
-        };
-        let partitions = topic.partitions().map(renew).collect();
-        vec![
-            changed(topic.id, Mirror { phase, fault: None, ..mirror.clone() }),
-            Record::PartitionsChanged { topic: topic.id, partitions },
-        ]
     }
 
     fn delete(&self) -> Result<Vec<Record>, Refusal> {
@@ -287,6 +268,25 @@ impl<'a> Editor<'a> {
         records.push(changed(topic, Mirror { settings, ..mirror.clone() }));
         Ok(records)
     }
+}
+
+pub(super) fn enter(image: &Image, topic: &Topic, mirror: &Mirror, phase: Phase) -> Vec<Record> {
+    let renew = |(index, before): (i32, &Partition)| {
+        let epoch = image.leader_epoch(before) + 1;
+        let after = Partition {
+            version: before.version + 1,
+            elected_epoch: epoch,
+            elected_incarnation: image.incarnation(before.leader),
+            own_since: if phase == Phase::Open { epoch } else { before.own_since },
+            ..before.clone()
+        };
+        (index, after)
+    };
+    let partitions = topic.partitions().map(renew).collect();
+    vec![
+        changed(topic.id, Mirror { phase, fault: None, ..mirror.clone() }),
+        Record::PartitionsChanged { topic: topic.id, partitions },
+    ]
 }
 
 fn changed(topic: TopicId, mirror: Mirror) -> Record {

@@ -1,6 +1,7 @@
 //! The controller: a pure function from an image and a command to records.
 
 mod access;
+mod backups;
 mod brokers;
 mod configs;
 mod features;
@@ -20,6 +21,7 @@ use klamm_protocol::{NodeId, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub use access::AccessChange;
+pub use backups::BackupChange;
 pub use brokers::Registration;
 pub use configs::{ConfigChange, ConfigResource};
 pub use features::FeatureChange;
@@ -86,6 +88,7 @@ pub enum Command {
     SeedUsers(Vec<(User, Credentials)>),
     ChangeLink(Namespace, LinkChange),
     ChangeSchemas(Namespace, SchemaChange),
+    ForBackup(BackupChange),
 }
 
 /// What a command achieved.
@@ -224,6 +227,7 @@ pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
         Command::ChangeAccess(namespace, change) => access::change(image, namespace, change),
         Command::ChangeLink(namespace, change) => links::change(image, namespace, change),
         Command::ChangeSchemas(namespace, change) => schemas::change(image, namespace, change),
+        Command::ForBackup(change) => backups::change(image, change),
         Command::SeedUsers(users) => Ok(access::seed(image, users)),
         Command::AllocateProducerIds => {
             let first = image.next_producer_id();

@@ -2,6 +2,7 @@
 
 use super::shape::Kind::{Array, Bytes, Fixed, Struct, Text};
 use super::shape::{ANY, ApiShape, field};
+use crate::backup::BackupRequest;
 use crate::clients::ListClientsRequest;
 use crate::namespaces::EnterNamespaceRequest;
 use crate::peer::PeerRequest;
@@ -38,6 +39,13 @@ const PEER: ApiShape = ApiShape {
     response: &[field(0, ANY, Bytes)],
 };
 
+const BACKUP: ApiShape = ApiShape {
+    key: BackupRequest::KEY,
+    flexible_from: ANY,
+    request: &[field(0, ANY, Bytes), field(0, ANY, Bytes)],
+    response: &[field(0, ANY, Fixed(2)), field(0, ANY, Bytes), field(0, ANY, Bytes)],
+};
+
 const ENTER_NAMESPACE: ApiShape = ApiShape {
     key: EnterNamespaceRequest::KEY,
     flexible_from: ANY,
@@ -54,6 +62,7 @@ pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
     match (key, version) {
         (OldListOffsetsRequest::KEY, 0) => Some(&OLD_LIST_OFFSETS),
         (ListClientsRequest::KEY, _) => Some(&LIST_CLIENTS),
+        (BackupRequest::KEY, _) => Some(&BACKUP),
         (PeerRequest::KEY, _) => Some(&PEER),
         (EnterNamespaceRequest::KEY, _) => Some(&ENTER_NAMESPACE),
         _ => None,

@@ -30,6 +30,12 @@ pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+/// For a library that takes no provider but the process's.
+pub fn install_tls_provider() {
+    // It fails only if there is one already.
+    let _ = provider().install_default();
+}
+
 type Watched<T> = Reloading<(Files, Arc<T>)>;
 
 fn watch<T: Send + Sync + 'static>(
