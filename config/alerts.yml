@@ -1,4 +1,5 @@
 # Prometheus alert rules for Klamm. Each cluster is taken to be a job whose name starts with klamm.
+# docs/runbook.md says what to do for each.
 groups:
   - name: klamm
     rules:

@@ -2,21 +2,19 @@
 
 import os
 import re
-import shlex
 import shutil
 from dataclasses import replace
 
 import pytest
 from confluent_kafka import Consumer
 
-from harness import access, calls
+from harness import access, calls, pages
 from harness.admin import Admin
 from harness.batches import Record, build_batch
 from harness.broker import Broker
 from harness.certificates import Authority
 from harness.commands import Klamm
-from harness.peers import REPOSITORY, klamm_binary, program
-from harness.processes import run
+from harness.peers import REPOSITORY, klamm_binary
 from harness.security import AUTHORIZER, Security, login
 from harness.waiting import wait_for
 
@@ -28,14 +26,7 @@ POLICY_VIOLATION = 44
 ANYONE_ADMINISTERS = {"authorizer.class.name": AUTHORIZER, "super.users": "User:ANONYMOUS"}
 
 
-def blocks(language):
-    """Each block of the page, with the heading that it is under."""
-    sections = re.findall(r"^#+ (?:\d\. )?([^\n]+)\n(.*?)(?=^#+ |\Z)", PAGE, re.M | re.S)
-    fenced = re.compile(rf"^```{language}\n(.*?)^```", re.M | re.S)
-    return [(heading, block) for heading, text in sections for block in fenced.findall(text)]
-
-
-(_, ADDRESSES), *STEPS = blocks("sh")
+(_, ADDRESSES), *STEPS = pages.blocks(PAGE, "sh")
 # The ways through the page, each in the page's order.
 AT_ONCE = [
     "See what is in use",
@@ -63,20 +54,14 @@ class Operator:
             "KLAMM": klamm.address,
             "KLAMM_HTTP": f"http://{klamm.host}:{klamm.http_port}",
         }
-        self.first_block = re.sub(
-            r"^(\w+)=\S+", lambda it: f"{it[1]}={addresses[it[1]]}", ADDRESSES, flags=re.M
-        )
+        self.first_block = pages.with_values(ADDRESSES, addresses)
         (folder / "klamm").symlink_to(klamm_binary())
 
     def follow(self, heading):
         """The output of the next block, whose commands must all succeed without a warning."""
         next_heading, block = self.left.pop(0)
         assert heading == next_heading
-        script = f"cd {shlex.quote(str(self.folder))}\n{self.first_block}{block}"
-        path = {"PATH": f"{self.folder}{os.pathsep}{os.environ['PATH']}"}
-        result = run([program("bash"), "-euc", script], environment=path)
-        assert result.stderr == ""
-        return result.stdout
+        return pages.run_in(self.folder, self.first_block + block)
 
 
 @pytest.fixture(scope="module")
@@ -236,7 +221,7 @@ def test_over_tls_one_topic_moves_while_the_other_is_still_copied(
     kafka, klamm, authority, tmp_path
 ):
     operator = Operator(BY_TOPIC, kafka, klamm, tmp_path)
-    ((_, properties),) = blocks("properties")
+    ((_, properties),) = pages.blocks(PAGE, "properties")
     (tmp_path / "source.properties").write_text(properties)
     shutil.copy(authority.certificate, tmp_path / "authority.pem")
     write(kafka)

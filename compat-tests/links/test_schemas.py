@@ -42,11 +42,13 @@ def test_schemas_keep_their_ids_and_the_registry_opens_with_the_promotion(source
     link.wait_for("the deletion", lambda: listed(here) == listed(there))
 
     link("pause")
+    there("DELETE", "subjects/many-3")
+    there("DELETE", "subjects/many-3?permanent=true")
     newest = there.register("many-1", WIDER)
     there("PUT", "config", {"compatibility": "FORWARD"})
     link("promote")
     link.wait_for_status(state="ended")
-    assert listed(here) == listed(there)
+    assert here("GET", "schemas") == there("GET", "schemas")
     assert here("GET", "config/a%2Fb") == {"compatibilityLevel": "FULL"}
     assert here("GET", "config") == {"compatibilityLevel": "FORWARD"}
     assert here.register("own", record("x:int")) == newest + 1

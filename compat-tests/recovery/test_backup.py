@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import threading
 import urllib.request
 from contextlib import contextmanager
@@ -104,6 +105,8 @@ def test_tenants_users_schemas_and_groups_come_back(start_broker, place):
     klamm("acl", "add", "acme/shop/app", "--consumer", "--topic", "orders", "--group", "*")
     klamm("schema", "declare", topic, "n:int")
     klamm("produce", topic, stdin="[1]\n[2]\n[3]")
+    changed = ["-c", "klamm.storage=memory", "-c", "klamm.quota.partitions=0"]
+    klamm("namespace", "alter", "acme/shop", *changed)
     inside = login("acme/shop/admin")
     with old.connect(login=inside) as wire:
         calls.commit_offsets(wire, "billing", "orders", {0: 2})
@@ -125,6 +128,28 @@ def test_tenants_users_schemas_and_groups_come_back(start_broker, place):
         assert list_acls(wire) == acls
         assert shares.cursors(wire, "workers")["orders", 0].start_offset == 1
         assert calls.group_configs(wire, "workers")["share.delivery.count.limit"] == "3"
+
+    klamm("user", "delete", "acme/shop/app")
+    klamm("restore", place, "--if-not-exists")
+    assert "app" not in klamm("user", "list", "--namespace", "acme/shop")
+
+
+def test_a_group_with_members_holds_a_restore_up_until_they_have_gone(start_broker, place):
+    node = start_broker()
+    klamm = Klamm(node)
+    for topic in "orders", "other":
+        steps.create(node, topic)
+        steps.write(node, topic, b"a", b"b")
+    steps.commit(node, "billing", {0: 1})
+    klamm("backup", place)
+    steps.delete(node, "orders")
+
+    with klamm.start("consume", "other", "--from-beginning", "-g", "billing") as member:
+        member.wait_for_lines(2)
+        assert "it has members" in klamm.error("restore", place, "--topic", "orders")
+        member.finish(signal.SIGTERM)
+    klamm("restore", place, "--topic", "orders")
+    assert steps.committed(node, "billing") == {0: 1}
 
 
 def test_a_later_backup_copies_only_what_is_new_and_old_ones_can_go(start_broker, place):
@@ -157,31 +182,39 @@ def test_a_later_backup_copies_only_what_is_new_and_old_ones_can_go(start_broker
 
 def test_a_key_that_was_deleted_between_two_backups_stays_deleted(start_broker, place):
     node = start_broker(EAGER)
-    steps.create(node, "table", configs=COMPACTED | {"delete.retention.ms": 1})
+    steps.create(node, "table", configs=COMPACTED)
     steps.write(node, "table", Record(b"1", b"kept"), Record(b"2", b"deleted"))
     Klamm(node)("backup", place)
     steps.write(node, "table", Record(None, b"deleted"))
+    steps.configure(node, "table", {"delete.retention.ms": 1})
     compact_until(node, "table", lambda keys: b"deleted" not in keys)
+    steps.configure(node, "table", {"delete.retention.ms": None})
 
     Klamm(node)("backup", place)
     Klamm(node)("restore", place, "--topic", "table", "--as", "back")
     assert table(node, "back") == {b"kept": b"1", b"nudge": b""}
 
 
-def test_compaction_waits_for_a_backup_even_through_a_restart(start_broker):
-    def hold(is_held):
+def test_compaction_and_acknowledgement_wait_for_a_backup_even_through_a_restart(start_broker):
+    def hold(step):
         with node.connect() as wire:
-            calls.succeeded(wire.call("Backup", 0, ask=bytes([0, 7, is_held])))
+            return wire.call("Backup", 0, ask=bytes([0, 7, step])).error_code
 
-    node = start_broker(EAGER | {"log.retention.check.interval.ms": 20})
-    hold(True)
+    node = start_broker(EAGER | {"klamm.trim.interval.ms": 10})
+    end, begin, renew = range(3)
+    assert hold(begin) == 0
     node.restart()
+    steps.create(node, "jobs", configs={"klamm.retention.acked": "true"})
+    steps.write(node, "jobs", b"job")
+    steps.commit(node, "workers", {0: 1}, "jobs")
     steps.create(node, "table", configs=COMPACTED)
     steps.write(node, "table", *(Record(b"%d" % n, b"key") for n in range(5)))
     compact_until(node, "table", lambda keys: keys.count(b"nudge") >= 15)
     assert len(steps.values(node, "table")) >= 20
+    assert steps.values(node, "jobs") == [b"job"]
 
-    hold(False)
+    assert [hold(step) == 0 for step in (renew, end, renew)] == [True, True, False]
+    wait_for("the job to go", lambda: steps.start(node, "jobs") == 1)
     wait_for("the compaction", lambda: b"0" not in steps.values(node, "table"))
 
 
@@ -210,7 +243,7 @@ def test_damage_is_named_and_a_restore_goes_on_where_it_stopped(start_broker, pl
     klamm(*restoring)
     steps.assert_mirrored(node, node, "orders", named="back")
     assert steps.write(node, "back", b"next") == 12
-    klamm(*restoring)
+    assert "exist: back" in klamm.error(*restoring)
     assert steps.served_end(node, "back") == 13
 
     pack.unlink()

@@ -90,3 +90,23 @@ def test_a_login_leads_to_its_own_namespace_and_no_other(guarded):
     assert Registry(guarded, namespace="acme/shop")("GET", "subjects") == ["orders-value"]
     for elsewhere in ("public/default", "acme/missing"):
         assert Registry(guarded, app, elsewhere).code("GET", "subjects") == DENIED
+
+
+def test_a_reader_gets_what_its_schema_refers_to_and_only_the_admin_imports(guarded):
+    Admin(guarded).create_namespace("acme/parts")
+    with guarded.connect(login=login("acme/parts/admin")) as wire:
+        grant(wire, [acl("reader", "All", "Topic", "orders")])
+    admin, reader = (Registry(guarded, login(it), "acme/parts") for it in ("admin", "reader"))
+    for subject, name, inner in [
+        ("cent", "A", ""),
+        ("money", "B", "A"),
+        ("orders-value", "C", "B"),
+    ]:
+        target = {"A": "cent", "B": "money"}.get(inner)
+        references = [{"name": inner, "subject": target, "version": 1}] if inner else []
+        admin.register(subject, record(f"it:{inner or 'int'}", name=name), references=references)
+    admin.register("cent", record("it:long", name="A"))
+
+    assert reader("GET", "subjects/cent/versions/1")["id"] == 1
+    assert reader.code("GET", "subjects/cent/versions/2") == DENIED
+    assert reader.code("PUT", "mode/orders-key", {"mode": "IMPORT"}) == DENIED

@@ -55,7 +55,7 @@ def test_errors_have_confluents_codes(own):
         (404, "GET", "associations/resources/-/s", None),
         (409, "POST", "subjects/s/versions", draft(record("a:string"))),
         (400, "POST", "subjects/s/versions", b"{"),
-        (422, "POST", "subjects/s/versions", {}),
+        (42201, "POST", "subjects/s/versions", {}),
         (422, "POST", "subjects/s/versions", draft(ONE, schemaType="XML")),
         (413, "POST", "subjects/s/versions", draft(" " * (4 << 20))),
         (42201, "POST", "subjects/s/versions", draft(record("a:nothing"))),
@@ -198,3 +198,22 @@ def test_schemas_survive_a_kill_and_the_loss_of_the_cache(start_broker):
     assert len(registry("GET", "subjects")) == 298
     assert registry("GET", "config/s1") == {"compatibilityLevel": "FULL"}
     assert registry.register("next", ONE) == 301
+
+
+def test_rules_are_attached_without_a_schema_and_found_in_javas_spelling(own):
+    own.register("s", ONE)
+    rule = {"name": "encrypt", "kind": "TRANSFORM"}
+    added = {"metadata": {"properties": {"major": 2}}, "ruleSet": {"domainRules": [rule]}}
+    assert own("POST", "subjects/s/versions", added)["version"] == 2
+
+    rules = {"domainRules": [rule | {"disabled": False}], "migrationRules": []}
+    respelled = draft(ONE, metadata={"properties": {"major": "2"}, "tags": {}}, ruleSet=rules)
+    assert own("POST", "subjects/s", respelled)["version"] == 2
+    assert own.code("POST", "subjects/s/versions", draft(WIDER, metadata="x")) == 422
+    assert own("PUT", "config/s", {"normalize": True}) == {"normalize": True}
+
+
+def test_an_import_cannot_take_another_schemas_guid(own):
+    guid = own("POST", "subjects/s/versions", draft(ONE))["guid"]
+    own("PUT", "mode/t", {"mode": "IMPORT"})
+    assert own.code("POST", "subjects/t/versions", draft(WIDER, id=9, guid=guid)) == 42205

@@ -1,7 +1,11 @@
 """Stock clients of a registry, on topics that check each record."""
 
+import base64
+import importlib
 import json
+import pkgutil
 
+import google.type
 import pytest
 from confluent_kafka import KafkaError, Producer
 from confluent_kafka.schema_registry import (
@@ -173,3 +177,20 @@ def test_franz_go_manages_subjects(broker):
         "deleted": [1],
         "gone": 40403,
     }
+
+
+def test_googles_common_types_are_known_as_google_defines_them(registry, name):
+    modules = [it.name for it in pkgutil.iter_modules(google.type.__path__) if "_pb2" in it.name]
+    assert len(modules) >= 17
+    for module in modules:
+        file = importlib.import_module(f"google.type.{module}").DESCRIPTOR
+        kinds = [*file.message_types_by_name, *file.enum_types_by_name]
+        fields = "".join(f"google.type.{it} f{n} = {n};" for n, it in enumerate(kinds, 1))
+        text = f'syntax = "proto3"; import "{file.name}"; message M {{ {fields} }}'
+        real = base64.b64encode(file.serialized_pb).decode()
+        registry.register(f"{name}-{module}-real", real, schemaType="PROTOBUF")
+        references = [{"name": file.name, "subject": f"{name}-{module}-real", "version": 1}]
+
+        registry("PUT", f"config/{name}-{module}", {"compatibility": "FULL"})
+        registry.register(f"{name}-{module}", text, schemaType="PROTOBUF")
+        registry.register(f"{name}-{module}", text, schemaType="PROTOBUF", references=references)

@@ -12,7 +12,7 @@ from harness.registry import Registry, envelope, record
 
 pytestmark = pytest.mark.klamm_only
 
-INVALID_RECORD = 87
+NOT_ENOUGH_REPLICAS, INVALID_RECORD = 19, 87
 ROW = record("id:int", "label:string")
 GOOD = varint(7) + varint(2) + b"ok"
 
@@ -102,3 +102,15 @@ def test_a_namespace_can_demand_it_of_all_its_topics_and_has_its_own_ids(broker,
     assert Registry(broker, namespace="checked/all").register("rows-value", record("n:int")) == 1
     klamm("produce", topic, stdin="[7]")
     assert klamm("consume", topic, "--from-beginning", "-e", "-g", "readers") == '{"n":7}\n'
+
+
+def test_a_request_that_names_many_large_schemas_is_checked_a_part_at_a_time(wire, registry, topic):
+    registry("PUT", f"config/{topic}-value", {"compatibility": "NONE"})
+    registry.register(f"{topic}-large", record("n:int", name="Large") | {"doc": "x" * 1_000_000})
+    references = [{"name": "Large", "subject": f"{topic}-large", "version": 1}]
+    schemas = (record(f"f{number}:Large") for number in range(12))
+    ids = [registry.register(f"{topic}-value", it, references=references) for it in schemas]
+    batch = build_batch([envelope(it, varint(1)) for it in ids])
+
+    codes = [calls.produce_raw(wire, topic, batch).error_code for _ in range(2)]
+    assert codes == [NOT_ENOUGH_REPLICAS, 0]

@@ -1,49 +1,25 @@
-"""A real file system that fills up: a small tmpfs in a mount namespace of the broker's own."""
+"""A broker whose disk fills up."""
 
-import shlex
 from pathlib import Path
 
 import pytest
 
-from harness import calls, peers
-from harness.batches import build_batch
+from harness import calls
+from harness.small_disk import BATCH, STORAGE_ERROR, cramped_binary, fill, takes_writes
 from harness.waiting import wait_for
 
 pytestmark = pytest.mark.klamm_only
 
-NOT_LEADER, STORAGE_ERROR = 6, 56
-BATCH = build_batch([bytes(300_000)])
+NOT_LEADER = 6
 
 
 @pytest.fixture(params=["false", "true"], ids=["linux", "portable"])
 def cramped(request, start_broker, tmp_path, monkeypatch):
     """A broker on 128 MiB, and the path of that disk as this process reaches it."""
-    disk, wrapper = tmp_path / "disk", tmp_path / "klamm"
-    disk.mkdir()
-    inside = f'mount -t tmpfs -o size=128m tmpfs {shlex.quote(str(disk))} && exec "$0" "$@"'
-    command = [peers.program("unshare"), "-Urm", "sh", "-c", inside, str(peers.klamm_binary())]
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("KLAMM_BIN", str(wrapper))
+    disk = tmp_path / "disk"
+    monkeypatch.setenv("KLAMM_BIN", str(cramped_binary(disk)))
     broker = start_broker({"log.dirs": disk / "data", "klamm.io.portable": request.param})
     return broker, Path(f"/proc/{broker.pid}/root{disk}")
-
-
-def fill(wire, topic):
-    """Produces until refused, and returns how many batches were taken."""
-    for taken in range(1_000):
-        result = calls.produce_raw(wire, topic, BATCH)
-        if result.error_code:
-            assert (result.error_code, "disk is full" in result.error_message) == (
-                STORAGE_ERROR,
-                True,
-            )
-            return taken
-    raise AssertionError("the disk never filled")
-
-
-def takes_writes(wire, topic):
-    return calls.produce_raw(wire, topic, BATCH).error_code == 0
 
 
 def test_reads_commits_and_deletions_go_on_and_writes_resume(cramped):

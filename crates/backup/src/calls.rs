@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum Ask {
-    /// Keeps logs from being compacted for some minutes, or lets them be again.
+    /// Keeps compaction and retention by acknowledgement back for some minutes, or ends that.
     Hold {
         backup: u64,
-        is_held: bool,
+        step: HoldStep,
     },
     /// With the end of each partition in the backup before.
     Cut(Vec<(PartitionId, Offset)>),
@@ -18,7 +18,11 @@ pub enum Ask {
     /// Of one leader, which serves the first few.
     Read(Vec<Want>),
 
-    Adopt(Vec<Record>),
+    /// A cluster that `is_in_use` gets no users, ACLs or quotas back in the namespaces that it has.
+    Adopt {
+        records: Vec<Record>,
+        is_in_use: bool,
+    },
     /// Unless it `creates`, it only says what is in the way.
     Place {
         backup: u64,
@@ -34,10 +38,20 @@ pub enum Ask {
         after: Offset,
         bounds: Option<(Offset, Offset)>,
     },
+    /// With the end that each partition must have reached.
     Open {
         backup: u64,
         topic: TopicId,
+        ends: Vec<Offset>,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HoldStep {
+    End,
+    Begin,
+    /// It is refused if the hold has lapsed.
+    Renew,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +88,8 @@ pub struct Extent {
     pub earlier_epoch: Option<LeaderEpoch>,
     /// For a compacted topic, how long a tombstone is sure to stay.
     pub tombstone_ms: Option<i64>,
+    /// Below this, the leader has dropped tombstones.
+    pub purged_before: Offset,
 }
 
 /// A stored format.

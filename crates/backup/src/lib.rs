@@ -4,5 +4,7 @@
 mod calls;
 mod manifest;
 
-pub use calls::{Answer, Ask, Blueprint, Cut, Extent, Got, GroupOffsets, Kept, Placed, Want};
+pub use calls::{
+    Answer, Ask, Blueprint, Cut, Extent, Got, GroupOffsets, HoldStep, Kept, Placed, Want,
+};
 pub use manifest::{Manifest, Pack, Piece, Stored, Unreadable};

@@ -138,8 +138,11 @@ impl Stored {
     fn leads_up_to(&self, now: &Extent, age_ms: i64) -> bool {
         let is_same_log =
             (now.start + 1..=now.end).contains(&self.end) && self.last_epoch == now.earlier_epoch;
-        // A tombstone that has come and gone would leave its key alive in the backup.
-        is_same_log && now.tombstone_ms.is_none_or(|stays_ms| age_ms < stays_ms)
+        // A tombstone that has come and gone would leave its key alive in the backup. The leader
+        // knows only of those that it has dropped itself.
+        is_same_log
+            && now.purged_before <= self.end
+            && now.tombstone_ms.is_none_or(|stays_ms| age_ms < stays_ms)
     }
 }
 
@@ -203,6 +206,7 @@ mod tests {
                 Extent { tombstone_ms: Some(1_000), ..grown },
                 (Some(0), 0),
             ),
+            ("tombstones have gone", 0, Extent { purged_before: at(21), ..grown }, (Some(0), 0)),
             ("a pack is lost", 99, grown, (Some(0), 0)),
             ("a pack is lost and not needed", 99, Extent { start: at(10), ..grown }, (Some(20), 1)),
         ];

@@ -25,7 +25,7 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::NotLeader | PartitionError::Nearer(..) => ErrorCode::NotLeaderOrFollower,
         PartitionError::TooFewInSync | PartitionError::Overtakes => ErrorCode::NotEnoughReplicas,
         PartitionError::Unfit(_) => ErrorCode::InvalidRecord,
-        PartitionError::SchemaInDoubt => ErrorCode::NotEnoughReplicas,
+        PartitionError::Unchecked(_) => ErrorCode::NotEnoughReplicas,
         PartitionError::FellOutOfSync | PartitionError::RootAway => {
             ErrorCode::NotEnoughReplicasAfterAppend
         }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use klamm_metadata::NodeSettings;
 use klamm_metadata::settings::Sources;
 
+use crate::logging::Log;
 use crate::node::Running;
-use crate::{Broker, Error, logging};
+use crate::{Broker, Error};
 
 const EPHEMERAL: [(&str, &str); 5] = [
     ("listeners", "PLAINTEXT://127.0.0.1:0"),
@@ -66,9 +67,8 @@ impl Builder {
     /// Returns once the broker serves clients.
     pub fn start(self) -> Result<Broker, Error> {
         let (mut settings, warnings) = NodeSettings::load(&self.sources()?).map_err(Error::new)?;
-        if self.logs {
-            logging::install(settings.log_format, settings.log_level);
-        }
+        let log =
+            self.logs.then(|| Log::install(settings.log_format, settings.log_level)).flatten();
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let temporary =
             self.is_ephemeral.then(|| tempfile::Builder::new().prefix("klamm-").tempdir());
@@ -80,7 +80,7 @@ impl Builder {
         if let Some(folder) = &temporary {
             settings.data_dir = folder.path().into();
         }
-        Running::start(settings, temporary).map(Broker)
+        Running::start(settings, temporary, log).map(Broker)
     }
 
     fn sources(&self) -> Result<Sources, Error> {

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use crate::Error;
+use crate::logging::Log;
 
 /// How many jobs may wait for the disk at once.
 const MAX_BLOCKING_THREADS: usize = 256;
@@ -36,7 +37,11 @@ pub(crate) struct Running {
 
 impl Running {
     /// With a `temporary` folder nothing is synced, and the folder is removed at the end.
-    pub(crate) fn start(settings: NodeSettings, temporary: Option<TempDir>) -> Result<Self, Error> {
+    pub(crate) fn start(
+        settings: NodeSettings,
+        temporary: Option<TempDir>,
+        log: Option<Log>,
+    ) -> Result<Self, Error> {
         let data_dir = settings.data_dir.clone();
         let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), oneshot::channel());
         let cannot_spawn = |cause| Error::new(format!("cannot start a thread: {cause}"));
@@ -46,6 +51,7 @@ impl Running {
             let outcome = runtime.build().map_err(cannot_spawn)?.block_on(run(
                 settings,
                 temporary.is_none(),
+                log,
                 ready,
                 is_stopped,
             ));
@@ -84,6 +90,7 @@ fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
 async fn run(
     settings: NodeSettings,
     sync: bool,
+    log: Option<Log>,
     ready: mpsc::Sender<Addresses>,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
@@ -107,6 +114,7 @@ async fn run(
         Engine::start(Options { settings, endpoints, controller, meters, sync, disk: None })
             .await
             .map_err(Error::new)?;
+    let following = log.map(|log| tokio::spawn(log.follow(Arc::clone(&engine))));
     // First, since a client that has been answered may call an admin route next.
     web.iter().for_each(|web| web.ready(Arc::clone(&engine)));
     let broker = listeners.serve(Arc::clone(&engine));
@@ -129,6 +137,7 @@ async fn run(
     engine.hand_over().await;
     broker.shutdown().await;
     let is_clean = engine.shutdown().await;
+    following.inspect(|task| task.abort());
     if let Some(web) = web {
         web.shutdown().await;
     }

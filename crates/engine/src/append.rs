@@ -10,6 +10,7 @@ use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
 use klamm_protocol::batch::old::OldFormat;
 use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
+use klamm_schema::{Budget, Cause};
 use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan, Log};
 
 use crate::subscriptions::Tidings;
@@ -42,6 +43,7 @@ struct Deferred {
     unknown_schema: Vec<Placed>,
     /// The first of their transaction in their partitions.
     opening: Vec<Placed>,
+    budget: Budget,
 }
 
 /// A batch that is in the log, and safe once it is committed.
@@ -150,8 +152,8 @@ impl Engine {
         now_ms: i64,
         deferred: &mut Deferred,
     ) -> Result<Written, PartitionError> {
-        match self.check_payloads(&partition, &batch) {
-            Err(PartitionError::Unfit(unfit)) if unfit.is_schema_unknown => {
+        match self.check_payloads(&partition, &batch, &mut deferred.budget) {
+            Err(PartitionError::Unfit(unfit)) if unfit.cause == Cause::UnknownSchema => {
                 deferred.unknown_schema.push((place, partition, batch));
                 return Err(unfit.into());
             }
@@ -175,7 +177,9 @@ impl Engine {
     ) -> Deferred {
         let waiting = std::mem::take(&mut deferred.unknown_schema);
         if !self.catch_up_briefly().await {
-            waiting.iter().for_each(|it| results[it.0] = Err(PartitionError::SchemaInDoubt));
+            let error =
+                PartitionError::Unchecked("its schema is unknown here, and the controller is away");
+            waiting.iter().for_each(|it| results[it.0] = Err(error.clone()));
             return deferred;
         }
         let engine = Arc::clone(self);

@@ -5,6 +5,7 @@ use klamm_coordinator::transactions::TransactionError;
 use klamm_protocol::NodeId;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::batch::old::DowngradeError;
+use klamm_schema::{Cause, Unfit};
 use klamm_storage::{AppendError, Bounds, ReadError, StorageError};
 
 /// One line that says why the node did not start, and what to do about it.
@@ -112,9 +113,10 @@ pub enum PartitionError {
     #[error("the write was not confirmed within the request's timeout")]
     TimedOut,
     #[error(transparent)]
-    Unfit(#[from] klamm_schema::Unfit),
-    #[error("a record names a schema that this broker lacks, and the controller does not answer")]
-    SchemaInDoubt,
+    Unfit(Unfit),
+    /// With why it is to be tried again.
+    #[error("a record cannot be checked now, since {0}")]
+    Unchecked(&'static str),
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
@@ -128,6 +130,15 @@ impl From<StorageError> for PartitionError {
         match error {
             StorageError::Deleted => Self::Unknown,
             error => Self::Disk(error),
+        }
+    }
+}
+
+impl From<Unfit> for PartitionError {
+    fn from(unfit: Unfit) -> Self {
+        match unfit.cause {
+            Cause::Postponed => Self::Unchecked("the request names too many large schemas"),
+            Cause::Misfit | Cause::UnknownSchema => Self::Unfit(unfit),
         }
     }
 }

@@ -9,7 +9,7 @@ use klamm_metadata::{
 };
 use klamm_protocol::batch::CheckedBatch;
 use klamm_protocol::{Offset, crc32c};
-use klamm_schema::{Catalog, Changed, Compiler, Fault, topic_of};
+use klamm_schema::{Budget, Catalog, Changed, Compiler, Fault, topic_of};
 use klamm_security::{Resource, Session};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
@@ -36,7 +36,8 @@ pub(crate) struct Registries {
     compiler: Arc<Compiler>,
     /// A namespace's changes take turns, or all but one would be decided in vain.
     lanes: [Mutex<()>; LANES],
-    comparing: Semaphore,
+    /// A job holds its permit to its end, even if its client has hung up.
+    comparing: Arc<Semaphore>,
 }
 
 impl Default for Registries {
@@ -44,7 +45,7 @@ impl Default for Registries {
         Self {
             compiler: Arc::default(),
             lanes: Default::default(),
-            comparing: Semaphore::new(LANES),
+            comparing: Semaphore::new(LANES).into(),
         }
     }
 }
@@ -80,13 +81,13 @@ impl Engine {
         }
     }
 
-    /// For a question that takes a schema to be parsed or compared.
+    /// For work that is too slow for an async thread, such as parsing or comparing a schema.
     pub async fn compare_schemas<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, SchemaError> {
-        let _turn = self.registries.comparing.acquire().await;
-        Ok(self.pool.run(work).await?)
+        let turn = Arc::clone(&self.registries.comparing).acquire_owned().await;
+        Ok(self.pool.run(move || (work(), turn).0).await?)
     }
 
     /// The rights are the caller's to check.
@@ -111,7 +112,7 @@ impl Engine {
         for _ in 0..TRIES {
             let (image, decide) = (self.image(), Arc::clone(&decide));
             let (catalog, space) = self.catalog(&image, namespace)?;
-            let (answer, edits) = self.pool.run(move || decide(&catalog)).await?;
+            let (answer, edits) = self.compare_schemas(move || decide(&catalog)).await?;
             if edits.is_empty() {
                 return Ok(answer);
             }
@@ -135,7 +136,7 @@ impl Engine {
             && matches!(timeout(PATIENCE, self.quorum.catch_up()).await, Ok(Ok(())))
     }
 
-    fn catalog<'a>(
+    pub(crate) fn catalog<'a>(
         &self,
         image: &'a Image,
         namespace: &Namespace,
@@ -156,6 +157,7 @@ impl Engine {
         &self,
         partition: &Partition,
         batch: &CheckedBatch,
+        budget: &mut Budget,
     ) -> Result<(), PartitionError> {
         if !partition.settings.checks_payloads {
             return Ok(());
@@ -166,6 +168,6 @@ impl Engine {
             self.catalog(&image, topic.namespace()).or(Err(PartitionError::Unknown))?;
         let records = batch.records_at(Offset::ZERO)?;
         // The batch has been checked, so each of its records can be read.
-        Ok(catalog.check(topic.as_str(), records.iter().flatten())?)
+        Ok(catalog.check(topic.as_str(), records.iter().flatten(), budget)?)
     }
 }

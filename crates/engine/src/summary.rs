@@ -46,7 +46,9 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
         }
         Command::ForBackup(change) => match change {
             BackupChange::Hold { .. } => "held compaction back for a backup".to_owned(),
-            BackupChange::Adopt(_) => "restored what the metadata lacked of a backup".to_owned(),
+            BackupChange::Adopt { .. } => {
+                "restored what the metadata lacked of a backup".to_owned()
+            }
             BackupChange::Create { topic, .. } => {
                 format!("began to restore topic {} with id {}", topic.name, topic.id)
             }

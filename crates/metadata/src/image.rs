@@ -248,12 +248,16 @@ impl Image {
         self.override_bytes
     }
 
-    /// By backup: until when no log may be compacted.
-    pub fn backup_holds(&self) -> &BTreeMap<u64, i64> {
+    /// Whether a backup needs the records that compaction or their acknowledgement would remove.
+    pub fn is_held_for_backup(&self, now_ms: i64) -> bool {
+        self.backup_holds.values().any(|&until_ms| until_ms > now_ms)
+    }
+
+    pub(crate) fn backup_holds(&self) -> &BTreeMap<u64, i64> {
         &self.backup_holds
     }
 
-    pub(crate) fn next_producer_id(&self) -> ProducerId {
+    pub fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
 

@@ -92,6 +92,6 @@ pub enum Record {
         revision: Option<u64>,
         edits: Vec<RegistryEdit>,
     },
-    /// By backup: until when no log may be compacted.
+    /// By backup: until when it holds compaction and retention by acknowledgement back.
     BackupHolds(BTreeMap<u64, i64>),
 }

@@ -15,6 +15,7 @@ mod log_writer;
 mod network;
 mod node;
 mod office;
+mod offline;
 mod presence;
 mod proposer;
 mod quorum;
@@ -29,6 +30,7 @@ mod wire;
 
 pub use admission::Access;
 pub use error::{StartError, SubmitError};
+pub use offline::Stored;
 pub use quorum::{Options, Quorum};
 pub use status::{MemberStatus, Status};
 pub use voters::{VoterChange, VoterError};

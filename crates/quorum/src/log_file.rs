@@ -60,19 +60,7 @@ impl LogFile {
         bytes: &[u8],
     ) -> Result<(Self, Vec<Change>), StartError> {
         let path = folder.path.join(NAME);
-        format::check_preamble(&path, bytes, MAGIC)?;
-        let (owner, _) = format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| {
-            StartError::damaged(&path, PREAMBLE_BYTES, "its header fails its checksum")
-        })?;
-        if bytes.len() < CHANGES_AT {
-            return Err(StartError::damaged(&path, bytes.len(), "it ends inside its header"));
-        }
-        let synced = format::decode(&bytes[MARK_AT..]).map_or(0, |(synced, _)| synced);
-        let (changes, end) = read_changes(&path, bytes)?;
-        if end < synced {
-            return Err(StartError::damaged(&path, end, "a synced entry fails its checksum"));
-        }
-
+        let Parsed { owner, changes, end, synced } = parse(&path, bytes)?;
         let file = File::options().write(true).open(&path).map_err(StartError::io(&path))?;
         let log = Self { folder: folder.clone(), owner, file, end, allocated: bytes.len() };
         let torn_bytes =
@@ -165,6 +153,29 @@ impl LogFile {
     fn write_at(&self, bytes: &[u8], position: usize) -> io::Result<()> {
         self.file.write_all_at(bytes, position as u64)
     }
+}
+
+pub(crate) struct Parsed {
+    pub(crate) owner: Member,
+    pub(crate) changes: Vec<Change>,
+    end: usize,
+    synced: usize,
+}
+
+pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, StartError> {
+    format::check_preamble(path, bytes, MAGIC)?;
+    let (owner, _) = format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| {
+        StartError::damaged(path, PREAMBLE_BYTES, "its header fails its checksum")
+    })?;
+    if bytes.len() < CHANGES_AT {
+        return Err(StartError::damaged(path, bytes.len(), "it ends inside its header"));
+    }
+    let synced = format::decode(&bytes[MARK_AT..]).map_or(0, |(synced, _)| synced);
+    let (changes, end) = read_changes(path, bytes)?;
+    if end < synced {
+        return Err(StartError::damaged(path, end, "a synced entry fails its checksum"));
+    }
+    Ok(Parsed { owner, changes, end, synced })
 }
 
 fn read_changes(path: &Path, bytes: &[u8]) -> Result<(Vec<Change>, usize), StartError> {

@@ -18,14 +18,14 @@ use crate::log_writer::{Done, LogWriter, SharedFile, Write};
 use crate::stored::{Entry, EntryId, Member, Payload, Progress, Types, Vote};
 
 #[derive(Default)]
-struct Contents {
-    vote: Option<Vote>,
-    purged: Option<EntryId>,
-    entries: BTreeMap<u64, Entry>,
+pub(crate) struct Contents {
+    pub(crate) vote: Option<Vote>,
+    pub(crate) purged: Option<EntryId>,
+    pub(crate) entries: BTreeMap<u64, Entry>,
 }
 
 impl Contents {
-    fn apply(&mut self, change: Change) {
+    pub(crate) fn apply(&mut self, change: Change) {
         match change {
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Append(entry) => drop(self.entries.insert(entry.id.index, entry)),

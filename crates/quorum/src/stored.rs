@@ -48,8 +48,8 @@ impl fmt::Display for Records {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct EntryId {
     pub(crate) index: u64,
-    term: u64,
-    leader: Member,
+    pub(crate) term: u64,
+    pub(crate) leader: Member,
 }
 
 impl From<LogIdOf<Types>> for EntryId {
@@ -66,9 +66,9 @@ impl From<EntryId> for LogIdOf<Types> {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Vote {
-    term: u64,
-    leader: Member,
-    committed: bool,
+    pub(crate) term: u64,
+    pub(crate) leader: Member,
+    pub(crate) committed: bool,
 }
 
 impl From<VoteOf<Types>> for Vote {
@@ -93,7 +93,7 @@ impl From<Vote> for VoteOf<Types> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Members {
     /// Two sets while the voters change.
-    voters: Vec<BTreeSet<Member>>,
+    pub(crate) voters: Vec<BTreeSet<Member>>,
     pub(crate) peers: BTreeMap<Member, Peer>,
 }
 

@@ -10,9 +10,10 @@ use klamm_metadata::{
     StoredSchema, SubjectVersion,
 };
 use ring::digest::{Context, SHA256};
+use serde_json::Value;
 
 use crate::compiler::compile;
-use crate::{Compiler, Draft, Fault};
+use crate::{Budget, Compiler, Draft, Fault};
 
 pub(crate) const MAX_NAME_BYTES: usize = 1024;
 const MAX_OBJECTIONS: usize = 20;
@@ -149,6 +150,21 @@ impl Catalog {
         })
     }
 
+    /// Whether a subject that `sees` accepts has a schema that needs this version, directly or not.
+    pub fn is_needed_by(&self, subject: &str, number: i32, sees: impl Fn(&str) -> bool) -> bool {
+        let mut open: Vec<_> = self.registry.referrers(subject, number).collect();
+        let mut seen: HashSet<_> = open.iter().copied().collect();
+        while let Some(id) = open.pop() {
+            for (subject, number, _) in self.registry.uses(id, "") {
+                if sees(subject) {
+                    return true;
+                }
+                open.extend(self.registry.referrers(subject, number).filter(|&it| seen.insert(it)));
+            }
+        }
+        false
+    }
+
     pub fn look_up(
         &self,
         subject: &str,
@@ -168,7 +184,7 @@ impl Catalog {
         with_deleted: bool,
     ) -> Result<Found, Fault> {
         let has_all = |it: &Found| {
-            let metadata = Draft::of(it.version.id, &it.schema).metadata.unwrap_or_default();
+            let metadata = Value::from(Draft::of(it.version.id, &it.schema).metadata);
             properties.iter().all(|(key, value)| metadata["properties"][key] == **value)
         };
         self.versions(subject, with_deleted)?.rfind(has_all).ok_or(Fault::UnknownSchema)
@@ -215,7 +231,7 @@ impl Catalog {
             }
             Some(found) => vec![found?],
         };
-        Ok(self.compare(subject, &self.parse(draft)?.schema, earlier))
+        self.compare(subject, &self.parse(draft)?.schema, earlier)
     }
 
     /// The versions with which a new one must be compatible, newest first.
@@ -228,20 +244,26 @@ impl Catalog {
         self.versions(subject, false).into_iter().flatten().rev().take(count).collect()
     }
 
-    pub(crate) fn compare(&self, subject: &str, new: &Schema, earlier: Vec<Found>) -> Vec<String> {
+    pub(crate) fn compare(
+        &self,
+        subject: &str,
+        new: &Schema,
+        earlier: Vec<Found>,
+    ) -> Result<Vec<String>, Fault> {
         use Compatibility::*;
         let (backward, forward) = match self.level(Some(subject)) {
-            None => return Vec::new(),
+            None => return Ok(Vec::new()),
             Backward | BackwardTransitive => (true, false),
             Forward | ForwardTransitive => (false, true),
             Full | FullTransitive => (true, true),
         };
-        let objections = |Found { number, schema, .. }| {
-            let old = match self.compiled(&schema) {
+        let (mut all, mut budget) = (Vec::new(), Budget::default());
+        for Found { number, schema, .. } in earlier {
+            let old = match self.compiled_within(&schema, &mut budget) {
                 Ok(old) => old,
-                Err(why) => return vec![format!("version {number} cannot be compared. {why}")],
+                Err(Fault::TooMuch) => return Err(Fault::TooMuch),
+                Err(why) => return Ok(vec![format!("version {number} cannot be compared. {why}")]),
             };
-            let mut all = Vec::new();
             if backward {
                 let why = new.objections_to(&old).into_iter();
                 all.extend(why.map(|why| format!("it cannot read version {number}, as {why}")));
@@ -250,14 +272,25 @@ impl Catalog {
                 let why = old.objections_to(new).into_iter();
                 all.extend(why.map(|why| format!("version {number} cannot read it, as {why}")));
             }
-            all
-        };
-        earlier.into_iter().flat_map(objections).take(MAX_OBJECTIONS).collect()
+            if all.len() >= MAX_OBJECTIONS {
+                break;
+            }
+        }
+        all.truncate(MAX_OBJECTIONS);
+        Ok(all)
     }
 
     pub fn compiled(&self, stored: &Arc<StoredSchema>) -> Result<Arc<Schema>, Fault> {
+        self.compiled_within(stored, &mut Budget::default())
+    }
+
+    pub(crate) fn compiled_within(
+        &self,
+        stored: &Arc<StoredSchema>,
+        budget: &mut Budget,
+    ) -> Result<Arc<Schema>, Fault> {
         let bundle = || self.bundle(stored.format, &stored.text, &stored.references);
-        self.compiler.compiled(stored, bundle)
+        self.compiler.compiled(stored, budget, bundle)
     }
 
     pub(crate) fn parse(&self, draft: &Draft) -> Result<Parsed, Fault> {

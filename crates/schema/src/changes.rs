@@ -47,6 +47,13 @@ impl Catalog {
     /// A schema that the subject has already is found in every mode.
     pub fn register(&self, subject: &str, draft: &Draft) -> Changed<Found> {
         check_subject(subject)?;
+        if draft.schema.is_empty() && draft.annex(&Annex::default()) != Annex::default() {
+            // It gives the latest version other metadata or rules.
+            let Found { version, schema, .. } = self.version(subject, Pick::Latest, false)?;
+            let Draft { schema, schema_type, references, .. } = Draft::of(version.id, &schema);
+            return self
+                .register(subject, &Draft { schema, schema_type, references, ..draft.clone() });
+        }
         let Parsed { schema, references, shape } = self.parse(draft)?;
         let (id, number) = (draft.chosen_id(), draft.chosen_version());
         if let Some(found) = self.matching(subject, draft, shape, false)
@@ -57,7 +64,7 @@ impl Catalog {
         }
         let is_import = self.check_takes(subject, draft)?;
         if !is_import {
-            let objections = self.compare(subject, &schema, self.predecessors(subject));
+            let objections = self.compare(subject, &schema, self.predecessors(subject))?;
             if !objections.is_empty() {
                 return Err(Fault::Incompatible(subject.into(), objections));
             }
@@ -134,8 +141,14 @@ impl Catalog {
         new: StoredSchema,
     ) -> Changed<Found> {
         let (id, mut edits) = (version.id, Vec::new());
+        let differs = |it: &Arc<StoredSchema>| (it.shape, &it.annex) != (new.shape, &new.annex);
+        if let Some(other) =
+            self.registry.ids_of(new.guid).find(|&it| self.schema(it).is_ok_and(differs))
+        {
+            return not_permitted(format!("Its GUID is that of schema {other} here."));
+        }
         let schema = match self.registry.schema(id) {
-            Some(old) if (old.shape, &old.annex) == (new.shape, &new.annex) => old.clone(),
+            Some(old) if !differs(old) => old.clone(),
             Some(_) => return not_permitted(format!("The id {id} is another schema's here.")),
             None => {
                 let new = Arc::new(new);

@@ -29,15 +29,17 @@ pub struct Copied {
     pub problems: Vec<String>,
 }
 
+pub fn local_subject(subject: &Arc<str>, renames: &Renames) -> Arc<str> {
+    match subject.split_at(topic_of(subject).len()) {
+        (_, "") => subject.clone(),
+        (topic, role) => format!("{}{role}", renames.local_name(topic)).into(),
+    }
+}
+
 impl Original {
     /// Gives the subjects of renamed topics their new names.
     pub fn rename(&mut self, renames: &Renames) {
-        let rename = |subject: &Arc<str>| -> Arc<str> {
-            match subject.split_at(topic_of(subject).len()) {
-                (_, "") => subject.clone(),
-                (topic, role) => format!("{}{role}", renames.local_name(topic)).into(),
-            }
-        };
+        let rename = |subject: &Arc<str>| local_subject(subject, renames);
         for Listed { subject, draft, .. } in &mut self.versions {
             *subject = rename(subject);
             draft.references.iter_mut().flatten().for_each(|it| it.subject = rename(&it.subject));

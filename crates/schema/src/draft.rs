@@ -6,24 +6,27 @@ use klamm_metadata::{Annex, SchemaFormat, SchemaId, SchemaReference, StoredSchem
 use serde::de::value::{Error, StrDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use crate::Found;
+
+type Object = Map<String, Value>;
 
 /// A schema that a client brings.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Draft {
+    #[serde(default)]
     pub schema: Arc<str>,
     #[serde(default, deserialize_with = "format", skip_serializing_if = "Option::is_none")]
     pub schema_type: Option<SchemaFormat>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub references: Option<Vec<SchemaReference>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<Value>,
+    pub metadata: Option<Object>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule_set: Option<Value>,
+    pub rule_set: Option<Object>,
     /// Clients that choose none send 0 or -1, here and for the version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<i32>,
@@ -80,12 +83,36 @@ impl Draft {
 
     /// What the draft leaves out is taken from `rest`.
     pub(crate) fn annex(&self, rest: &Annex) -> Annex {
-        let text = |json: &Option<Value>| json.as_ref().map(|it| Arc::from(it.to_string()));
+        let text = |given: &Option<Object>, rest: &Option<Arc<str>>| match given.clone().map(tidy) {
+            Some(object) => (!object.is_empty()).then(|| Value::from(object).to_string().into()),
+            None => rest.clone(),
+        };
         Annex {
-            metadata: text(&self.metadata).or_else(|| rest.metadata.clone()),
-            rule_set: text(&self.rule_set).or_else(|| rest.rule_set.clone()),
+            metadata: text(&self.metadata, &rest.metadata),
+            rule_set: text(&self.rule_set, &rest.rule_set),
         }
     }
+}
+
+/// Clients send back what they were given in a spelling of their own.
+fn tidy(object: Object) -> Object {
+    let as_text = |it: Value| if it.is_string() { it } else { it.to_string().into() };
+    let member = |(key, value): (String, Value)| {
+        let value = match value {
+            Value::Object(all) if key == "properties" || key == "params" => {
+                all.into_iter().map(|(key, it)| (key, as_text(it))).collect()
+            }
+            Value::Object(inner) => tidy(inner).into(),
+            Value::Array(items) => (items.into_iter())
+                .map(|it| if let Value::Object(inner) = it { tidy(inner).into() } else { it })
+                .collect(),
+            plain => plain,
+        };
+        let is_empty = value.as_object().is_some_and(Map::is_empty)
+            || value.as_array().is_some_and(Vec::is_empty);
+        (!is_empty && !value.is_null() && value != false).then_some((key, value))
+    };
+    object.into_iter().filter_map(member).collect()
 }
 
 impl From<Found> for Listed {

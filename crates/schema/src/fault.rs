@@ -40,4 +40,6 @@ pub enum Fault {
     Referenced { subject: Arc<str>, number: i32, referrer: SchemaId },
     #[error("{0}")]
     InvalidSubject(String),
+    #[error("This takes more schemas than can be compiled at once. Try again, or with fewer.")]
+    TooMuch,
 }

@@ -12,10 +12,10 @@ mod validation;
 
 pub use catalog::{Catalog, Found, Pick, topic_of, value_subject};
 pub use changes::Changed;
-pub use compiler::Compiler;
-pub use copying::{Copied, Original};
+pub use compiler::{Budget, Compiler};
+pub use copying::{Copied, Original, local_subject};
 pub use draft::{Draft, Listed, parse_name};
 pub use envelope::{Envelope, SchemaKey, Served, Serving};
 pub use fault::Fault;
 pub use klamm_formats::{MAX_SCHEMA_BYTES, Schema, declare_tuple};
-pub use validation::Unfit;
+pub use validation::{Cause, Unfit};

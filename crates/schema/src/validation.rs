@@ -1,13 +1,11 @@
 //! `klamm.schema.validation=payload`.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use klamm_formats::Schema;
 use klamm_protocol::batch::Record;
 
-use crate::{Catalog, Envelope, SchemaKey, value_subject};
+use crate::{Budget, Catalog, Envelope, Fault, SchemaKey, value_subject};
 
 /// The first record of a batch that its topic does not take.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,8 +13,16 @@ use crate::{Catalog, Envelope, SchemaKey, value_subject};
 pub struct Unfit {
     pub index: u32,
     problem: String,
-    /// Then a newer registry might take it.
-    pub is_schema_unknown: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Misfit,
+    /// A newer registry might take it.
+    UnknownSchema,
+    /// The request has used up its budget, and will get further the next time.
+    Postponed,
 }
 
 impl Catalog {
@@ -25,34 +31,33 @@ impl Catalog {
         &self,
         topic: &str,
         records: impl Iterator<Item = Record<'a>>,
+        budget: &mut Budget,
     ) -> Result<(), Unfit> {
-        let subject = value_subject(topic);
-        let mut known = HashMap::<SchemaKey, Arc<Schema>>::new();
-        let mut last: Option<(SchemaKey, Arc<Schema>)> = None;
+        let (subject, mut last) = (value_subject(topic), None::<(SchemaKey, Arc<Schema>)>);
         for (index, record) in (0..).zip(records).filter(|(_, record)| record.value.is_some()) {
-            let unfit = |problem| Unfit { index, problem, is_schema_unknown: false };
+            let unfit = |cause, problem| Unfit { index, problem, cause };
             let Envelope { key, body } = Envelope::of(&record).ok_or_else(|| {
-                unfit("names no schema: its value must start with a zero byte and an id".into())
+                let problem = "names no schema: its value must start with a zero byte and an id";
+                unfit(Cause::Misfit, problem.into())
             })?;
-            if last.as_ref().is_none_or(|(last, _)| *last != key) {
-                let schema = match known.entry(key) {
-                    Entry::Occupied(entry) => entry.into_mut(),
-                    Entry::Vacant(entry) => {
-                        let found = self.named(&subject, key, false).ok_or_else(|| Unfit {
-                            is_schema_unknown: true,
-                            ..unfit(format!("names schema {key}, which is no version of {subject}"))
-                        })?;
-                        entry.insert(self.compiled(&found.schema).map_err(|why| {
-                            unfit(format!("names schema {key}, which cannot be checked. {why}"))
-                        })?)
-                    }
-                };
-                last = Some((key, schema.clone()));
-            }
-            let (_, schema) = last.as_ref().expect("it was just set");
-            schema
-                .check(&body)
-                .map_err(|why| unfit(format!("does not fit schema {key}: {why}")))?;
+            let schema = match &last {
+                Some((known, schema)) if *known == key => schema,
+                _ => {
+                    let found = self.named(&subject, key, false).ok_or_else(|| {
+                        let problem =
+                            format!("names schema {key}, which is no version of {subject}");
+                        unfit(Cause::UnknownSchema, problem)
+                    })?;
+                    let schema = self.compiled_within(&found.schema, budget).map_err(|why| {
+                        let cause =
+                            if why == Fault::TooMuch { Cause::Postponed } else { Cause::Misfit };
+                        unfit(cause, format!("names schema {key}, which cannot be checked. {why}"))
+                    })?;
+                    &last.insert((key, schema)).1
+                }
+            };
+            let misfit = |why| unfit(Cause::Misfit, format!("does not fit schema {key}: {why}"));
+            schema.check(&body).map_err(misfit)?;
         }
         Ok(())
     }

@@ -160,7 +160,8 @@ fn a_chain_of_references_ends_at_the_limit() {
 
 #[test]
 fn a_new_version_keeps_the_rules_that_it_does_not_mention() {
-    let (mut world, rules) = (World::new(), json!({"domainRules": [{"name": "encrypt"}]}));
+    let (mut world, rules) =
+        (World::new(), json!({"domainRules": [{"name": "encrypt"}]}).as_object().unwrap().clone());
     world.register("s", &Draft { rule_set: Some(rules.clone()), ..tuple("x:int") }).unwrap();
 
     assert_eq!(world.register("s", &tuple("x:int")), Ok((1, 1)));

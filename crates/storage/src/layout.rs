@@ -113,6 +113,12 @@ impl Layout {
         self.topics_dir().join(topic.to_string())
     }
 
+    /// Where a repair keeps a damaged file.
+    pub(crate) fn damaged(&self, name: SegmentName) -> PathBuf {
+        let folder = self.root.join("damaged").join(name.partition.topic.to_string());
+        folder.join(name.file_name(Part::Data))
+    }
+
     pub(crate) fn segment(&self, name: SegmentName, part: Part) -> PathBuf {
         self.topic_dir(name.partition.topic).join(name.file_name(part))
     }

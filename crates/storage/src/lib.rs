@@ -17,6 +17,7 @@ mod manifest;
 mod notes;
 mod offline;
 mod recovery;
+mod repair;
 mod reserve;
 mod round;
 mod segment;
@@ -29,5 +30,6 @@ pub use log::{
     Durability, Expired, Found, Isolation, Lifespan, Log, Period, Piece, Retention, SegmentSize,
     Upkeep,
 };
+pub use repair::{Damage, Finding, Workshop};
 pub use segment::{SegmentReader, Slice};
 pub use store::{Store, StoreOptions};

@@ -14,7 +14,7 @@ use bytes::{Buf, BufMut};
 use klamm_protocol::{Offset, PartitionId, TopicId, crc32c};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{DiskFile, OpenMode};
+use crate::disk::{DiskFile, OpenMode, OsFile};
 use crate::error::{Context, Result, StorageError};
 use crate::format::{self, HEADER_BYTES};
 use crate::journal::Mark;
@@ -104,6 +104,14 @@ impl Manifest {
     /// Makes the manifest of an empty store.
     pub(crate) fn create(files: &Files) -> Result<()> {
         write_anew(files, &Frame::default().encode()).map(drop)
+    }
+
+    /// Changes nothing, so a broker may be running.
+    pub(crate) fn read(files: &Files) -> Result<Frame> {
+        let path = files.layout.manifest();
+        let file = OsFile::read_only(&path).context("open", &path)?;
+        format::MANIFEST.check(&file, || path.clone())?;
+        Ok(fold(&file, &path, file.size().context("measure", &path)?)?.whole)
     }
 
     pub(crate) fn open(files: &Arc<Files>, min_rewrite_bytes: u64) -> Result<(Self, Frame)> {

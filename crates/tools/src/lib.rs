@@ -9,6 +9,7 @@ mod clients;
 mod cluster;
 mod connect;
 mod consume;
+mod data_dir;
 mod group;
 mod json_record;
 mod link;
@@ -63,7 +64,7 @@ pub enum Command {
     Backup(backup::take::Args),
     /// Bring back a backup, or one of its topics, at the same offsets
     Restore(backup::restore::Args),
-    /// Look inside the files of a data directory
+    /// Print, check and repair the logs in a data directory
     Log(log::Args),
 }
 

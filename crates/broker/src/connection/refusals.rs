@@ -39,7 +39,7 @@ impl Refusals {
             Transaction(error) => error.is_passing(),
             PartitionError::OverQuota { holds } => *holds,
             PartitionError::Mirror { opens_soon } => *opens_soon,
-            PartitionError::Append(AppendError::MemoryFull) | PartitionError::SchemaInDoubt => true,
+            PartitionError::Append(AppendError::MemoryFull) | PartitionError::Unchecked(_) => true,
             error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };
         if passes && self.0.len() < MAX_REMEMBERED {

@@ -109,7 +109,9 @@ impl Engine {
         cursor: Option<Offset>,
     ) -> Result<Outcome, PartitionError> {
         let (replica, settings, now_ms) = (&partition.replica, &partition.settings, now_ms());
-        if let Some(cursor) = cursor {
+        // A backup's groups have yet to read what they acknowledge after its cut.
+        let is_held = settings.ring_bytes.is_none() && self.image().is_held_for_backup(now_ms);
+        if let Some(cursor) = cursor.filter(|_| !is_held) {
             // Nothing checks a commit against the log.
             replica.log.delete_before(cursor.min(partition.bounds()?.committed))?;
         }

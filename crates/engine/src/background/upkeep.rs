@@ -109,7 +109,7 @@ impl Engine {
         let before = partition.bounds().ok().filter(|_| Kind::of(settings) == kind)?;
         let mut rules = self.rules(settings);
         // A backup would lack a record that one from after its cut has replaced.
-        let is_held = self.image().backup_holds().values().any(|&until_ms| until_ms > now_ms());
+        let is_held = self.image().is_held_for_backup(now_ms());
         let is_put_off = rules.compaction.take_if(|_| is_held).is_some();
         let outcome = replica.log.keep_up(&rules, now_ms(), &self.background.upkeep.stopping);
         let outcome = outcome.map(|due| if is_put_off { Some(now_ms()) } else { due });

@@ -197,12 +197,14 @@ impl Engine {
     ) -> Result<Vec<(PartitionId, Extent)>, String> {
         self.quorum.catch_up().await.map_err(|why| why.to_string())?;
         let failed = |id, why: PartitionError| format!("{}: {why}", name_of(&self.image(), id));
-        let mut settled = Vec::new();
-        for (id, earlier_end) in asked {
+        let settle = async |(id, earlier_end)| {
             let partition = self.partition(id).map_err(|why| failed(id, why))?;
             let bounds = partition.current_bounds().await.map_err(|why| failed(id, why))?;
-            settled.push((partition, bounds.start, bounds.committed, earlier_end));
-        }
+            Ok::<_, String>((partition, bounds.start, bounds.committed, earlier_end))
+        };
+        // Together, or each would wait for a sync of its own.
+        let settling: Vec<_> = asked.into_iter().map(settle).collect();
+        let settled = join_all(settling).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         let describe = |(partition, start, end, earlier_end): (Partition, _, _, _)| {
             let epoch_before = |offset: Offset| match Offset::new(offset.get() - 1) {
                 Some(last) => partition.replica.log.epoch_at(last),
@@ -211,7 +213,10 @@ impl Engine {
             let settings = &partition.settings;
             let tombstone_ms = settings.cleanup.compact.then_some(settings.delete_retention_ms);
             let (last_epoch, earlier_epoch) = (epoch_before(end)?, epoch_before(earlier_end)?);
-            Ok((partition.id(), Extent { start, end, last_epoch, earlier_epoch, tombstone_ms }))
+            let purged_before = partition.replica.log.purged_before()?;
+            let extent =
+                Extent { start, end, last_epoch, earlier_epoch, tombstone_ms, purged_before };
+            Ok((partition.id(), extent))
         };
         let described = self.pool.run(move || settled.into_iter().map(describe).collect()).await;
         Result::map_err(described, |why: crate::StorageError| why.to_string())

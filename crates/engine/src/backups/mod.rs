@@ -8,7 +8,7 @@ mod restoring;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_backup::{Answer, Ask};
+use klamm_backup::{Answer, Ask, HoldStep};
 use klamm_metadata::{BackupChange, Command, Operation};
 use klamm_security::Session;
 
@@ -49,9 +49,11 @@ impl Engine {
         }
         let mut read = Bytes::new();
         let answer = match postcard::from_bytes(ask).or(Err(BackupError::NotUnderstood))? {
-            Ask::Hold { backup, is_held } => {
-                let (now_ms, span_ms) = (now_ms(), if is_held { HOLD_MS } else { 0 });
-                let hold = BackupChange::Hold { backup, until_ms: now_ms + span_ms, now_ms };
+            Ask::Hold { backup, step } => {
+                let is_renewal = step == HoldStep::Renew;
+                let (now_ms, span_ms) = (now_ms(), if step == HoldStep::End { 0 } else { HOLD_MS });
+                let hold =
+                    BackupChange::Hold { backup, until_ms: now_ms + span_ms, now_ms, is_renewal };
                 self.quorum.submit(Command::ForBackup(hold)).await.map(|_| Answer::Done)?
             }
             Ask::Cut(earlier_ends) => {
@@ -72,8 +74,9 @@ impl Engine {
                 read = bytes.into();
                 Answer::Read(got)
             }
-            Ask::Adopt(records) => {
-                self.change_for_restore(session, vec![BackupChange::Adopt(records)]).await?;
+            Ask::Adopt { records, is_in_use } => {
+                self.change_for_restore(session, vec![BackupChange::Adopt { records, is_in_use }])
+                    .await?;
                 Answer::Done
             }
             Ask::Place { backup, topics, creates } => {
@@ -83,7 +86,9 @@ impl Engine {
             Ask::Append { backup, partition, after, bounds } => Answer::End(
                 self.restore_batches(backup, partition, (after, bounds), batches).await?,
             ),
-            Ask::Open { backup, topic } => self.open_restored(session, backup, topic).await?,
+            Ask::Open { backup, topic, ends } => {
+                self.open_restored(session, backup, topic, &ends).await?
+            }
         };
         Ok((postcard::to_stdvec(&answer).expect("plain data always serializes").into(), read))
     }

@@ -12,6 +12,7 @@ use klamm_security::Session;
 use tokio::time::timeout;
 
 use super::BackupError;
+use super::cut::name_of;
 use crate::cluster::peers::{Call, Reply};
 use crate::groups::{Followed, Following};
 use crate::summary::summarize;
@@ -122,6 +123,7 @@ impl Engine {
         if let Some((start, _)) = bounds.filter(|&(_, wanted)| end >= wanted) {
             let committed = timeout(COMMIT_PATIENCE, partition.committed(end)).await;
             committed.or(Err(PartitionError::TimedOut))??;
+            self.make_durable(partition.clone()).await?;
             let trim = move || {
                 let _gate = partition.enter_as_leader()?;
                 partition.replica.log.delete_before(start)?;
@@ -168,6 +170,7 @@ impl Engine {
         session: &Session,
         backup: u64,
         topic: TopicId,
+        ends: &[Offset],
     ) -> Result<Answer, BackupError> {
         let seal =
             BackupChange::Advance { backup, topic, to: Phase::Sealing { is_promotion: false } };
@@ -178,11 +181,19 @@ impl Engine {
         };
         let all = (0..closed.partition_count()).map(|index| PartitionId { topic, index }).collect();
         let replies = self.ask_leaders(all, |id| *id, |ids| Call::Seal(ids.to_vec())).await;
-        let sealed = replies.into_iter().map(|(_, reply)| match reply {
-            Some(Reply::Endings(endings)) => endings.into_iter().flatten().count(),
-            _ => 0,
-        });
-        if sealed.sum::<usize>() < closed.partition_count() as usize {
+        let mut sealed = 0;
+        for (ids, reply) in replies {
+            let Some(Reply::Endings(endings)) = reply else { continue };
+            for (id, ending) in ids.into_iter().zip(endings).filter_map(|(id, it)| Some((id, it?)))
+            {
+                if ends.get(id.index as usize).is_none_or(|&end| ending.committed < end) {
+                    let why = "has lost restored records; delete the topic, and restore it again";
+                    return Err(BackupError::Refused(format!("{} {why}", name_of(&image, id))));
+                }
+                sealed += 1;
+            }
+        }
+        if sealed < closed.partition_count() {
             let why = format!("a partition of {} has no leader, or too few replicas", closed.name);
             return Err(BackupError::NotYet(why));
         }

@@ -1,6 +1,6 @@
 //! What a broker knows about its part in a link, for status and metrics. It outlasts changes of the link.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
@@ -29,6 +29,8 @@ pub(super) struct Board {
     pub(super) partitions: Mutex<HashMap<PartitionId, Progress>>,
     pub(super) notes: Mutex<Notes>,
     pub(super) groups: Mutex<Groups>,
+    /// Those that the source's registry has been seen to have.
+    pub(super) subjects: Mutex<BTreeSet<Arc<str>>>,
     pub(super) copied_bytes: AtomicU64,
     pub(super) missed_records: AtomicU64,
 }
@@ -105,6 +107,7 @@ impl Boards {
                 partitions,
                 notes,
                 groups,
+                subjects: Mutex::default(),
                 copied_bytes,
                 missed_records,
             })

@@ -25,7 +25,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_millis(1_500);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Ending {
-    pub(super) committed: Offset,
+    pub(crate) committed: Offset,
     has_open_transaction: bool,
 }
 

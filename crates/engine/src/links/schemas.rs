@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use klamm_metadata::Compatibility;
-use klamm_schema::{Catalog, Listed, Original};
+use klamm_schema::{Catalog, Listed, Original, local_subject};
 use klamm_security::{HttpSource, vault};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -54,15 +54,58 @@ impl Run {
         };
         let copied = async {
             let source = self.registry.get_or_try_init(open).await?;
-            self.store_schemas(read_registry(source, with_levels).await?).await
+            let mut original = read_registry(source, with_levels).await?;
+            self.board
+                .subjects
+                .lock()
+                .extend(original.versions.iter().map(|it| it.subject.clone()));
+            original.rename(&self.link.renames);
+            self.confirm_deletions(source, &mut original).await?;
+            self.store_schemas(original).await
         };
         let copied = copied.await.map_err(|why| format!("schemas do not follow: {why}"));
         self.board.fail(Concern::Schemas, copied.clone().err());
         copied
     }
 
-    async fn store_schemas(&self, mut original: Original) -> Result<(), String> {
-        original.rename(&self.link.renames);
+    /// Asks about each version that is live here and not in the list. It may have been deleted for good
+    /// since the last round, or have slipped between two pages.
+    async fn confirm_deletions(
+        &self,
+        source: &HttpSource,
+        original: &mut Original,
+    ) -> Result<(), String> {
+        let name = |it: &Listed| (it.subject.clone(), it.draft.version);
+        let live: BTreeSet<_> =
+            original.versions.iter().filter(|it| !it.deleted).map(name).collect();
+        let (image, subjects) = (self.engine.image(), self.board.subjects.lock().clone());
+        let (catalog, _) =
+            self.engine.catalog(&image, &self.namespace).map_err(|it| it.to_string())?;
+        for subject in subjects {
+            let here = catalog.versions(&local_subject(&subject, &self.link.renames), false);
+            let doubted = here
+                .into_iter()
+                .flatten()
+                .filter(|it| !live.contains(&(it.subject.clone(), Some(it.number))));
+            let doubted: Vec<_> = doubted.map(Listed::from).collect();
+            if doubted.is_empty() {
+                continue;
+            }
+            let path =
+                format!("/subjects/{}/versions", utf8_percent_encode(&subject, NON_ALPHANUMERIC));
+            let (there, _) = get::<Vec<i32>>(source, &path).await?.unwrap_or_default();
+            for version in doubted {
+                let deleted = version.draft.version.is_some_and(|it| !there.contains(&it));
+                match original.versions.iter_mut().find(|it| name(it) == name(&version)) {
+                    Some(listed) => listed.deleted = deleted,
+                    None => original.versions.push(Listed { deleted, ..version }),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn store_schemas(&self, original: Original) -> Result<(), String> {
         let original = Arc::new(original);
         let note = |summary: &str| tracing::info!("link {}: {summary}", self.link.name);
         loop {

@@ -10,7 +10,7 @@ use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{DescriptorPool, FileDescriptor, Kind, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::{limits, printer};
+use super::{known, limits, printer};
 use crate::errors::Invalid;
 use crate::text::without_mark;
 use crate::{Bundle, MAX_SCHEMA_BYTES};
@@ -20,20 +20,6 @@ const MAX_PLACES: usize = 20_000;
 
 /// The name that Confluent gives to a schema's own file.
 const ROOT_NAME: &str = "default";
-
-const META: &str = concat!(
-    "syntax = 'proto3'; package confluent; import 'google/protobuf/descriptor.proto';",
-    "message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }",
-    "extend google.protobuf.FileOptions { Meta file_meta = 1088; }",
-    "extend google.protobuf.MessageOptions { Meta message_meta = 1088; }",
-    "extend google.protobuf.FieldOptions { Meta field_meta = 1088; }",
-    "extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }",
-    "extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
-);
-const DECIMAL: &str = concat!(
-    "syntax = 'proto3'; package confluent.type;",
-    "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-);
 
 /// The schema's file, and its `.proto` text.
 pub(super) fn load(bundle: &Bundle) -> Result<(FileDescriptor, String), Invalid> {
@@ -142,11 +128,8 @@ impl Files {
     }
 
     fn add_built_in(&mut self, name: &str) -> Result<(), Invalid> {
-        match (name, GoogleFileResolver::new().open_file(name)) {
-            ("confluent/meta.proto", _) => self.add_text(name, META, Role::Import),
-            ("confluent/type/decimal.proto" | "confluent/types/decimal.proto", _) => {
-                self.add_text(name, DECIMAL, Role::Import)
-            }
+        match (known::text(name), GoogleFileResolver::new().open_file(name)) {
+            (Some(text), _) => self.add_text(name, &text, Role::Import),
             (_, Ok(file)) => {
                 let file = FileDescriptorProto { source_code_info: None, ..file.into() };
                 self.prepare(&file)?;

@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod files;
+mod known;
 mod limits;
 mod printer;
 mod reader;

@@ -9,8 +9,9 @@ use klamm_protocol::TopicId;
 use serde::{Deserialize, Serialize};
 
 use super::links::enter;
+use super::topics::Quotas;
 use super::{Decision, NewTopic, Outcome, Refusal, check_count, topics};
-use crate::{Image, Mirror, Overrides, Phase, Record, RegistryEdit, Tenant};
+use crate::{Image, Mirror, Overrides, Phase, Record, RegistryEdit, Tenant, User};
 
 const MAX_HOLDS: usize = 100;
 
@@ -21,9 +22,13 @@ pub enum BackupChange {
         backup: u64,
         until_ms: i64,
         now_ms: i64,
+        is_renewal: bool,
     },
     /// Takes on those of a backup's records that overwrite nothing.
-    Adopt(Vec<Record>),
+    Adopt {
+        records: Vec<Record>,
+        is_in_use: bool,
+    },
     Create {
         backup: u64,
         topic: NewTopic,
@@ -40,19 +45,24 @@ pub enum BackupChange {
 
 pub(super) fn change(image: &Image, change: BackupChange) -> Result<Decision, Refusal> {
     match change {
-        BackupChange::Hold { backup, until_ms, now_ms } => {
+        BackupChange::Hold { backup, until_ms, now_ms, is_renewal } => {
             let mut holds = image.backup_holds().clone();
-            holds.insert(backup, until_ms);
+            if holds.insert(backup, until_ms).is_none_or(|before| before <= now_ms) && is_renewal {
+                let why =
+                    "The backup has stood still for so long that logs may have been compacted.";
+                return Err(Refusal::InvalidEntry(why.into()));
+            }
             holds.retain(|_, until_ms| *until_ms > now_ms);
             check_count(holds.len(), MAX_HOLDS + 1, "backups at a time")?;
             Ok(Decision::done([Record::BackupHolds(holds)]))
         }
-        BackupChange::Adopt(records) => {
+        BackupChange::Adopt { mut records, is_in_use } => {
+            records.retain(|record| !is_in_use || !may_have_been_revoked(image, record));
             let adopted = records.into_iter().filter_map(|it| adopt(image, it).transpose());
             Ok(Decision::done(adopted.collect::<Result<Vec<_>, _>>()?))
         }
         BackupChange::Create { backup, topic, source_id, now_ms } => {
-            let mut topic = topics::build(image, topic)?;
+            let mut topic = topics::build(image, topic, Quotas::Waived)?;
             topic.mirror = Some(Arc::new(Mirror {
                 link: backup,
                 source_name: topic.name.shared_str().clone(),
@@ -80,6 +90,18 @@ pub(super) fn change(image: &Image, change: BackupChange) -> Result<Decision, Re
     }
 }
 
+fn may_have_been_revoked(image: &Image, record: &Record) -> bool {
+    match record {
+        Record::Acl { namespace, .. }
+        | Record::ClientQuotas { namespace, .. }
+        | Record::User { user: User { home: namespace, .. }, .. } => {
+            image.tenancy().space(namespace).is_some()
+        }
+        Record::Feature { .. } | Record::BrokerOverrides { .. } => true,
+        _ => false,
+    }
+}
+
 fn adopt(image: &Image, record: Record) -> Result<Option<Record>, Refusal> {
     let tenancy = image.tenancy();
     let is_wanted = match &record {
@@ -102,7 +124,9 @@ fn adopt(image: &Image, record: Record) -> Result<Option<Record>, Refusal> {
             tenancy.space(&group.namespace).is_some() && image.group_overrides(group).is_empty()
         }
         Record::BrokerOverrides { node: None, .. } => image.broker_overrides().of(None).is_empty(),
-        Record::Feature { feature, level } => feature.levels().contains(level),
+        Record::Feature { feature, level } => {
+            feature.levels().contains(level) && image.topics().all(|it| it.name.is_internal())
+        }
         // A producer that outlives the cluster must not share its id with a new one.
         Record::NextProducerId(next) => *next > image.next_producer_id(),
         Record::Registry { namespace, edits, .. } => {

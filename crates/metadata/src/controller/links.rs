@@ -242,7 +242,7 @@ impl<'a> Editor<'a> {
             LinkState::Promoting => Phase::Draining,
             LinkState::Paused | LinkState::Ended => return Err(Refusal::Outdated),
         };
-        let mut topic = topics::build(self.image, new)?;
+        let mut topic = topics::build(self.image, new, topics::Quotas::Applied)?;
         if self.link.mode == LinkMode::Mirror {
             let (link, settings) = (self.link.id, topic.overrides.clone());
             let mirror =

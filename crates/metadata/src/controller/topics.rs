@@ -31,12 +31,19 @@ pub enum Layout {
     Assigned(Vec<Vec<i32>>),
 }
 
+/// A quota may have been lowered below what a namespace had, and a restore brings all of that back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Quotas {
+    Applied,
+    Waived,
+}
+
 pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> {
-    let topic = Arc::new(build(image, new)?);
+    let topic = Arc::new(build(image, new, Quotas::Applied)?);
     Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
 }
 
-pub(super) fn build(image: &Image, new: NewTopic) -> Result<Topic, Refusal> {
+pub(super) fn build(image: &Image, new: NewTopic, quotas: Quotas) -> Result<Topic, Refusal> {
     let NewTopic { id, name, layout, overrides } = new;
     image.tenancy().space(name.namespace()).ok_or(Refusal::UnknownNamespace)?;
     if image.topic(name.namespace(), name.as_str()).is_some() {
@@ -57,11 +64,11 @@ pub(super) fn build(image: &Image, new: NewTopic) -> Result<Topic, Refusal> {
                 let advice = "The number of partitions must be at least 1, or -1 for the default.";
                 Refusal::InvalidPartitions(advice.into())
             })?;
-            check_room(image, &name, 0, count)?;
+            check_room(image, &name, 0, count, quotas)?;
             spread(image, count, copies)?
         }
         Layout::Assigned(assignments) => {
-            check_room(image, &name, 0, assignments.len())?;
+            check_room(image, &name, 0, assignments.len(), quotas)?;
             let first = assignments.first().ok_or_else(|| misassigned("it names no partition"))?;
             assigned(image, &assignments, first.len())?
         }
@@ -84,7 +91,7 @@ pub(super) fn add_partitions(
             "The topic has {present} partition(s) and can only grow, so it cannot have {total}."
         ))
     })?;
-    check_room(image, &topic.name, topic.width(), count)?;
+    check_room(image, &topic.name, topic.width(), count, Quotas::Applied)?;
     let partitions = match assignments {
         None => spread(image, count, topic.replication_factor())?,
         Some(given) if given.len() == count => assigned(image, &given, topic.replication_factor())?,
@@ -105,13 +112,16 @@ fn check_room(
     name: &TopicName,
     present: usize,
     added: usize,
+    quotas: Quotas,
 ) -> Result<(), Refusal> {
     let mut limits = vec![
         ("topic", present, MAX_TOPIC_PARTITIONS),
         ("cluster", image.partition_count(), MAX_CLUSTER_PARTITIONS),
     ];
     let (tenancy, namespace) = (image.tenancy(), name.namespace());
-    if let Some(space) = tenancy.space(namespace).filter(|_| !name.is_internal()) {
+    if let Some(space) =
+        tenancy.space(namespace).filter(|_| !name.is_internal() && quotas == Quotas::Applied)
+    {
         if let Some(limit) = space.limits.partitions {
             let holder = "namespace with this klamm.quota.partitions";
             limits.push((holder, image.partition_count_in(namespace), limit));

@@ -30,7 +30,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.log.format", Kind::Choice(&["text", "json"]), "text",
         "The format of the broker's own log."),
     Setting::new("klamm.log.level", Kind::Choice(&["error", "warn", "info", "debug", "trace"]), "info",
-        "The least severe messages that are logged."),
+        "The least severe messages that are logged.").dynamic(),
     Setting::new("klamm.io.portable", Kind::Bool, "false",
         "Uses the portable fallbacks in place of Linux's own system calls."),
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::{ConnectionLimits, Layers, NodeSettings};
+use super::{ConnectionLimits, Layers, LogLevel, NodeSettings};
 use crate::Image;
 
 #[derive(Clone, Debug)]
 pub struct LiveSettings {
     pub connections: ConnectionLimits,
+    pub log_level: LogLevel,
     pub cleaner_backoff: Duration,
     pub cleaner_buffer_bytes: usize,
     pub producer_id_expiration_ms: i64,
@@ -22,6 +23,7 @@ impl LiveSettings {
         let layers = Layers::new(node, image);
         Self {
             connections: ConnectionLimits::resolve(layers),
+            log_level: LogLevel::named(&layers.broker_value::<String>("klamm.log.level")),
             cleaner_backoff: Duration::from_millis(layers.broker_value("log.cleaner.backoff.ms")),
             cleaner_buffer_bytes: layers.broker_value("log.cleaner.dedupe.buffer.size"),
             producer_id_expiration_ms: layers.broker_value("producer.id.expiration.ms"),

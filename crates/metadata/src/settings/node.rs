@@ -135,6 +135,18 @@ pub enum LogLevel {
     Trace,
 }
 
+impl LogLevel {
+    pub(super) fn named(name: &str) -> Self {
+        match name {
+            "error" => Self::Error,
+            "warn" => Self::Warn,
+            "debug" => Self::Debug,
+            "trace" => Self::Trace,
+            _ => Self::Info,
+        }
+    }
+}
+
 impl Default for NodeSettings {
     fn default() -> Self {
         Self::load(&Sources::default()).expect("the defaults are valid").0
@@ -168,13 +180,7 @@ impl NodeSettings {
                 "json" => LogFormat::Json,
                 _ => LogFormat::Text,
             },
-            log_level: match settings.text("klamm.log.level") {
-                "error" => LogLevel::Error,
-                "warn" => LogLevel::Warn,
-                "debug" => LogLevel::Debug,
-                "trace" => LogLevel::Trace,
-                _ => LogLevel::Info,
-            },
+            log_level: LogLevel::named(settings.text("klamm.log.level")),
             portable_io: settings.get("klamm.io.portable"),
             is_broker,
             replication: ReplicationSettings::load(

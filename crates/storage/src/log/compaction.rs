@@ -47,10 +47,13 @@ pub(super) struct Cleaned {
     unfinished: bool,
     /// Where each pass that kept a new tombstone ended, and when; oldest first.
     tombstones: Vec<(Offset, i64)>,
+    /// Below this, tombstones and markers may have been dropped.
+    purged: Offset,
 }
 
 impl Cleaned {
     pub(super) fn forget_from(&mut self, end: Offset) {
+        self.purged = self.purged.min(end);
         if self.through > end {
             (self.through, self.unfinished) = (end, false);
             // The first pass that went further saw the tombstones that are left.
@@ -86,6 +89,11 @@ struct Pass<'a> {
 }
 
 impl Log {
+    /// The offset below which compaction here may have dropped tombstones and markers.
+    pub fn purged_before(&self) -> Result<Offset> {
+        Ok(self.online()?.cleaned.purged)
+    }
+
     pub(super) fn compact(&self, rules: &Compaction, now_ms: i64, stop: &AtomicBool) -> Result<()> {
         let Some(mut pass) = self.online()?.plan(rules, now_ms, stop) else { return Ok(()) };
         let unfinished = !pass.learn_keys((rules.key_map_bytes / BYTES_PER_KEY).max(1))?;
@@ -150,6 +158,7 @@ impl State {
             .iter()
             .take_while(|&&(_, seen_ms)| seen_ms.saturating_add(rules.tombstone_ms) <= now_ms);
         let tombstone_horizon = expired.last().map(|&(end, _)| end);
+        self.cleaned.purged = self.cleaned.purged.max(tombstone_horizon.unwrap_or_default());
 
         let worthwhile = dirty.first().is_some_and(|oldest| {
             self.cleaned.unfinished

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use klamm_protocol::{Offset, PartitionId};
+use klamm_protocol::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::compaction::Cleaned;
@@ -10,7 +10,7 @@ use super::epochs::Epochs;
 use super::producers::Producers;
 use super::timeline::Timeline;
 use super::transactions::{TransactionNews, Transactions};
-use super::{Bounds, Log, State, Unsynced};
+use super::{Aborted, Bounds, Log, State, Unsynced};
 use crate::graveyard::Graveyard;
 use crate::layout::{Branch, SegmentName};
 use crate::segment::{Extent, Files, Segment, Span, StoredIndex};
@@ -18,7 +18,7 @@ use crate::segment::{Extent, Files, Segment, Span, StoredIndex};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LogRecord {
     pub(crate) branch: Branch,
-    start: Offset,
+    pub(crate) start: Offset,
     committed: Offset,
     /// Everything below this is synced in the segments listed here.
     pub(crate) end: Offset,
@@ -138,6 +138,39 @@ impl LogRecord {
 
     pub(crate) fn segment_names(&self, id: PartitionId) -> impl Iterator<Item = SegmentName> {
         self.segments.iter().map(move |segment| segment.name(id))
+    }
+
+    pub(crate) fn spans(&self, id: PartitionId) -> impl Iterator<Item = (SegmentName, Span)> {
+        self.segments.iter().map(move |segment| (segment.name(id), segment.span))
+    }
+
+    /// The segment that may have grown since.
+    pub(crate) fn active(&self, id: PartitionId) -> Option<(SegmentName, Span)> {
+        self.spans(id).last().filter(|(name, _)| !self.sealed && name.revision == 0)
+    }
+
+    pub(crate) fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.epochs.at(offset).unwrap_or_default()
+    }
+
+    pub(crate) fn aborted(&self) -> &[Aborted] {
+        &self.transactions.aborted
+    }
+
+    /// Puts a new revision in the place of the segment that has its base.
+    pub(crate) fn replace(&mut self, new: &Extent) {
+        for old in self.segments.iter_mut().filter(|old| old.base == new.base()) {
+            (old.revision, old.index) = (new.segment.name.revision, new.stored_index());
+            old.span = Span { size: new.span.size, is_overlong: false, ..old.span };
+        }
+    }
+
+    /// Makes a start disregard all that was written after this record, and go on with the next branch.
+    pub(crate) fn branch_off(&mut self, id: PartitionId, vouched: Offset) {
+        if let (Some(_), Some(active)) = (self.active(id), self.segments.last_mut()) {
+            active.span.is_overlong = true;
+        }
+        (self.branch, self.sealed, self.vouched) = (self.branch.next(), true, vouched);
     }
 
     pub(super) fn restore(&self, id: PartitionId, files: &Arc<Files>) -> State {

@@ -36,7 +36,7 @@ pub(super) struct TransactionNews {
     floor: Offset,
     ending: VecDeque<(Offset, Offset)>,
     since: Offset,
-    aborted: Vec<Aborted>,
+    pub(super) aborted: Vec<Aborted>,
 }
 
 impl TransactionNews {

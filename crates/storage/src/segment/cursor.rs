@@ -1,14 +1,17 @@
 //! Walks the batches of a file through a window, so that small batches share a read.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use klamm_protocol::batch::{Batch, BatchError, BatchHeader};
 
 use super::Segment;
-use crate::disk::DiskFile;
+use crate::disk::{DiskFile, OsFile};
 use crate::error::{Context, Result, StorageError};
 use crate::layout::Part;
+
+const MAGIC: u8 = 2;
+const MAGIC_AT: usize = 16;
 
 /// Names the file in errors. A segment's path is worked out only then.
 pub(super) enum Origin {
@@ -40,6 +43,29 @@ impl Segment {
 }
 
 impl Cursor {
+    /// Opens the file for reading only, and stops at `limit` or at its end.
+    pub(crate) fn over(path: &Path, position: u64, limit: u64) -> Result<Self> {
+        let file = OsFile::read_only(path).context("open", path)?;
+        let limit = limit.min(file.size().context("measure", path)?);
+        Ok(Self::new(Arc::new(file), Origin::Path(path.into()), position, limit, Self::SCANNING))
+    }
+
+    /// Moves on to the next byte at which a batch could begin.
+    pub(crate) fn seek_magic(&mut self) -> Result<()> {
+        self.position += 1;
+        while self.position + BatchHeader::BYTES as u64 <= self.limit {
+            self.load(BatchHeader::BYTES)?;
+            let rest = &self.loaded()[MAGIC_AT..];
+            let found = memchr::memchr(MAGIC, rest);
+            self.position += found.unwrap_or(rest.len()) as u64;
+            if found.is_some() {
+                return Ok(());
+            }
+        }
+        self.finish();
+        Ok(())
+    }
+
     /// Covers the headers between two index entries in one read.
     pub(crate) const SEEKING: usize = 4096 + BatchHeader::BYTES;
     pub(crate) const SCANNING: usize = 256 << 10;

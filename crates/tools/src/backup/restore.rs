@@ -15,7 +15,7 @@ use super::place::Place;
 use super::{ask, connect, time, unexpected};
 use crate::connect::Connect;
 use crate::key_value;
-use crate::names::split_topic;
+use crate::names::{STORAGE, split_topic};
 use crate::output::{Output, joined, warn};
 
 const TOPICS_PER_CALL: usize = 200;
@@ -42,6 +42,9 @@ pub struct Args {
     /// Leave out the topics that exist, rather than fail
     #[arg(long)]
     if_not_exists: bool,
+    /// Leave a group as it is if it has members, rather than fail
+    #[arg(long)]
+    skip_live_groups: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -56,19 +59,25 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let cluster = &connect(&args.connect).await?;
 
     let (found, brokers) = place_topics(cluster, backup, &topics, false).await?;
-    let mut found = found.into_iter();
-    let taken: Vec<_> = topics.extract_if(.., |_| found.next() == Some(Placed::Taken)).collect();
-    let taken: Vec<_> = taken.iter().take(NAMES_SHOWN).map(|it| &it.name).collect();
+    let in_the_way = |kind: Placed| -> Vec<_> {
+        let all = topics.iter().zip(&found).filter(|(_, placed)| **placed == kind);
+        all.map(|(topic, _)| &topic.name).take(NAMES_SHOWN).collect()
+    };
+    let (taken, done) = (in_the_way(Placed::Taken), in_the_way(Placed::Open));
+    let is_resumed = found.iter().any(|it| matches!(it, Placed::Filling(_) | Placed::Sealed(_)));
+    let existing = if taken.is_empty() && !is_resumed { &done } else { &taken };
     ensure!(
-        taken.is_empty() || args.if_not_exists,
+        existing.is_empty() || args.if_not_exists,
         "these topics exist: {}; delete them, or see --if-not-exists and --as",
-        joined(&taken)
+        joined(existing)
     );
+    let (is_in_use, mut found) = (!existing.is_empty(), found.into_iter());
+    topics.retain(|_| !matches!(found.next(), Some(Placed::Taken | Placed::Open)));
     if topics.iter().any(|topic| topic.copies > brokers) {
         warn(format_args!("only {brokers} broker(s) are up, so no topic gets more replicas"));
     }
     for records in metadata(&image, args.topic.is_none()) {
-        ask(cluster, &Ask::Adopt(records)).await?;
+        ask(cluster, &Ask::Adopt { records, is_in_use }).await?;
     }
 
     let (placed, _) = place_topics(cluster, backup, &topics, true).await?;
@@ -79,16 +88,20 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
             filling.insert(topic.source_id, (id, topic.name.namespace()));
         }
         if let Placed::Filling(id) | Placed::Sealed(id) = placed {
-            closed.push(id);
+            let stored =
+                |index| manifest.partitions.get(&PartitionId { topic: topic.source_id, index });
+            let ends =
+                (0..topic.partitions).map(|index| stored(index).map_or(Offset::ZERO, |it| it.end));
+            closed.push(Ask::Open { backup, topic: id, ends: ends.collect() });
         }
     }
     let rest = async {
         // First, or retention by acknowledgement could go by the fastest group alone.
-        restore_groups(cluster, &manifest, &filling).await?;
+        restore_groups(cluster, &manifest, &filling, args.skip_live_groups).await?;
         let partitions = manifest.partitions.iter().filter(|(_, it)| it.end > Offset::ZERO);
         let partitions = partitions.filter_map(|(id, it)| Some((moved(*id, &filling)?, it)));
         fill(cluster, &place, backup, partitions.collect()).await?;
-        let open = async |topic| ask(cluster, &Ask::Open { backup, topic }).await.map(drop);
+        let open = async |open| ask(cluster, &open).await.map(drop);
         anyhow::Ok(
             stream::iter(closed).map(open).buffer_unordered(WIDTH).try_collect::<()>().await?,
         )
@@ -110,11 +123,14 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
 
 impl Args {
     fn blueprints(&mut self, image: &Image) -> anyhow::Result<Vec<Blueprint>> {
+        ensure!(self.config.iter().all(|it| it.0 != STORAGE), "a restore cannot change {STORAGE}");
         let usual = self.connect.namespace.take().as_deref().map(Namespace::parse).transpose()?;
         let blueprint = |topic: &Topic, name| {
             let mut overrides = topic.overrides.clone();
             // They name the old cluster's brokers.
             overrides.retain(|key, _| !key.ends_with(".replication.throttled.replicas"));
+            // Or it would get its namespace's.
+            overrides.entry(STORAGE.into()).or_insert("disk".into());
             overrides.extend(self.config.iter().cloned());
             let copies = topic.partition(0).map_or(1, |it| it.target().len());
             Blueprint {
@@ -200,7 +216,8 @@ async fn restore_groups(
     cluster: &Cluster,
     manifest: &Manifest,
     filling: &Filling<'_>,
-) -> Result<(), ClientError> {
+    skips: bool,
+) -> anyhow::Result<()> {
     let restore = async |old: &GroupOffsets| {
         let keep = |it: &Kept| {
             let (partition, end) =
@@ -219,7 +236,9 @@ async fn restore_groups(
             offsets: old.offsets.iter().filter_map(keep).collect(),
         };
         if let Answer::LeftAlone(why) = ask(cluster, &Ask::Follow(new)).await? {
-            warn(format_args!("group {:?} has not got its offsets back: {why}", old.group.name));
+            let text = format!("group {:?} cannot get its offsets back: {why}", old.group.name);
+            ensure!(skips, "{text}; stop it, or see --skip-live-groups");
+            warn(text);
         }
         Ok(())
     };

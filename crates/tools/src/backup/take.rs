@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use klamm_backup::{Answer, Ask, Manifest};
+use klamm_backup::{Answer, Ask, HoldStep, Manifest, Unreadable};
 use klamm_client::Cluster;
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ use super::place::Place;
 use super::{ask, connect, size, time, unexpected};
 use crate::connect::Connect;
 use crate::offsets::now_ms;
-use crate::output::{Output, progress_of_bytes, table};
+use crate::output::{Output, progress_of_bytes, table, warn};
 
 const RENEWAL: Duration = Duration::from_secs(60);
 /// A pack that no manifest lists may be that of a backup which is still running.
@@ -115,12 +115,17 @@ async fn back_up(args: &Args) -> anyhow::Result<Summary> {
         "a backup holds every namespace: leave --namespace out"
     );
     let (cluster, place) = (connect(&args.connect).await?, Place::open(&args.place, true)?);
-    let last = place.numbers().await?.last().copied();
-    let earlier = match last {
-        Some(number) if args.full => place.manifest(number).await.ok(),
-        Some(number) => Some(place.manifest(number).await?),
-        None => None,
-    };
+    let numbers = place.numbers().await?;
+    let (last, mut earlier) = (numbers.last().copied(), None);
+    for &number in numbers.iter().rev() {
+        match place.manifest(number).await {
+            Err(error) if args.full && error.downcast_ref() == Some(&Unreadable::Damaged) => {
+                continue;
+            }
+            read => earlier = Some(read?),
+        }
+        break;
+    }
     // An empty new cluster must not push out the backups of the one that it replaces.
     if let Some(theirs) = earlier.as_ref().map(Manifest::image) {
         let (own, theirs) = (cluster.metadata(Some(&[])).await?.cluster_id, theirs.cluster_id());
@@ -131,24 +136,34 @@ async fn back_up(args: &Args) -> anyhow::Result<Summary> {
         );
     }
     let backup = fastrand::u64(..);
-    let hold = async |is_held| ask(&cluster, &Ask::Hold { backup, is_held }).await;
+    let hold = async |step| ask(&cluster, &Ask::Hold { backup, step }).await;
     let renew = async {
         loop {
             tokio::time::sleep(RENEWAL).await;
-            if let Err(error) = hold(true).await {
+            if let Err(error) = hold(HoldStep::Renew).await {
                 return error;
             }
         }
     };
-    hold(true).await?;
+    hold(HoldStep::Begin).await?;
     let taken = tokio::select! {
         taken = take(&cluster, &place, backup, earlier.filter(|_| !args.full)) => taken,
         error = renew => Err(error.into()),
     };
+    let taken = match taken {
+        // Only this shows that the hold has lasted.
+        Ok(manifest) => hold(HoldStep::Renew).await.map(|_| manifest).map_err(Into::into),
+        failed => failed,
+    };
     // If this fails, the hold ends by itself.
-    let _ = tokio::time::timeout(Duration::from_secs(5), hold(false)).await;
+    let _ = tokio::time::timeout(Duration::from_secs(5), hold(HoldStep::End)).await;
     let (manifest, number) = (taken?, last.map_or(1, |last| last.saturating_add(1)));
     place.put_manifest(number, &manifest).await?;
+    // Its number was free only because --keep had deleted it, perhaps with packs that this one lists.
+    if place.numbers().await?.last() > Some(&number) {
+        place.delete(&[number], Vec::new()).await?;
+        anyhow::bail!("another backup to {} has ended meanwhile", place.name);
+    }
     if let Some(count) = args.keep {
         prune(&place, count as usize).await?;
     }
@@ -168,7 +183,18 @@ async fn take(
     };
     let (mut manifest, wants) =
         Manifest::begin(id, cut, earlier.as_ref(), |it| packs.contains_key(&it));
+    let starts: Vec<_> = manifest.partitions.iter().map(|(id, it)| (*id, it.start)).collect();
     copy(cluster, place, &mut manifest, wants, &progress_of_bytes(None)).await?;
+    let image = manifest.image();
+    for (id, start) in starts {
+        let later = manifest.partitions.get(&id).map(|it| it.start).filter(|&it| it > start);
+        if let Some((later, topic)) = later.zip(image.topic_by_id(id.topic)) {
+            let (name, index) = (&topic.name, id.index);
+            warn(format_args!(
+                "records of {name}-{index} were deleted meanwhile: the backup has it from offset {later}"
+            ));
+        }
+    }
     Ok(manifest)
 }
 

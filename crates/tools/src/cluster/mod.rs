@@ -5,9 +5,12 @@ mod moves;
 mod namespaces;
 mod planner;
 mod quorum;
+mod recover;
 mod settings;
 mod state;
 mod status;
+
+use std::path::PathBuf;
 
 use klamm_protocol::NodeId;
 use serde_json::json;
@@ -61,6 +64,22 @@ enum Action {
         #[arg(value_parser = node_id)]
         node: NodeId,
     },
+    /// Change what running nodes log, until it is changed again
+    LogLevel {
+        /// With default, each goes by its own klamm.log.level again
+        #[arg(value_parser = ["error", "warn", "info", "debug", "trace", "default"], ignore_case = true)]
+        level: String,
+        /// Only this broker [default: every node]
+        #[arg(long, value_parser = node_id)]
+        node: Option<NodeId>,
+    },
+    /// After most voters' disks are lost: say what a stopped node has, or make it the only voter
+    Recover {
+        /// The node's log.dirs
+        data_dir: PathBuf,
+        #[arg(long)]
+        execute: bool,
+    },
 }
 
 pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Result<()> {
@@ -68,6 +87,9 @@ pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Resul
         connect.namespace.is_none() || matches!(action, Action::Status | Action::Rebalance(_)),
         "this concerns every namespace: leave out --namespace"
     );
+    if let Action::Recover { data_dir, execute } = &action {
+        return recover::run(data_dir, *execute, output);
+    }
     let all = &Namespaces::of(connect.cluster().await?).await?;
     let cluster = all.home();
     match action {
@@ -92,6 +114,19 @@ pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Resul
                 format!("Node {node} is no longer a voter.")
             })
         }
+        Action::LogLevel { level, node } => {
+            let level = level.to_lowercase();
+            settings::set_log_level(
+                cluster,
+                node,
+                Some(level.clone()).filter(|it| it != "default"),
+            )
+            .await?;
+            output.print(&json!({"node": node, "level": level}), |_| {
+                format!("The log level is now {level}.")
+            })
+        }
+        Action::Recover { .. } => unreachable!("it needs no cluster"),
         Action::Forget { node } => {
             membership::forget(all, node).await?;
             output.print(&json!({"node": node, "forgotten": true}), |_| {

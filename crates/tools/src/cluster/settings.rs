@@ -12,6 +12,7 @@ use klamm_protocol::{ErrorCode, NodeId};
 
 use super::namespaces::{Namespaces, batches, located, qualified};
 use super::state::{State, Targets};
+use crate::output::optional;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -114,6 +115,24 @@ async fn set_rates(cluster: &Cluster, state: &State, rate: Option<i64>) -> Resul
     Ok(())
 }
 
+/// With no node, the default of all. With no level, what the settings file says.
+pub(super) async fn set_log_level(
+    cluster: &Cluster,
+    node: Option<NodeId>,
+    level: Option<String>,
+) -> Result<(), ClientError> {
+    let resources = [resource(BROKER, &optional(node), ["klamm.log.level"], [level])];
+    let brokers = cluster.retry(|| cluster.metadata(Some(&[]))).await?.brokers;
+    if let Some(node) = node.filter(|&id| brokers.iter().all(|broker| broker.id != id)) {
+        return Err(ClientError::BadRequest(format!("there is no broker {node} that is up")));
+    }
+    let broker = async || match node {
+        Some(node) => cluster.broker(node).await,
+        None => cluster.any().await,
+    };
+    cluster.retry(|| async { alter(&*broker().await?, &resources).await }).await
+}
+
 async fn set_replicas(
     all: &Namespaces,
     lists: Vec<(&str, [Option<String>; 2])>,
@@ -132,17 +151,17 @@ async fn alter(broker: &Connection, resources: &[AlterConfigsResource]) -> Resul
     let results = broker.call(&request).await?.responses;
     results.iter().filter(|result| !is_gone(result.error_code)).try_for_each(|result| {
         let kind = if result.resource_type == BROKER { "broker" } else { "topic" };
-        let subject = format!("cannot change the throttle of {kind} {}", &*result.resource_name);
+        let subject = format!("cannot change the settings of {kind} {}", &*result.resource_name);
         check(subject, result.error_code, result.error_message.as_ref())
     })
 }
 
 /// A key without a value is deleted.
-fn resource(
+fn resource<const N: usize>(
     kind: i8,
     name: &str,
-    keys: [&'static str; 2],
-    values: [Option<String>; 2],
+    keys: [&'static str; N],
+    values: [Option<String>; N],
 ) -> AlterConfigsResource {
     let config = |(key, value): (&'static str, Option<String>)| {
         AlterableConfig::default()

@@ -61,6 +61,7 @@ impl From<Fault> for Failure {
             Fault::NotPermitted(_) => 42205,
             Fault::Referenced { .. } => 42206,
             Fault::InvalidSubject(_) => 42208,
+            Fault::TooMuch => 503,
         };
         Self::new(code, fault)
     }

@@ -60,5 +60,7 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
         .route("/", get(async || Json(json!({}))))
         // Serializers ask here first, and go on if the error has the registry's shape.
         .route("/associations/{*rest}", any(async || Failure::no_route()))
+        .route("/v1/{*rest}", any(async || Failure::no_route()))
+        .route(&version("/tags"), any(async || Failure::no_route()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }

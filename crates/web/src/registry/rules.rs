@@ -22,12 +22,13 @@ fn changeable(call: &Call) -> Result<Option<Arc<str>>, Failure> {
     Ok(subject)
 }
 
+/// Schemas are always compared in their normal form.
+fn is_idle(key: &str, value: &Value) -> bool {
+    key == "normalize" || value.is_null() || *value == false
+}
+
 /// The one setting that a body may have, under any of its `keys`.
 fn setting<T: DeserializeOwned>(Json(body): &Body, keys: &[&str]) -> Result<T, String> {
-    // Schemas are always compared in their normal form.
-    let is_idle = |key: &str, value: &Value| {
-        key == "normalize" || [Value::Null, json!(false)].contains(value)
-    };
     let mut given = body.iter().filter(|(key, value)| !is_idle(key, value));
     if let Some((key, _)) = given.clone().find(|(key, _)| !keys.contains(&key.as_str())) {
         return Err(format!("Klamm has no setting {:?}.", &key[..key.floor_char_boundary(100)]));
@@ -51,6 +52,9 @@ pub(super) async fn level(call: Call) -> Reply<Value> {
 
 pub(super) async fn set_level(call: Call, body: Body) -> Reply<Value> {
     let subject = changeable(&call)?;
+    if !body.0.is_empty() && body.0.iter().all(|(key, value)| is_idle(key, value)) {
+        return Ok(Json(body.0.into()));
+    }
     let level: Compatibility =
         setting(&body, &["compatibility", "compatibilityLevel"]).map_err(Fault::InvalidLevel)?;
     call.change(move |catalog| catalog.set_level(subject.as_deref(), Some(level))).await?;
@@ -76,6 +80,10 @@ pub(super) async fn mode(call: Call) -> Reply<Value> {
 pub(super) async fn set_mode(call: Call, body: Body) -> Reply<Value> {
     let (subject, force) = (changeable(&call)?, call.query.force);
     let mode: SchemaMode = setting(&body, &["mode"]).map_err(Fault::InvalidMode)?;
+    if mode == SchemaMode::Import {
+        // All subjects draw on the same ids.
+        call.engine.authorize_subject(&call.session, Operation::AlterConfigs, None)?;
+    }
     call.change(move |catalog| catalog.set_mode(subject.as_deref(), Some(mode), force)).await?;
     Ok(Json(json!({"mode": mode})))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use klamm_metadata::SchemaId;
 use klamm_schema::{Catalog, Draft, Fault, Found, Listed};
 use serde_json::{Value, json};
@@ -12,9 +12,9 @@ use uuid::Uuid;
 use super::call::CONTENT_TYPE;
 use super::{Call, Failure, Json, Reply};
 
-const MAX_LISTED_BYTES: usize = 256 << 20;
+const MAX_LISTED_BYTES: usize = 128 << 20;
 
-pub(super) async fn list(call: Call) -> Reply<Vec<Listed>> {
+pub(super) async fn list(call: Call) -> Result<Response, Failure> {
     let (deleted, count) =
         (call.query.deleted, if call.query.latest_only { 1 } else { usize::MAX });
     let found: Vec<Found> = call
@@ -31,7 +31,9 @@ pub(super) async fn list(call: Call) -> Reply<Vec<Listed>> {
         let why = format!("The list has over {} MiB: give a limit.", MAX_LISTED_BYTES >> 20);
         return Err(Failure::plain(StatusCode::UNPROCESSABLE_ENTITY, why));
     }
-    Ok(Json(found.into_iter().map(Listed::from).collect()))
+    let encode =
+        move || Ok(Json(Vec::from_iter(found.into_iter().map(Listed::from))).into_response());
+    Ok(call.engine.compare_schemas(encode).await?)
 }
 
 /// The id that the path names, by itself or by its GUID.

@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use klamm_engine::SchemaError;
 use klamm_metadata::Operation::{Delete, Describe, Write};
 use klamm_metadata::SchemaId;
-use klamm_schema::{Catalog, Draft, Found, Listed};
+use klamm_schema::{Catalog, Draft, Found, Listed, Pick};
 use serde_json::{Value, json};
 
 use super::schemas::bare_text;
@@ -37,8 +37,18 @@ pub(super) async fn versions(call: Call) -> Reply<Vec<i32>> {
     list.await.map(Json)
 }
 
+/// A deserializer asks for the references of its topic's schema by subject and version.
 pub(super) async fn version(call: Call) -> Reply<Listed> {
-    let (subject, pick) = (call.subject(Describe)?, call.pick()?);
+    let (subject, pick) = (call.path.subject.clone().unwrap_or_default(), call.pick()?);
+    let is_needed = match pick {
+        Pick::Number(number) if !call.sight()(&subject) => {
+            call.read(|catalog| Ok(catalog.is_needed_by(&subject, number, call.sight()))).await?
+        }
+        _ => false,
+    };
+    if !is_needed {
+        call.subject(Describe)?;
+    }
     let read = call.consult(async |catalog| {
         listed(&call, catalog.version(&subject, pick, call.query.deleted)?, catalog).await
     });

@@ -15,27 +15,6 @@ use crate::output::{Output, optional, printable, progress_beside_stdout, warn};
 /// Far above any batch that a broker takes by default.
 const MAX_DECOMPRESSED_BYTES: usize = 2 << 30;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Debug, clap::Subcommand)]
-enum Action {
-    /// Print each batch of segment files, and fail if one is damaged
-    Dump {
-        /// Segment files, or folders to look for them in
-        #[arg(required = true)]
-        paths: Vec<PathBuf>,
-        /// Print the records too
-        #[arg(long)]
-        records: bool,
-    },
-}
-
 #[derive(Serialize)]
 struct Dumped<'a> {
     file: String,
@@ -54,16 +33,15 @@ struct Dumped<'a> {
     records: Option<Vec<JsonRecord<'a>>>,
 }
 
-pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let Action::Dump { paths, records } = args.action;
-    let files = segment_files(&paths)?;
+pub(super) fn run(paths: &[PathBuf], records: bool, output: Output) -> anyhow::Result<()> {
+    let files = segment_files(paths)?;
     ensure!(!files.is_empty(), "there is no segment file (*.log) in {}", paths[0].display());
 
     let mut out = BufWriter::new(io::stdout().lock());
     let progress = progress_beside_stdout(None);
     let mut faults = 0;
     for file in &files {
-        if !args.output.json {
+        if !output.json {
             writeln!(out, "{}", printable(&file.display().to_string()))?;
             writeln!(
                 out,
@@ -82,7 +60,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         }
         let describe = |position, batch: Batch<'_>| {
             progress.inc(batch.header.record_count.into());
-            describe(file, position, batch, records, args.output)
+            describe(file, position, batch, records, output)
         };
         let opened = SegmentReader::open(file);
         let (unopened, mut reader) = (opened.as_ref().err().cloned().map(Err), opened.ok());
