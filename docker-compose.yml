@@ -41,7 +41,7 @@ services:
       - "127.0.0.1:9092:9092"
       - "127.0.0.1:9644:9644"
     volumes:
-      - klamm-data:/var/lib/klamm
+      - klamm-data:/var/lib/kafka/data
     healthcheck:
       test: ["CMD", "klamm", "broker-api-versions", "--bootstrap-server", "127.0.0.1:9092"]
       interval: 5s
@@ -58,7 +58,7 @@ services:
     ports:
       - "127.0.0.1:9192:9192"
     volumes:
-      - klamm-1-data:/var/lib/klamm
+      - klamm-1-data:/var/lib/kafka/data
 
   klamm-2:
     <<: *node
@@ -70,7 +70,7 @@ services:
     ports:
       - "127.0.0.1:9292:9292"
     volumes:
-      - klamm-2-data:/var/lib/klamm
+      - klamm-2-data:/var/lib/kafka/data
 
   klamm-3:
     <<: *node
@@ -82,7 +82,7 @@ services:
     ports:
       - "127.0.0.1:9392:9392"
     volumes:
-      - klamm-3-data:/var/lib/klamm
+      - klamm-3-data:/var/lib/kafka/data
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -1,101 +1,31 @@
-"""The container files, as far as they can be tested without a Docker engine."""
+"""`docker-compose.yml`, as far as it can be tested without a Docker engine."""
 
-import json
-import re
 import signal
-from contextlib import ExitStack
 
 import pytest
 import yaml
 
-from harness import calls
-from harness.broker import free_port, http_get
-from harness.peers import REPOSITORY, klamm_binary, program
-from harness.processes import Background, run
-from harness.wire import Connection
+from harness.image import Container, instruction
+from harness.peers import REPOSITORY, program
+from harness.processes import run
+from harness.waiting import wait_for
 
 pytestmark = pytest.mark.klamm_only
 
 COMPOSE_FILE = REPOSITORY / "docker-compose.yml"
 SERVICES = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
-SERVICE = SERVICES["klamm"]
 NODES = ["klamm-1", "klamm-2", "klamm-3"]
 
 
-def instructions(name):
-    return re.findall(rf"(?m)^{name} (.*)$", (REPOSITORY / "Dockerfile").read_text())
+def service(network, name):
+    assert f"{name}-data:{instruction('VOLUME')}" in SERVICES[name]["volumes"]
+    return Container(network, name, SERVICES[name]["environment"])
 
 
-class Container:
-    """Runs what the image would, with its ports and paths moved to free local ones."""
-
-    def __init__(self, folder, environment):
-        (self.volume,) = instructions("VOLUME")
-        self.folder = folder
-        self.ports = {}
-        self.environment = {key: self.localize(value) for key, value in environment.items()}
-        source, target = instructions("COPY")[-1].split()
-        settings = folder / "server.properties"
-        settings.write_text(self.localize((REPOSITORY / source).read_text()))
-        words = json.loads(instructions("ENTRYPOINT")[0]) + json.loads(instructions("CMD")[0])
-        self.command = self.local_command(word.replace(target, str(settings)) for word in words)
-
-    def port(self, inner):
-        return self.ports.setdefault(int(inner), free_port())
-
-    def localize(self, text):
-        text = text.replace("0.0.0.0", "127.0.0.1").replace(
-            self.volume, str(self.folder / "volume")
-        )
-        return re.sub(r"(?<=:)\d+\b", lambda port: str(self.port(port[0])), text)
-
-    def local_command(self, words):
-        name, *arguments = words
-        assert name == "klamm"
-        return [klamm_binary(), *arguments]
-
-    def is_ready(self):
-        try:
-            return http_get(f"http://127.0.0.1:{self.port(9644)}/readyz")
-        except OSError:
-            return False
-
-    def start(self):
-        return Background(self.command, self.environment)
-
-    def klamm(self, *arguments, stdin=""):
-        return run([klamm_binary(), *arguments, "-b", f"127.0.0.1:{self.port(9092)}"], stdin).stdout
-
-    def advertised_on(self, inner_port):
-        with Connection("127.0.0.1", self.port(inner_port)) as wire:
-            (broker,) = wire.call("Metadata", 12).brokers
-        return broker.host, broker.port
-
-
-class Node(Container):
-    """One of the cluster's, which finds the others' names through the `ports` that they share."""
-
-    def __init__(self, folder, name, ports):
-        self.name, self.shared_ports = name, ports
-        folder.mkdir()
-        super().__init__(folder, SERVICES[name]["environment"])
-
-    def port(self, inner, name=None):
-        return self.shared_ports.setdefault((name or self.name, int(inner)), free_port())
-
-    def localize(self, text):
-        def local(address):
-            host, port = address.groups()
-            return f"127.0.0.1:{self.port(port, host if host in NODES else None)}"
-
-        text = text.replace(self.volume, str(self.folder / "volume"))
-        return re.sub(r"([\w.-]+):(\d+)\b", local, text)
-
-    def published_port(self):
-        (mapping,) = SERVICES[self.name]["ports"]
-        host, outer, inner = mapping.split(":")
-        assert (host, outer) == ("127.0.0.1", inner)
-        return self.port(inner)
+def published(name):
+    host, outer, inner = SERVICES[name]["ports"][0].split(":")
+    assert outer == inner
+    return f"{host}:{outer}"
 
 
 def test_docker_compose_accepts_the_file():
@@ -115,56 +45,35 @@ def test_prometheus_is_given_every_node_and_its_rules():
     assert f"./config/{rules}:/etc/prometheus/{rules}:ro" in SERVICES["prometheus"]["volumes"]
 
 
-def test_the_cluster_profile_replicates_and_tells_each_network_its_addresses(tmp_path):
-    ports = {}
-    nodes = [Node(tmp_path / name, name, ports) for name in NODES]
-    with ExitStack() as stack:
-        processes = [stack.enter_context(node.start()) for node in nodes]
-        for node, process in zip(nodes, processes, strict=True):
-            process.wait_for("readiness", node.is_ready)
-            assert f"{node.name}-data:{node.volume}" in SERVICES[node.name]["volumes"]
-            check = map(node.localize, SERVICES[node.name]["healthcheck"]["test"][1:])
-            assert "Produce(0)" in run(node.local_command(check)).stdout
+def test_the_cluster_profile_replicates_and_tells_each_network_its_addresses(network):
+    nodes = [service(network, name) for name in NODES]
+    for node in nodes:
+        node.keep_to_own_address()
+        # A published port is reached at 127.0.0.1.
+        listeners = node.environment["KAFKA_LISTENERS"]
+        node.environment["KAFKA_LISTENERS"] = listeners.replace(node.address, "127.0.0.1", 1)
+    processes = [node.launch() for node in nodes]
+    wait_for("readiness", lambda: all(node.probe("/readyz") == 200 for node in nodes))
 
-        def listed(port):
-            with Connection("127.0.0.1", port) as wire:
-                return {broker.port for broker in wire.call("Metadata", 12).brokers}
-
-        outside, inside = [it.published_port() for it in nodes], [it.port(19092) for it in nodes]
-        for each in outside, inside:
-            processes[0].wait_for("all three", lambda each=each: listed(each[0]) == set(each))
-        first, second, _ = (f"--bootstrap-server=127.0.0.1:{port}" for port in outside)
-        run([klamm_binary(), "produce", "greetings", first], "hello\n")
-        with Connection("127.0.0.1", outside[0]) as wire:
-            (partition,) = calls.describe_topic(wire, "greetings").partitions
-        assert sorted(partition.isr_nodes) == [1, 2, 3]
-        processes[0].finish(by=signal.SIGTERM)
-        reading = ["consume", "greetings", "--from-beginning", "-e", second]
-        assert run([klamm_binary(), *reading]).stdout == "hello\n"
+    outside, inside = list(map(published, NODES)), [f"{name}:19092" for name in NODES]
+    for each in outside, inside:
+        wait_for("all three", lambda each=each: nodes[0].advertised_on(each[0]) == each)
+    for node in nodes:
+        check = SERVICES[node.host]["healthcheck"]["test"][1:]
+        node.run(*(word.replace("127.0.0.1", node.address) for word in check))
+    nodes[0].shell(f"echo hello | klamm produce greetings -b {outside[0]}")
+    described = nodes[0].shell(f"kafka-topics -b {outside[0]} --describe --topic greetings")
+    assert "ReplicationFactor: 3" in described
+    processes[0].finish(by=signal.SIGTERM)
+    assert (
+        nodes[1].shell(f"klamm consume greetings --from-beginning -e -b {outside[1]}") == "hello\n"
+    )
 
 
-def test_each_network_is_told_an_address_that_it_can_reach(tmp_path):
-    container = Container(tmp_path, SERVICE["environment"])
-    with container.start() as broker:
-        broker.wait_for("readiness", container.is_ready)
+def test_each_network_is_told_an_address_that_it_can_reach(network):
+    container = service(network, "klamm")
+    container.start()
 
-        assert "127.0.0.1:9092:9092" in SERVICE["ports"]
-        assert container.advertised_on(9092) == ("127.0.0.1", container.port(9092))
-        assert container.advertised_on(19092) == ("klamm", container.port(19092))
-        check = map(container.localize, SERVICE["healthcheck"]["test"][1:])
-        assert "Produce(0)" in run(container.local_command(check)).stdout
-
-
-@pytest.mark.parametrize("started_by", ["docker run", "docker compose"])
-def test_records_live_in_the_volume_and_outlast_the_container(tmp_path, started_by):
-    container = Container(tmp_path, SERVICE["environment"] if "compose" in started_by else {})
-    with container.start() as broker:
-        broker.wait_for("readiness", container.is_ready)
-        container.klamm("produce", "greetings", stdin="hello\n")
-        broker.finish(by=signal.SIGTERM)
-
-    assert any((tmp_path / "volume").iterdir())
-    assert f"klamm-data:{container.volume}" in SERVICE["volumes"]
-    with container.start() as broker:
-        broker.wait_for("readiness", container.is_ready)
-        assert container.klamm("consume", "greetings", "--from-beginning", "-e") == "hello\n"
+    for address in published("klamm"), "klamm:19092":
+        assert container.advertised_on(address) == [address]
+    assert "Produce(0)" in container.run(*SERVICES["klamm"]["healthcheck"]["test"][1:]).stdout

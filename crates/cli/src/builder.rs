@@ -1,5 +1,6 @@
 //! Gathers a broker's settings.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use klamm_metadata::NodeSettings;
@@ -25,6 +26,7 @@ pub struct Builder {
     file: Option<PathBuf>,
     reads_environment: bool,
     is_ephemeral: bool,
+    is_in_container: bool,
     overrides: Vec<(String, String)>,
     logs: bool,
 }
@@ -51,6 +53,11 @@ impl Builder {
     /// the broker.
     pub fn ephemeral(self) -> Self {
         Self { is_ephemeral: true, ..self }
+    }
+
+    /// What is left unset is as in Kafka's images, and within the cgroup's memory.
+    pub fn container(self) -> Self {
+        Self { is_in_container: true, ..self }
     }
 
     pub fn set(mut self, key: impl Into<String>, value: impl ToString) -> Self {
@@ -80,7 +87,17 @@ impl Builder {
         if let Some(folder) = &temporary {
             settings.data_dir = folder.path().into();
         }
-        Running::start(settings, temporary, log).map(Broker)
+        let id = settings.node_id;
+        let running = Running::start(settings, temporary, log)?;
+        if self.is_in_container {
+            // Testcontainers and health checks wait for one of these phrases, some on standard output.
+            let _ = writeln!(
+                std::io::stdout(),
+                "Klamm is ready. In Kafka's words: [KafkaServer id={id}] started, \
+                 Transitioning from RECOVERY to RUNNING, Kafka Server started"
+            );
+        }
+        Ok(Broker(running))
     }
 
     fn sources(&self) -> Result<Sources, Error> {
@@ -108,6 +125,16 @@ impl Builder {
             }
         }
         self.overrides.iter().for_each(|(key, value)| sources.set(key, value, "an override"));
+        if self.is_in_container {
+            sources.add_container_defaults(|name| std::env::var(name).ok(), memory_limit());
+        }
         Ok(sources)
     }
+}
+
+/// A container sees its own cgroup at the root, of either version.
+fn memory_limit() -> Option<u64> {
+    ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+        .into_iter()
+        .find_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok())
 }

@@ -22,7 +22,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let script = klamm_tools::Command::of_kafka_script().map(|it| Command::Tool(it.into()));
+    let outcome = match script.or_else(|| Cli::parse().command) {
         None => serve::Serve::default().run(),
         Some(Command::Serve(serve)) => serve.run(),
         Some(Command::Tool(tool)) => tool.run(),

@@ -24,6 +24,9 @@ pub(crate) struct Serve {
     /// addresses as one JSON line
     #[arg(long)]
     ephemeral: bool,
+    /// Take the defaults of Kafka's images: every interface, /var/lib/kafka/data and CLUSTER_ID
+    #[arg(long, conflicts_with = "ephemeral")]
+    container: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -44,6 +47,9 @@ impl Serve {
         let mut builder = Broker::builder().environment().log_to_stderr();
         if let Some(file) = self.file {
             builder = builder.file(file);
+        }
+        if self.container {
+            builder = builder.container();
         }
         if self.ephemeral {
             builder = builder.ephemeral();

@@ -7,6 +7,7 @@ use crate::{ClientError, Connection, check};
 
 const TOPIC_RESOURCE: i8 = 2;
 /// The source of a setting that was made on the topic itself.
+const DEFAULT_CONFIG: i8 = 5;
 const DYNAMIC_TOPIC_CONFIG: i8 = 1;
 /// What version 0 of the API makes of that.
 const NOT_THE_DEFAULT: i8 = -1;
@@ -18,6 +19,8 @@ pub struct Config {
     pub value: Option<String>,
     /// It was set on the topic itself.
     pub is_own: bool,
+    /// It was set neither there nor on a broker.
+    pub is_default: bool,
 }
 
 impl Connection {
@@ -43,6 +46,7 @@ impl Connection {
                 name: it.name.to_string(),
                 value: it.value.as_deref().map(str::to_owned),
                 is_own: matches!(it.config_source, DYNAMIC_TOPIC_CONFIG | NOT_THE_DEFAULT),
+                is_default: it.config_source == DEFAULT_CONFIG,
             });
             Ok(configs.collect())
         };

@@ -115,7 +115,7 @@ impl Connection {
         check(format_args!("namespace {namespace}"), reply.error_code, Some(&reply.error_message))
     }
 
-    pub(crate) fn address(&self) -> &str {
+    pub fn address(&self) -> &str {
         &self.peer.address
     }
 

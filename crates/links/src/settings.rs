@@ -48,7 +48,7 @@ pub fn followed_settings(source: &[Config], here: Layers<'_>) -> Settings {
         source.iter().find(|it| it.name == "cleanup.policy").and_then(|it| it.value.as_ref());
     let deletes = policy.is_none_or(|policy| policy.contains("delete"));
     let mut settings = Settings::default();
-    for Config { name, value, is_own } in source {
+    for Config { name, value, is_own, .. } in source {
         let is_decisive = DECISIVE.contains(&&**name) || deletes && DELETING.contains(&&**name);
         let is_local = LOCAL_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let Some(value) = value.as_ref().filter(|_| !is_local && (*is_own || is_decisive)) else {

@@ -140,6 +140,7 @@ fn follow(here: &str, source: &[(&str, &str, bool)]) -> (Vec<String>, Vec<String
     sources.add_properties("file", here.as_bytes()).unwrap();
     let (node, image) = (NodeSettings::load(&sources).unwrap().0, Image::default());
     let config = |&(name, value, is_own): &(&str, &str, _)| Config {
+        is_default: false,
         name: name.into(),
         value: Some(value.into()),
         is_own,

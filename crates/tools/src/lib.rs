@@ -12,6 +12,7 @@ mod consume;
 mod data_dir;
 mod group;
 mod json_record;
+mod kafka_scripts;
 mod link;
 mod log;
 mod names;
@@ -66,9 +67,16 @@ pub enum Command {
     Restore(backup::restore::Args),
     /// Print, check and repair the logs in a data directory
     Log(log::Args),
+    #[command(skip)]
+    KafkaScript(kafka_scripts::Script),
 }
 
 impl Command {
+    /// The command, if the program was called by the name of one of Kafka's scripts.
+    pub fn of_kafka_script() -> Option<Self> {
+        kafka_scripts::Script::of(std::env::args_os()).map(Self::KafkaScript)
+    }
+
     /// Runs the command to its end. A reader that stops early, as `head` does, is no failure.
     pub fn run(self) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
@@ -92,6 +100,7 @@ impl Command {
                 Self::Backup(args) => backup::take::run(args).await,
                 Self::Restore(args) => backup::restore::run(args).await,
                 Self::Log(args) => log::run(args),
+                Self::KafkaScript(script) => script.run().await,
             }
         });
         // A name lookup that hangs must not keep the process from ending.

@@ -20,6 +20,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use klamm_engine::{Engine, Meters};
+use klamm_metadata::Partition;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -37,6 +38,7 @@ pub struct Web {
 struct Node {
     engine: OnceLock<Arc<Engine>>,
     is_stopping: AtomicBool,
+    has_caught_up: AtomicBool,
     metrics: Metrics,
 }
 
@@ -45,6 +47,7 @@ impl Web {
         let node = Arc::new(Node {
             engine: OnceLock::new(),
             is_stopping: false.into(),
+            has_caught_up: false.into(),
             metrics: Metrics::new(),
         });
         let routes = Router::new()
@@ -82,6 +85,18 @@ impl Web {
 }
 
 impl Node {
+    /// Whether its replicas have been in sync since the start, so that the next node may stop. One that
+    /// falls behind later must not take the node away from its clients.
+    fn has_caught_up(&self, engine: &Engine) -> bool {
+        let (image, me) = (engine.image(), engine.settings().node_id);
+        let is_behind = |(_, it): (i32, &Partition)| {
+            it.leader.is_some() && it.original().contains(&me) && !it.in_sync.contains(&me)
+        };
+        let has = self.has_caught_up.load(Relaxed)
+            || !image.topics().any(|topic| topic.partitions().any(is_behind));
+        self.has_caught_up.fetch_or(has, Relaxed) || has
+    }
+
     fn has_failed(&self) -> bool {
         !self.is_stopping.load(Relaxed)
             && self.engine.get().is_some_and(|engine| !engine.is_healthy())
@@ -105,6 +120,8 @@ async fn readiness(State(node): State<Arc<Node>>) -> Verdict {
         (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
     } else if node.engine.get().is_some_and(|engine| !engine.quorum().is_in_touch()) {
         (StatusCode::SERVICE_UNAVAILABLE, "out of touch with the quorum\n")
+    } else if node.engine.get().is_some_and(|engine| !node.has_caught_up(engine)) {
+        (StatusCode::SERVICE_UNAVAILABLE, "catching up\n")
     } else {
         health(State(node)).await
     }

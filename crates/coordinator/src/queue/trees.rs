@@ -17,7 +17,7 @@ use super::{Cause, Queue};
 use crate::{Now, Text};
 
 /// About what a tree takes, and each of its records.
-const TREE_BYTES: usize = 320;
+const TREE_BYTES: usize = 400;
 const NODE_BYTES: usize = 32;
 
 /// One attempt at one root.

@@ -20,6 +20,7 @@ const MAX_NAMESPACE_LINKS: usize = 100;
 const MAX_LINKS: usize = 1_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "it lives for one command")]
 pub enum LinkChange {
     Create(Arc<Link>),
     /// To the link with this id.

@@ -4,6 +4,7 @@
 mod access;
 mod broker_keys;
 mod cluster;
+mod container;
 mod group;
 mod group_keys;
 mod kind;

@@ -17,6 +17,7 @@ const SCRIPT_VARIABLES: &[&str] = &[
     "DEBUG", "GC_LOG_OPTS", "HEAP_OPTS", "HOME", "JMX_HOSTNAME", "JMX_OPTS", "JMX_PORT",
     "JVM_PERFORMANCE_OPTS", "LOG4J_LOGGERS", "LOG4J_OPTS", "LOG4J_ROOT_LOGLEVEL", "OPTS",
     "TOOLS_LOG4J_LOGLEVEL", "VERSION",
+    "CLUSTER_ID", "ENABLE_KRAFT", "KRAFT_CLUSTER_ID", "KRAFT_MODE",
 ];
 
 const JAAS_FILE: &str = "java.security.auth.login.config";
@@ -59,10 +60,13 @@ impl Sources {
     }
 
     /// Adds the `KAFKA_*` variables as Apache's image reads them: `_` is '.', `__` is '_' and
-    /// `___` is '-'.
+    /// `___` is '-'. Bitnami's `KAFKA_CFG_*` are read alike, and win.
     pub fn add_environment(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        let mut variables = Vec::from_iter(variables);
+        variables.sort_by_key(|(variable, _)| variable.starts_with("KAFKA_CFG_"));
         for (variable, value) in variables {
-            let Some(name) = variable.strip_prefix("KAFKA_") else {
+            let name = variable.strip_prefix("KAFKA_CFG_").or(variable.strip_prefix("KAFKA_"));
+            let Some(name) = name.filter(|_| !is_of_a_service(&variable, &value)) else {
                 continue;
             };
             if name == "OPTS" && value.contains(JAAS_FILE) {
@@ -74,6 +78,10 @@ impl Sources {
                 self.set(&key, &value, format_args!("the variable {variable}"));
             }
         }
+    }
+
+    pub(super) fn value(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|given| &*given.value).filter(|value| !value.is_empty())
     }
 
     /// Checks each value on its own, and returns a warning for each key that will have no effect.
@@ -118,6 +126,14 @@ impl Sources {
         }
         Ok((checked, warnings))
     }
+}
+
+/// Kubernetes and Docker's links set these for each service, such as one that is called kafka.
+fn is_of_a_service(variable: &str, value: &str) -> bool {
+    let is_of_a_port = variable.contains("_PORT_") && variable.contains("_TCP");
+    is_of_a_port
+        || (variable.ends_with("_PORT") && value.starts_with("tcp://"))
+        || ["_SERVICE_HOST", "_SERVICE_PORT"].iter().any(|it| variable.contains(it))
 }
 
 /// People type `INFO` and `JSON` as readily as `info` and `json`.

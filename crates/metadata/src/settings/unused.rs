@@ -66,6 +66,8 @@ const HARMLESS: &[&str] = &[
     "sasl.oauthbearer.jwks.endpoint.retry.", "sasl.oauthbearer.scope.claim.name", "ssl.allow.",
     "ssl.keymanager.algorithm", "ssl.provider", "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
+    // Confluent's additions
+    "confluent.metrics.", "confluent.support.", "confluent.license.", "rest.",
     // APIs that are not advertised
     "group.streams.", "remote.",
 ];

@@ -1,13 +1,16 @@
 //! `klamm consume`.
 
+mod console;
 mod fetcher;
 mod member;
 mod printer;
 mod sharing;
 
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+pub(crate) use console::Console;
 pub(crate) use fetcher::Fetcher;
 use klamm_client::{ClientError, Cluster, Topic};
 use member::Member;
@@ -71,6 +74,8 @@ pub struct Args {
     /// Print values as they are, even if the topic has a schema
     #[arg(long)]
     raw: bool,
+    #[arg(skip)]
+    pub(crate) console: Option<Console>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -122,10 +127,14 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
         printed: Offsets::new(),
         committed: Offsets::new(),
     };
-    if consumer.member.is_none() {
+    if consumer.member.is_none() && args.console.is_none() {
         return consumer.read().await;
     }
     let outcome = until_signal(consumer.read()).await;
+    if args.console.is_some() {
+        let _ =
+            writeln!(io::stderr(), "Processed a total of {} messages", consumer.printer.printed);
+    }
     outcome.and(consumer.leave().await)
 }
 
@@ -204,11 +213,17 @@ impl Consumer<'_> {
     ) -> anyhow::Result<Turn> {
         let (mut last_beat, mut last_look) = (Instant::now(), Instant::now());
         self.printed.clone_from(fetcher.positions());
+        let patience = self.args.console.as_ref().and_then(|it| it.patience);
+        let mut last_record = Instant::now();
         while !fetcher.is_at_end() {
+            let printed = self.printer.printed;
             let flow = fetcher.poll(|index, record| self.printer.print(index, record)).await?;
             self.printer.flush()?;
             self.printed.clone_from(fetcher.positions());
-            if flow.is_break() {
+            if self.printer.printed > printed {
+                last_record = Instant::now();
+            }
+            if flow.is_break() || patience.is_some_and(|it| last_record.elapsed() > it) {
                 break;
             }
             if is_due(&mut last_beat, GROUP_INTERVAL) && !self.stay_in_group().await?

@@ -51,6 +51,12 @@ impl<'a> Printer<'a> {
             let record = JsonRecord::new(record).with_decoded(decoded)?;
             let json = Located { topic: &self.args.topic, partition, record };
             serde_json::to_writer(&mut self.out, &json).map_err(io::Error::from)?;
+        } else if let Some(console) = &self.args.console {
+            self.out.write_all(&console.line(
+                partition,
+                record,
+                self.args.null_marker.as_bytes(),
+            ))?;
         } else {
             let null = self.args.null_marker.as_bytes();
             if let Some(separator) = &self.args.key_separator {

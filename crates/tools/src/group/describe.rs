@@ -13,18 +13,18 @@ use crate::offsets::{Offsets, Place, locate_available};
 use crate::output::{joined, optional, table};
 
 #[derive(Serialize)]
-pub(super) struct Description {
-    group: String,
+pub(crate) struct Description {
+    pub group: String,
     #[serde(flatten)]
-    membership: Membership,
+    pub membership: Membership,
     total_lag: i64,
-    offsets: Vec<Progress>,
+    pub offsets: Vec<Progress>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Membership {
     pub state: String,
-    assignor: String,
+    pub assignor: String,
     pub members: Vec<Member>,
     #[serde(skip)]
     pub is_share: bool,
@@ -32,24 +32,24 @@ pub(crate) struct Membership {
 
 #[derive(Serialize)]
 pub(crate) struct Member {
-    member_id: String,
+    pub member_id: String,
     instance_id: Option<String>,
-    client_id: String,
-    host: String,
-    assignment: Assignment,
+    pub client_id: String,
+    pub host: String,
+    pub assignment: Assignment,
 }
 
 #[derive(Serialize)]
-struct Progress {
-    topic: String,
-    partition: i32,
-    committed_offset: Option<i64>,
-    end_offset: Option<i64>,
-    lag: Option<i64>,
-    member_id: Option<String>,
+pub(crate) struct Progress {
+    pub topic: String,
+    pub partition: i32,
+    pub committed_offset: Option<i64>,
+    pub end_offset: Option<i64>,
+    pub lag: Option<i64>,
+    pub member_id: Option<String>,
 }
 
-pub(super) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<Description> {
+pub(crate) async fn describe(cluster: &Cluster, group: &str) -> anyhow::Result<Description> {
     let membership = membership(cluster, group).await?;
     let is_share = membership.as_ref().is_some_and(|found| found.is_share);
     let commits = match is_share {

@@ -52,15 +52,15 @@ struct Target {
 pub(crate) struct Outcome {
     group: String,
     dry_run: bool,
-    offsets: Vec<Move>,
+    pub offsets: Vec<Move>,
 }
 
 #[derive(Serialize)]
-struct Move {
-    topic: String,
-    partition: i32,
+pub(crate) struct Move {
+    pub topic: String,
+    pub partition: i32,
     old_offset: Option<i64>,
-    new_offset: i64,
+    pub new_offset: i64,
 }
 
 pub(crate) async fn reset(cluster: &Cluster, reset: &Reset) -> anyhow::Result<Outcome> {

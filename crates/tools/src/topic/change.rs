@@ -38,7 +38,7 @@ pub(crate) struct NewTopic {
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
-pub(super) struct Alteration {
+pub(crate) struct Alteration {
     pub topic: String,
     /// The new number of partitions, which can only grow
     #[arg(short, long, value_name = "COUNT", group = "changes")]
@@ -124,7 +124,7 @@ pub(crate) async fn create(cluster: &Cluster, new: &NewTopic) -> Result<bool, Cl
 }
 
 /// Returns false if there is no such topic.
-pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<bool, ClientError> {
+pub(crate) async fn delete(cluster: &Cluster, name: &str) -> Result<bool, ClientError> {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![wire_name(name)])
         .with_timeout_ms(request_timeout_ms(cluster));
@@ -144,7 +144,7 @@ pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<bool, Client
     Ok(deleted)
 }
 
-pub(super) async fn alter(cluster: &Cluster, change: &Alteration) -> Result<(), ClientError> {
+pub(crate) async fn alter(cluster: &Cluster, change: &Alteration) -> Result<(), ClientError> {
     cluster.retry(|| cluster.topic(&change.topic)).await?;
     // Added partitions cannot be taken back, so a bad setting must not be found after them.
     cluster.retry(|| alter_configs(cluster, change, true)).await?;

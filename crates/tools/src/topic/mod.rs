@@ -1,6 +1,6 @@
 //! `klamm topic`.
 
-mod change;
+pub(crate) mod change;
 mod describe;
 
 pub(crate) use change::{NewTopic, create};
