@@ -11,7 +11,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates netcat-openbsd \
     && rm -r /var/lib/apt/lists \
     && useradd --uid 1000 --user-group klamm
-COPY config/container.properties config/container-run /tmp/src/config/
+COPY config/image /tmp/src/config/image
 COPY scripts/image-files /tmp/src/scripts/
 RUN /tmp/src/scripts/image-files / && rm -r /tmp/src
 COPY --from=build /src/target/release/klamm /usr/local/bin/klamm

@@ -103,3 +103,44 @@ def test_records_go_through_the_console_and_a_group(node, ours):
     assert ours("consumer-groups --list").stdout == "billing\n"
     assert "('billing') was successful" in ours("consumer-groups --delete --group billing").stdout
     assert steps.groups(node) == set()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "topics --delete --topic orders --unavailable-partitions",
+        "topics --delete --topic orders --config retention.ms=1",
+        "topics --delete --topic orders --partitions 2",
+        "topics --alter --topic orders --partitions 2 --replication-factor 3",
+        "consumer-groups --reset-offsets --group g --topic orders --by-duration 3600",
+        "consumer-groups --reset-offsets --group g --topic orders --to-datetime 20240101",
+        "consumer-groups --reset-offsets --group g --to-earliest",
+    ],
+)
+def test_what_kafkas_scripts_refuse_is_refused(ours, line):
+    assert ours(line, status=2).stdout == ""
+
+
+def test_a_reset_moves_no_more_than_kafkas(node, ours):
+    with node.connect() as wire:
+        calls.create_topic(wire, "orders", 2)
+    for partition in 0, 1:
+        steps.write(node, "orders", b"a", b"b", partition=partition)
+    steps.commit(node, "billing", {0: 0})
+    reset = "consumer-groups --reset-offsets --execute --group billing"
+
+    assert "typo" in ours(f"{reset} --topic orders:0 --topic typo --shift-by 1", status=1).stderr
+    assert steps.committed(node, "billing") == {0: 0}
+    ours(f"{reset} --all-topics --to-latest")
+    assert {at: it for at, it in steps.committed(node, "billing").items() if it >= 0} == {0: 2}
+
+
+def test_a_consumer_takes_its_group_from_a_file_and_can_leave_it_uncommitted(node, ours, tmp_path):
+    steps.create(node, "orders")
+    steps.write(node, "orders", b"a", b"b")
+    (file := tmp_path / "consumer.properties").write_text("group.id=g\nauto.offset.reset=earliest")
+    one = f"console-consumer --topic orders --max-messages 1 --consumer.config {file}"
+
+    peeked = ours(f"{one} --consumer-property enable.auto.commit=false")
+    assert "warning" not in peeked.stderr
+    assert [it.stdout for it in (peeked, ours(one), ours(one))] == ["a\n", "a\n", "b\n"]

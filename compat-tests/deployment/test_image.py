@@ -69,7 +69,12 @@ COMPOSED = {
     "confluent with zookeeper": (
         variables(**TWO_NETWORKS | ONE_COPY, broker_id=7, zookeeper_connect="zookeeper:2181"),
         BOTH,
-        "kafka-topics --bootstrap-server kafka:29092 --list",
+        "kafka-topics --bootstrap-server PLAINTEXT_HOST://localhost:9092 --list",
+    ),
+    "bitnami without listeners": (
+        variables("KAFKA_CFG_", zookeeper_connect="zookeeper:2181"),
+        ["kafka:9092"],
+        "kafka-topics.sh --bootstrap-server :9092 --list",
     ),
     "bitnami": (
         variables(
@@ -107,17 +112,37 @@ def test_a_compose_environment_starts_unchanged(network, capfd, image):
     named = container.shell(f"kafka-cluster.sh cluster-id -b {addresses[0]}")
     assert (named == f"Cluster ID: {ID}\n") == (ID in environment.values())
     warned = re.findall(r"WARN (\S+)", capfd.readouterr().err)
-    assert warned == ["zookeeper.connect"] * ("zookeeper" in image)
+    assert warned == ["zookeeper.connect"] * any("ZOOKEEPER" in it for it in environment)
 
 
-def test_records_live_in_the_volume_and_outlast_the_container(network):
+def test_init_containers_wait_for_a_broker_whose_port_is_mapped(network):
+    mapped = variables(
+        listeners="PLAINTEXT://:9092", advertised_listeners="PLAINTEXT://localhost:19092"
+    )
+    container = Container(network, "kafka", mapped)
+    container.run("cub", "kafka-ready", "-b", "kafka:9092", 1, 1, status=1)
+    waiting = container.launch("cub", "kafka-ready", "-b", "kafka:9092", 1, 60)
+    asking = container.launch("kafka-cluster", "cluster-id", "--bootstrap-server", "kafka:9092")
+
+    container.start()
+    waiting.finish()
+    asking.finish()
+    assert "-> ERROR: " in container.shell("kafka-broker-api-versions -b kafka:9092")
+    container.run("cub", "kafka-ready", "-b", "kafka:9092", 2, 1, status=1)
+
+
+@pytest.mark.parametrize(
+    ("volume", "data"), [("/var/lib/kafka/data", ""), ("/bitnami", "kafka/data")]
+)
+def test_records_live_in_the_volume_and_outlast_the_container(network, volume, data):
     container = Container(network, "kafka")
-    (container.volume / "lost+found").mkdir(mode=0o700)
+    container.add_volume(volume)
+    (container.path(volume) / "lost+found").mkdir(mode=0o700)
     process = container.start()
     container.shell("echo hello | klamm produce greetings")
     process.finish(by=signal.SIGTERM)
 
-    (segment,) = (container.volume / "logs" / "topics").rglob("*.log")
+    (segment,) = (container.path(volume) / data / "logs" / "topics").rglob("*.log")
     assert segment.stat().st_uid == (1000 if IS_ROOT else os.geteuid())
     container.start()
     assert container.shell("klamm consume greetings --from-beginning -e") == "hello\n"
@@ -126,11 +151,9 @@ def test_records_live_in_the_volume_and_outlast_the_container(network):
 def test_a_volume_with_kafkas_data_is_refused_and_left_alone(network):
     container = Container(network, "kafka")
     (container.volume / "meta.properties").write_text(f"version=1\ncluster.id={ID}\nnode.id=1\n")
-    container.path("bitnami").mkdir()
 
     said = container.run(*json.loads(instruction("CMD")), status=1).stderr
     assert re.search("error: .*/var/lib/kafka/data.*Kafka", said)
-    assert "stores nothing in /bitnami" in said
     assert [it.name for it in container.volume.iterdir()] == ["meta.properties"]
 
 

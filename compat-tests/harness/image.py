@@ -94,6 +94,9 @@ class Container:
     def path(self, inside: str) -> Path:
         return self.root / inside.lstrip("/")
 
+    def add_volume(self, inside: str) -> None:
+        run([*self.enter, "mount", "--bind", self.path(inside), self.path(inside)])
+
     def move(self, address: str) -> None:
         self.address = address
         self.network.name(self.host, address)
@@ -138,4 +141,4 @@ class Container:
     def advertised_on(self, address: str) -> list[str]:
         """Each of them has been connected to."""
         shown = self.run("kafka-broker-api-versions", "--bootstrap-server", address).stdout
-        return re.findall(r"(?m)^(\S+) \(id: ", shown)
+        return re.findall(r"(?m)^(\S+) \(id: .* -> \(", shown)

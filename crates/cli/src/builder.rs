@@ -109,10 +109,7 @@ impl Builder {
             sources.add_properties(path.display(), &text).map_err(Error::new)?;
         }
         if self.reads_environment {
-            let text = |raw: std::ffi::OsString| raw.to_string_lossy().into_owned();
-            sources.add_environment(
-                std::env::vars_os().map(|(name, value)| (text(name), text(value))),
-            );
+            sources.add_environment(variables());
         }
         if self.is_ephemeral {
             EPHEMERAL.iter().for_each(|(key, value)| sources.set(key, value, "ephemeral mode"));
@@ -126,10 +123,15 @@ impl Builder {
         }
         self.overrides.iter().for_each(|(key, value)| sources.set(key, value, "an override"));
         if self.is_in_container {
-            sources.add_container_defaults(|name| std::env::var(name).ok(), memory_limit());
+            sources.add_container_defaults(&variables().collect(), memory_limit());
         }
         Ok(sources)
     }
+}
+
+fn variables() -> impl Iterator<Item = (String, String)> {
+    let text = |raw: std::ffi::OsString| raw.to_string_lossy().into_owned();
+    std::env::vars_os().map(move |(name, value)| (text(name), text(value)))
 }
 
 /// A container sees its own cgroup at the root, of either version.

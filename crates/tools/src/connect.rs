@@ -30,6 +30,12 @@ pub(crate) struct Connect {
     /// Those that the command has named as non-persistent.
     #[arg(skip)]
     pub(crate) memory_topics: Vec<String>,
+    /// As Kafka's scripts do, it waits for a broker that is still starting.
+    #[arg(skip)]
+    pub(crate) is_patient: bool,
+    /// The file's keys that the command reads for itself.
+    #[arg(skip)]
+    pub(crate) own_keys: &'static [&'static str],
 }
 
 #[derive(Default)]
@@ -51,14 +57,20 @@ impl Connect {
         &self,
         adjust: impl FnOnce(&mut Options),
     ) -> anyhow::Result<Cluster> {
-        let (mut config, security) = ClientConfig::read(self.command_config.as_deref(), false)?;
+        let (mut config, security) =
+            ClientConfig::read(self.command_config.as_deref(), false, self.own_keys)?;
         config.options.security = Dialer::new(&security)?;
         config.options.namespace.clone_from(&self.namespace);
         adjust(&mut config.options);
         let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
         let servers =
             addresses(servers.unwrap_or(DEFAULT_SERVER), config.options.security.protocol())?;
-        let cluster = Cluster::connect(servers, config.options).await?;
+        let cluster = Cluster::new(servers, config.options);
+        // Otherwise an address that does not answer is most often a typing error.
+        match self.is_patient {
+            true => cluster.retry(|| cluster.any()).await?,
+            false => cluster.any().await?,
+        };
         self.check_memory_topics(&cluster).await?;
         Ok(cluster)
     }
@@ -70,7 +82,7 @@ pub(crate) async fn http(
     command_config: Option<&Path>,
     is_https: bool,
 ) -> anyhow::Result<(ureq::Agent, Option<String>)> {
-    let (config, security) = ClientConfig::read(command_config, is_https)?;
+    let (config, security) = ClientConfig::read(command_config, is_https, &[])?;
     let agent = klamm_security::http_config(security.tls.as_ref().filter(|_| is_https))?
         .proxy(None)
         .timeout_connect(Some(config.options.connect_timeout))
@@ -85,7 +97,7 @@ pub(crate) async fn http(
 
 /// For a link: a file's settings of security, with the contents of its stores in place of their paths.
 pub(crate) fn for_brokers(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
-    let (config, security) = ClientConfig::read(Some(path), false)?;
+    let (config, security) = ClientConfig::read(Some(path), false, &[])?;
     with_stores_as_text(config.security, &security)
 }
 
@@ -110,7 +122,7 @@ pub(crate) fn for_registry(path: &Path) -> anyhow::Result<BTreeMap<String, Strin
     with_stores_as_text(settings, &ClientSecurity::load(&sources, true)?.0)
 }
 
-fn properties(text: &[u8]) -> anyhow::Result<BTreeMap<String, String>> {
+pub(crate) fn properties(text: &[u8]) -> anyhow::Result<BTreeMap<String, String>> {
     let mut properties = BTreeMap::new();
     // The parser's own decoding panics on a file that ends inside a character.
     let (text, ..) = encoding_rs::UTF_8.decode(text);
@@ -136,12 +148,17 @@ fn with_stores_as_text(
 
 impl ClientConfig {
     /// With `needs_tls` the `ssl.*` settings count, whatever `security.protocol` is.
-    fn read(path: Option<&Path>, needs_tls: bool) -> anyhow::Result<(Self, ClientSecurity)> {
+    fn read(
+        path: Option<&Path>,
+        needs_tls: bool,
+        own_keys: &[&str],
+    ) -> anyhow::Result<(Self, ClientSecurity)> {
         let (mut config, mut sources) = (Self::default(), Sources::default());
         if let Some(path) = path {
             let file = path.display().to_string();
             let text = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
             config = Self::parse(&text).with_context(|| file.clone())?;
+            config.ignored.retain(|key| !own_keys.contains(&key.as_str()));
             config.security.iter().for_each(|(key, value)| sources.set(key, value, &file));
         }
         let (security, warnings) = ClientSecurity::load(&sources, needs_tls)?;

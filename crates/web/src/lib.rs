@@ -20,7 +20,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use klamm_engine::{Engine, Meters};
-use klamm_metadata::Partition;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -88,13 +87,16 @@ impl Node {
     /// Whether its replicas have been in sync since the start, so that the next node may stop. One that
     /// falls behind later must not take the node away from its clients.
     fn has_caught_up(&self, engine: &Engine) -> bool {
+        if self.has_caught_up.load(Relaxed) {
+            return true;
+        }
         let (image, me) = (engine.image(), engine.settings().node_id);
-        let is_behind = |(_, it): (i32, &Partition)| {
-            it.leader.is_some() && it.original().contains(&me) && !it.in_sync.contains(&me)
-        };
-        let has = self.has_caught_up.load(Relaxed)
-            || !image.topics().any(|topic| topic.partitions().any(is_behind));
-        self.has_caught_up.fetch_or(has, Relaxed) || has
+        let all = image.topics().flat_map(|topic| topic.partitions()).map(|(_, it)| it);
+        let mut behind =
+            all.filter(|it| it.original().contains(&me) && !it.in_sync.contains(&me)).peekable();
+        self.has_caught_up.fetch_or(behind.peek().is_none(), Relaxed);
+        // Without a leader there is nothing to copy yet.
+        behind.all(|it| it.leader.is_none())
     }
 
     fn has_failed(&self) -> bool {
@@ -121,7 +123,10 @@ async fn readiness(State(node): State<Arc<Node>>) -> Verdict {
     } else if node.engine.get().is_some_and(|engine| !engine.quorum().is_in_touch()) {
         (StatusCode::SERVICE_UNAVAILABLE, "out of touch with the quorum\n")
     } else if node.engine.get().is_some_and(|engine| !node.has_caught_up(engine)) {
-        (StatusCode::SERVICE_UNAVAILABLE, "catching up\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "catching up; klamm cluster status names the partitions\n",
+        )
     } else {
         health(State(node)).await
     }

@@ -1,5 +1,7 @@
 //! The defaults of a node that runs where one of Kafka's images did.
 
+use std::collections::BTreeMap;
+
 use super::{Address, Scope, Setting, Sources, split_list};
 
 const ORIGIN: &str = "the defaults for a container";
@@ -19,13 +21,22 @@ impl Sources {
     /// Fills in what is still unset, so call it last.
     pub fn add_container_defaults(
         &mut self,
-        variable: impl Fn(&str) -> Option<String>,
+        variables: &BTreeMap<String, String>,
         memory_limit: Option<u64>,
     ) {
         for name in CLUSTER_ID_VARIABLES {
-            if let Some(id) = variable(name).filter(|_| self.value("klamm.cluster.id").is_none()) {
-                self.set("klamm.cluster.id", &id, format_args!("the variable {name}"));
+            if let Some(id) =
+                variables.get(name).filter(|_| self.value("klamm.cluster.id").is_none())
+            {
+                self.set("klamm.cluster.id", id, format_args!("the variable {name}"));
             }
+        }
+        // Bitnami's image binds this port whatever is advertised, and advertises its host's name.
+        if variables.keys().any(|name| name.starts_with("KAFKA_CFG_")) {
+            self.default_to("listeners", "PLAINTEXT://:9092");
+        }
+        if !self.has("klamm.http.listener") {
+            self.set("klamm.http.listener", "0.0.0.0:9644", ORIGIN);
         }
         if self.value("listeners").is_none() {
             self.default_to("advertised.listeners", "PLAINTEXT://localhost:9092");

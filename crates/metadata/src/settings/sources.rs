@@ -80,6 +80,10 @@ impl Sources {
         }
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub(super) fn value(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(|given| &*given.value).filter(|value| !value.is_empty())
     }

@@ -4,7 +4,7 @@ mod comparison;
 
 use std::collections::BTreeMap;
 
-use klamm_client::{Broker, Connection};
+use klamm_client::{Broker, ClientError, Connection};
 use klamm_protocol::messages::{
     ApiKey, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
@@ -105,8 +105,21 @@ fn render(broker: &BrokerVersions) -> String {
         lines.insert(*key, format!("\t{name}({key}): {range}{usable}"));
     }
     let BrokerVersions { id, address, rack, .. } = broker;
-    // Metadata lists no fenced broker.
-    let rack = rack.as_deref().unwrap_or("null");
-    let head = printable(&format!("{address} (id: {id} rack: {rack} isFenced: false)"));
+    let head = head(address, *id, rack.as_deref());
     format!("{head} -> (\n{}\n)", lines.into_values().collect::<Vec<_>>().join(",\n"))
+}
+
+fn head(address: &str, id: NodeId, rack: Option<&str>) -> String {
+    // Metadata lists no fenced broker.
+    printable(&format!("{address} (id: {id} rack: {} isFenced: false)", rack.unwrap_or("null")))
+}
+
+pub(crate) fn of_broker(broker: Broker, connection: Result<&Connection, &ClientError>) -> String {
+    match connection {
+        Ok(connection) => render(&describe(connection, broker)),
+        Err(error) => {
+            let head = head(&broker.address, broker.id, broker.rack.as_deref());
+            format!("{head} -> ERROR: {}", printable(&error.to_string()))
+        }
+    }
 }

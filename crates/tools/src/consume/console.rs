@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use klamm_client::{ClientError, Cluster};
 use klamm_protocol::batch::Record;
 
 /// Which fields are printed.
 #[derive(Debug)]
 pub(crate) struct Console {
-    /// What the timestamp is called.
+    /// What the timestamp is called, once it is prepared.
     pub clock: Option<String>,
     pub partition: bool,
     pub offset: bool,
@@ -17,9 +18,24 @@ pub(crate) struct Console {
     pub separator: String,
     /// How long to wait for a record.
     pub patience: Option<Duration>,
+    pub commits: bool,
 }
 
 impl Console {
+    /// A consumer may well start before its producer has made the topic.
+    pub(super) async fn prepare(
+        &mut self,
+        cluster: &Cluster,
+        topic: &str,
+    ) -> Result<(), ClientError> {
+        cluster.retry(|| cluster.topic_or_create(topic)).await?;
+        if self.clock.is_some() {
+            let mut configs = cluster.retry(|| crate::topic::configs(cluster, topic, true)).await?;
+            self.clock = configs.remove("message.timestamp.type").flatten();
+        }
+        Ok(())
+    }
+
     pub(super) fn line(&self, partition: i32, record: &Record<'_>, null: &[u8]) -> Vec<u8> {
         let headers = || {
             let all = record.headers().map(|(name, it)| [name, b":", it.unwrap_or(null)].concat());

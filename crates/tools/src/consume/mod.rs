@@ -79,7 +79,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connect: Connect,
+    pub(crate) connect: Connect,
 }
 
 /// Why a turn of reading ended.
@@ -103,6 +103,9 @@ struct Consumer<'a> {
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     args.connect.enter_for_topics([&mut args.topic])?;
     let cluster = args.connect.cluster_with(|it| it.read_committed |= args.read_committed).await?;
+    if let Some(console) = &mut args.console {
+        console.prepare(&cluster, &args.topic).await?;
+    }
     let (args, cluster) = (&args, &cluster);
     if let Some(name) = &args.subscription {
         let start = Place::of_start(args.from_beginning, args.since);
@@ -254,6 +257,7 @@ impl Consumer<'_> {
     async fn commit(&mut self) -> Result<(), ClientError> {
         if let Some(member) = &self.member
             && self.printed != self.committed
+            && self.args.console.as_ref().is_none_or(|it| it.commits)
         {
             if !member.commit(&self.printed).await? {
                 warn("the group moved on before a commit, so some records may be read twice");

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
-use super::Server;
+use super::{Options, Server};
 use crate::consume::{self, Console};
 use crate::output::warn;
-use crate::{produce, topic};
+use crate::{connect, produce};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Producer {
@@ -54,12 +54,14 @@ pub(super) struct Consumer {
     /// print.key, .value, .timestamp, .partition, .offset or .headers, key.separator or null.literal
     #[arg(long, alias = "property", value_name = "KEY=VALUE", value_parser = crate::key_value)]
     formatter_property: Vec<(String, String)>,
-    /// group.id, auto.offset.reset or isolation.level
+    /// group.id, auto.offset.reset, enable.auto.commit or isolation.level
     #[arg(long, alias = "consumer-property", value_name = "KEY=VALUE", value_parser = crate::key_value)]
     command_property: Vec<(String, String)>,
     #[command(flatten)]
     server: Server,
 }
+
+const CONSUMER_KEYS: &[&str] = &["auto.offset.reset", "enable.auto.commit", "group.id"];
 
 struct Properties(BTreeMap<String, String>);
 
@@ -98,7 +100,7 @@ impl Producer {
         let [mut reader, mut client] =
             [self.reader_property, self.command_property].map(Properties::new);
         let separator = reader.take("key.separator").unwrap_or("\t".into());
-        let options = (self.server.options())
+        let options = Options::default()
             .with("key-separator", (reader.is_on("parse.key") == Some(true)).then_some(separator))
             .with("null-marker", reader.take("null.marker"))
             .with("acks", self.request_required_acks.or(client.take("acks")))
@@ -107,7 +109,9 @@ impl Producer {
             .flag("raw", true);
         reader.refuse_the_rest()?;
         client.ignore_the_rest();
-        produce::run(options.parse(Some(&self.topic))).await
+        let mut args: produce::Args = options.parse(Some(&self.topic));
+        args.connect = self.server.connect();
+        produce::run(args).await
     }
 }
 
@@ -115,11 +119,19 @@ impl Consumer {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let [mut format, mut client] =
             [self.formatter_property, self.command_property].map(Properties::new);
+        if let Some(file) = &self.server.command_config {
+            let text = std::fs::read(file).with_context(|| format!("cannot read {file}"))?;
+            let mut in_file = connect::properties(&text).with_context(|| file.clone())?;
+            in_file.retain(|key, _| CONSUMER_KEYS.contains(&key.as_str()));
+            in_file.append(&mut client.0);
+            client.0 = in_file;
+        }
+        let commits = client.is_on("enable.auto.commit") != Some(false);
         let (offset, reset) =
             (self.offset.map(|it| it.to_lowercase()), client.take("auto.offset.reset"));
         let is_from_start = offset.as_ref().or(reset.as_ref()).is_some_and(|it| it == "earliest");
         let isolation = self.isolation_level.or(client.take("isolation.level"));
-        let options = (self.server.options())
+        let options = Options::default()
             .flag("from-beginning", self.from_beginning || is_from_start)
             .with("offset", offset.filter(|it| !matches!(&**it, "earliest" | "latest")))
             .with("group", self.group.or(client.take("group.id")))
@@ -138,16 +150,21 @@ impl Consumer {
         format.refuse_the_rest()?;
         client.ignore_the_rest();
 
-        let cluster = &self.server.cluster().await?;
-        cluster.retry(|| cluster.topic_or_create(&self.topic)).await?;
-        let mut clock = None;
-        if timestamp {
-            let mut configs = cluster.retry(|| topic::configs(cluster, &self.topic, true)).await?;
-            clock = configs.remove("message.timestamp.type").flatten();
-        }
+        args.connect = self.server.connect();
+        args.connect.own_keys = CONSUMER_KEYS;
+        let clock = timestamp.then(String::new);
         let patience = self.timeout_ms.map(Duration::from_millis);
-        args.console =
-            Some(Console { clock, partition, offset, headers, key, value, separator, patience });
+        args.console = Some(Console {
+            clock,
+            partition,
+            offset,
+            headers,
+            key,
+            value,
+            separator,
+            patience,
+            commits,
+        });
         consume::run(args).await
     }
 }

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use anyhow::ensure;
+use jiff::Timestamp;
 use klamm_client::Cluster;
 
 use super::{Options, Server, columns, say};
 use crate::group::describe::{Description, Member, Progress, describe};
 use crate::group::{self, reset};
-use crate::offsets::parse_time;
-use crate::output::{optional, printable};
+use crate::offsets::{Offsets, parse_time};
+use crate::output::{joined, optional, printable};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
@@ -21,7 +22,7 @@ pub(super) struct Args {
     describe: bool,
     #[arg(long, group = "action", requires = "whose")]
     delete: bool,
-    #[arg(long, group = "action", requires = "whose")]
+    #[arg(long, group = "action", requires_all = ["whose", "scope"])]
     reset_offsets: bool,
     #[arg(long, group = "whose")]
     group: Vec<String>,
@@ -34,10 +35,10 @@ pub(super) struct Args {
     /// With --list, it may name the states to show
     #[arg(long, group = "view", num_args = 0.., value_delimiter = ',')]
     state: Option<Vec<String>>,
-    #[arg(long, value_name = "TOPIC[:PARTITION,...]", requires = "reset_offsets")]
+    #[arg(long, value_name = "TOPIC[:PARTITION,...]", group = "scope")]
     #[arg(conflicts_with = "delete")]
     topic: Vec<String>,
-    #[arg(long, conflicts_with_all = ["topic", "delete"])]
+    #[arg(long, group = "scope", conflicts_with = "delete")]
     all_topics: bool,
     #[arg(long)]
     to_earliest: bool,
@@ -46,8 +47,10 @@ pub(super) struct Args {
     #[arg(long)]
     to_offset: Option<i64>,
     /// In UTC, unless it has a zone
-    #[arg(long, alias = "by-duration", value_parser = time)]
+    #[arg(long, value_parser = instant)]
     to_datetime: Option<i64>,
+    #[arg(long, value_parser = ago, conflicts_with = "to_datetime")]
+    by_duration: Option<i64>,
     #[arg(long, allow_negative_numbers = true)]
     shift_by: Option<i64>,
     /// Commit the new offsets, which are otherwise only shown
@@ -59,8 +62,13 @@ pub(super) struct Args {
     server: Server,
 }
 
-fn time(text: &str) -> Result<i64, String> {
-    parse_time(text).or_else(|_| parse_time(&format!("{text}Z")))
+fn instant(text: &str) -> Result<i64, &'static str> {
+    let parsed = text.parse::<Timestamp>().or_else(|_| format!("{text}Z").parse());
+    parsed.map(|it| it.as_millisecond().max(0)).or(Err("write it as 2030-01-31T09:00:00.000"))
+}
+
+fn ago(text: &str) -> Result<i64, &'static str> {
+    parse_time(text).ok().filter(|_| text.starts_with(['P', 'p'])).ok_or("write it as P1DT2H30M")
 }
 
 const GROUP: (&str, usize) = ("GROUP", 15);
@@ -100,43 +108,78 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
+/// One group's failure does not keep the others from their turn.
+fn outcome(failures: &[String]) -> anyhow::Result<()> {
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
 async fn delete(cluster: &Cluster, names: &[String]) -> anyhow::Result<()> {
+    let (mut deleted, mut failures) = (Vec::new(), Vec::new());
     for name in names {
-        ensure!(group::delete(cluster, name).await?, "group {name:?} does not exist");
+        match group::delete(cluster, name).await {
+            Ok(true) => deleted.push(printable(name)),
+            Ok(false) => failures.push(format!("group {name:?} does not exist")),
+            Err(error) => failures.push(format!("{error:#}")),
+        }
     }
-    let names = printable(&names.join("', '"));
-    say(format!("Deletion of requested consumer groups ('{names}') was successful."))
+    if !deleted.is_empty() {
+        let names = deleted.join("', '");
+        say(format!("Deletion of requested consumer groups ('{names}') was successful."))?;
+    }
+    outcome(&failures)
 }
 
 async fn reset(cluster: &Cluster, args: &Args, names: &[String]) -> anyhow::Result<()> {
-    let scopes = args.topic.iter().map(|it| match it.split_once(':') {
-        Some((topic, partitions)) => (Some(topic), Some(partitions)),
-        None => (Some(it.as_str()), None),
-    });
-    let scopes = Vec::from_iter(scopes.chain(args.topic.is_empty().then_some((None, None))));
-    let mut rows = Vec::new();
+    let (mut rows, mut failures) = (Vec::new(), Vec::new());
     for name in names {
-        for &(topic, partitions) in &scopes {
-            let options = Options::default()
-                .with("topic", topic)
-                .with("partition", partitions)
-                .flag("all-topics", args.all_topics)
-                .flag("to-earliest", args.to_earliest)
-                .flag("to-latest", args.to_latest)
-                .with("to-offset", args.to_offset)
-                .with("to-time", args.to_datetime)
-                .with("shift-by", args.shift_by)
-                .flag("dry-run", !args.execute);
-            let moves = reset::reset(cluster, &options.parse(Some(name))).await?.offsets;
-            rows.extend(moves.into_iter().map(|it| {
-                [name.clone(), it.topic, it.partition.to_string(), it.new_offset.to_string()]
-            }));
-        }
+        // A dry run comes first, so that a mistake in one topic changes no other.
+        let moves = match reset_group(cluster, args, name, true).await {
+            Ok(_) if args.execute => reset_group(cluster, args, name, false).await,
+            planned => planned,
+        };
+        let moves = moves.map_err(|error| failures.push(format!("{error:#}"))).unwrap_or_default();
+        rows.extend(moves.into_iter().map(|it| {
+            [name.clone(), it.topic, it.partition.to_string(), it.new_offset.to_string()]
+        }));
     }
     if !args.execute && !args.dry_run {
         crate::output::warn("nothing has changed; add --execute to commit these offsets");
     }
-    say(format!("\n{}", columns([GROUP, TOPIC, PARTITION, ("NEW-OFFSET", 0)], rows)))
+    say(format!("\n{}", columns([GROUP, TOPIC, PARTITION, ("NEW-OFFSET", 0)], rows)))?;
+    outcome(&failures)
+}
+
+async fn reset_group(
+    cluster: &Cluster,
+    args: &Args,
+    name: &str,
+    is_dry: bool,
+) -> anyhow::Result<Vec<reset::Move>> {
+    let mut scopes = args.topic.clone();
+    if args.all_topics {
+        // As in Kafka, a partition without a commit stays so.
+        let commits = group::commits::fetch(cluster, name).await?;
+        let scope = |(topic, it): (String, Offsets)| {
+            format!("{topic}:{}", joined(&Vec::from_iter(it.keys())))
+        };
+        scopes.extend(commits.into_iter().filter(|(_, it)| !it.is_empty()).map(scope));
+    }
+    let mut moves = Vec::new();
+    for scope in &scopes {
+        let mut parts = scope.splitn(2, ':');
+        let options = Options::default()
+            .with("topic", parts.next())
+            .with("partition", parts.next())
+            .flag("to-earliest", args.to_earliest)
+            .flag("to-latest", args.to_latest)
+            .with("to-offset", args.to_offset)
+            .with("to-time", args.to_datetime.or(args.by_duration))
+            .with("shift-by", args.shift_by)
+            .flag("dry-run", is_dry);
+        moves.extend(reset::reset(cluster, &options.parse(Some(name))).await?.offsets);
+    }
+    Ok(moves)
 }
 
 async fn show(cluster: &Cluster, args: &Args, found: &Description) -> anyhow::Result<()> {

@@ -60,14 +60,21 @@ struct Server {
 }
 
 impl Server {
-    fn options(&self) -> Options {
-        Options::default()
-            .with("bootstrap-server", Some(&self.bootstrap_server))
-            .with("command-config", self.command_config.as_ref())
+    fn connect(&self) -> Connect {
+        // Java's clients take any listener's name before an address, and no host for this one.
+        let address = |given: &str| match given.rsplit("://").next().unwrap_or_default().trim() {
+            port if port.starts_with(':') => format!("localhost{port}"),
+            address => address.to_owned(),
+        };
+        let addresses = Vec::from_iter(self.bootstrap_server.split(',').map(address)).join(",");
+        let options = Options::default().with("bootstrap-server", [addresses]);
+        let mut connect: Connect = options.with("command-config", &self.command_config).parse(None);
+        connect.is_patient = true;
+        connect
     }
 
     async fn cluster(&self) -> anyhow::Result<Cluster> {
-        self.options().parse::<Connect>(None).cluster().await
+        self.connect().cluster().await
     }
 }
 
@@ -113,9 +120,7 @@ impl Script {
             Tool::Groups(args) => groups::run(args).await,
             Tool::Producer(args) => args.run().await,
             Tool::Consumer(args) => args.run().await,
-            Tool::ApiVersions(server) => {
-                crate::api_versions::run(server.options().parse(None)).await
-            }
+            Tool::ApiVersions(server) => api_versions(&server.cluster().await?).await,
             Tool::Cluster(ClusterAction::ClusterId(server)) => {
                 let cluster = server.cluster().await?;
                 say(match cluster.retry(|| cluster.metadata(Some(&[]))).await?.cluster_id {
@@ -125,6 +130,15 @@ impl Script {
             }
         }
     }
+}
+
+/// A broker may advertise an address that only others can reach, and that is no failure.
+async fn api_versions(cluster: &Cluster) -> anyhow::Result<()> {
+    for broker in cluster.retry(|| cluster.metadata(Some(&[]))).await?.brokers {
+        let connection = cluster.broker(broker.id).await;
+        say(crate::api_versions::of_broker(broker, connection.as_deref()))?;
+    }
+    Ok(())
 }
 
 fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {

@@ -12,6 +12,9 @@ use super::{Options, Server, say};
 use crate::output::{joined, optional, printable};
 use crate::topic::change;
 
+const BUT_CREATE: [&str; 4] = ["list", "describe", "alter", "delete"];
+const BUT_DESCRIBE: [&str; 4] = ["list", "create", "alter", "delete"];
+
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
 pub(super) struct Args {
@@ -21,18 +24,18 @@ pub(super) struct Args {
     create: bool,
     #[arg(long, group = "action")]
     describe: bool,
-    #[arg(long, group = "action", requires_all = ["topic", "partitions"], conflicts_with = "config")]
+    #[arg(long, group = "action", requires_all = ["topic", "partitions"])]
     alter: bool,
     #[arg(long, group = "action", requires = "topic")]
     delete: bool,
     /// A name, or but for --create a regular expression
     #[arg(long)]
     topic: Option<String>,
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["list", "describe", "delete"])]
     partitions: Option<i32>,
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = BUT_CREATE)]
     replication_factor: Option<i16>,
-    #[arg(long, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = BUT_CREATE)]
     config: Vec<String>,
     #[arg(long)]
     if_exists: bool,
@@ -40,9 +43,9 @@ pub(super) struct Args {
     if_not_exists: bool,
     #[arg(long)]
     exclude_internal: bool,
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = BUT_DESCRIBE)]
     under_replicated_partitions: bool,
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = BUT_DESCRIBE)]
     unavailable_partitions: bool,
     #[command(flatten)]
     server: Server,

@@ -53,7 +53,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connect: Connect,
+    pub(crate) connect: Connect,
 }
 
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
