@@ -108,8 +108,9 @@ def test_what_is_in_flight_delayed_expired_and_dead_is_described_and_counted(
     wait_for("the dead letter", lambda: described()["cursor"] == 3)
     assert described().items() >= {"backlog": 8, "in_flight": 3, "delayed": 1}.items()
     counted = {"deliveries": 7, "redeliveries": 1, "acceptances": 1}
-    counted |= {"expiries": 1, "dead_letters": 1, "discards": 1}
+    counted |= {"expiries": 1, "dead_letters": 1, "discards": 1, "failed_trees": 0}
     present = {"in_flight_records": 3, "delayed_records": 1, "unwritten_dead_letters": 0}
+    present |= {"open_trees": 0, "unwritten_notices": 0}
     assert metrics() == {f"{name}_total": it for name, it in counted.items()} | present
     place = f'namespace="public/default",group="{topic}",topic="{topic}",partition="0"'
     assert broker.metrics()[f"klamm_group_lag_records{{{place}}}"] == 8
