@@ -39,6 +39,11 @@ OWN_APIS: dict[str, tuple[int, dict[str, str], dict[str, str]]] = {
         {"ask": "bytes", "batches": "bytes"},
         {"error_code": "int16", "answer": "bytes", "batches": "bytes"},
     ),
+    "Upgrade": (
+        0x4B50,
+        {"finalize": "bool"},
+        {"error_code": "int16", "error_message": "string", "json": "bytes"},
+    ),
     "EnterNamespace": (
         0x4B4E,
         {"namespace": "string"},

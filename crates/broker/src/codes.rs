@@ -5,7 +5,7 @@ use klamm_coordinator::transactions::TransactionError;
 use klamm_coordinator::{CursorError, GroupError};
 use klamm_engine::{
     AdminError, AppendError, BackupError, Denied, PartitionError, ShareError, ShareSessionError,
-    SubmitError, VoterError,
+    SubmitError, UpgradeError, VoterError,
 };
 use klamm_metadata::{Refusal, ResourceKind};
 use klamm_protocol::batch::BatchError;
@@ -232,10 +232,23 @@ pub(crate) fn admin_code(error: &AdminError, version: i16) -> ErrorCode {
         // Only DeleteTopics raises this, and its clients know the precise code from v3 on.
         AdminError::DeletionDisabled if version < 3 => ErrorCode::InvalidRequest,
         AdminError::DeletionDisabled => ErrorCode::TopicDeletionDisabled,
-        AdminError::Submit(SubmitError::Storage(_)) => ErrorCode::KafkaStorageError,
-        AdminError::Submit(SubmitError::Unavailable) => ErrorCode::RequestTimedOut,
-        AdminError::Submit(SubmitError::Stopped) => ErrorCode::NotController,
-        AdminError::Submit(SubmitError::Refused(refusal)) => refusal_code(refusal),
+        AdminError::Submit(error) => submit_code(error),
+    }
+}
+
+pub(crate) fn upgrade_code(error: &UpgradeError) -> ErrorCode {
+    match error {
+        UpgradeError::Behind { .. } | UpgradeError::Down(_) => ErrorCode::InvalidUpdateVersion,
+        UpgradeError::Submit(error) => submit_code(error),
+    }
+}
+
+fn submit_code(error: &SubmitError) -> ErrorCode {
+    match error {
+        SubmitError::Storage(_) => ErrorCode::KafkaStorageError,
+        SubmitError::Unavailable => ErrorCode::RequestTimedOut,
+        SubmitError::Stopped => ErrorCode::NotController,
+        SubmitError::Refused(refusal) => refusal_code(refusal),
     }
 }
 

@@ -42,7 +42,9 @@ pub use clients::{Client, Clients, Crowded};
 pub use cluster::ReplicationCounts;
 pub use error::{PartitionError, StartError};
 pub use groups::OffsetToCommit;
-pub use klamm_quorum::{MemberStatus, Quorum, Status, SubmitError, VoterChange, VoterError};
+pub use klamm_quorum::{
+    MemberStatus, Quorum, Status, SubmitError, UpgradeError, VoterChange, VoterError,
+};
 pub use klamm_replication::EpochEnd;
 pub use klamm_storage::{AppendError, Bounds, Found, Isolation, Slice, StorageError};
 pub use lag::{Distance, Lag};

@@ -61,7 +61,8 @@ pub(crate) fn summarize(image: &Image, command: &Command) -> String {
         Command::Reassign { moves, .. } => {
             format!("took on the reassignment of {} partition(s)", moves.len())
         }
-        Command::NameCluster(_)
+        Command::NameCluster(..)
+        | Command::Finalize(_)
         | Command::RegisterBroker(_)
         | Command::SetBrokerState { .. }
         | Command::ChangeInSync(_)

@@ -10,8 +10,8 @@ use klamm_protocol::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::topic::size_bytes;
 use crate::{
-    Broker, Feature, GroupName, Mirror, Namespace, Overrides, Partition, Record, Tenancy, Topic,
-    TopicName,
+    Broker, ClusterFormat, Feature, GroupName, Mirror, Namespace, Overrides, Partition, Record,
+    Tenancy, Topic, TopicName,
 };
 
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -46,6 +46,7 @@ struct Names {
 pub struct Image {
     version: u64,
     cluster_id: Option<Arc<str>>,
+    format: ClusterFormat,
     brokers: OrdMap<NodeId, Arc<Broker>>,
     broker_overrides: Arc<BrokerOverrides>,
     group_overrides: OrdMap<GroupName, Overrides>,
@@ -72,6 +73,11 @@ impl Image {
     /// Empty only until the quorum has formed.
     pub fn cluster_id(&self) -> &str {
         self.cluster_id.as_deref().unwrap_or_default()
+    }
+
+    /// The newest in which a node may store anything. Every node has it.
+    pub fn format(&self) -> ClusterFormat {
+        self.format
     }
 
     pub fn broker(&self, id: NodeId) -> Option<&Arc<Broker>> {
@@ -286,6 +292,7 @@ impl Image {
     fn apply_one(&mut self, record: &Record) {
         match record {
             Record::ClusterId(id) => self.cluster_id = Some(id.clone()),
+            Record::Format(format) => self.format = *format,
             Record::Broker(broker) => drop(self.brokers.insert(broker.id, broker.clone())),
             Record::BrokerOverrides { node, overrides } => {
                 let mut all = BrokerOverrides::clone(&self.broker_overrides);
@@ -432,6 +439,7 @@ impl Image {
         let overrides = self.broker_overrides.0.clone().into_iter();
         let groups = self.group_overrides.clone().into_iter();
         (self.cluster_id.clone().map(Record::ClusterId).into_iter())
+            .chain([Record::Format(self.format)])
             .chain(self.brokers().cloned().map(Record::Broker))
             .chain(overrides.map(|(node, overrides)| Record::BrokerOverrides { node, overrides }))
             .chain(groups.map(|(group, overrides)| Record::GroupOverrides { group, overrides }))

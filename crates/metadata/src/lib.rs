@@ -4,6 +4,7 @@
 mod acl;
 mod broker;
 mod client_quota;
+mod cluster_format;
 mod controller;
 mod features;
 mod image;
@@ -21,6 +22,7 @@ mod users;
 pub use acl::{Acl, AclFilter, Acls, Grant, Operation, PatternKind, Permission, ResourceKind};
 pub use broker::{Broker, BrokerState, DirectoryId, Endpoint};
 pub use client_quota::{QuotaEntity, QuotaKind, QuotaName, Quotas, Rate};
+pub use cluster_format::ClusterFormat;
 pub use controller::{
     AccessChange, BackupChange, Command, ConfigChange, ConfigResource, Decision, Election,
     FeatureChange, Layout, LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS,

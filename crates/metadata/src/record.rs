@@ -7,8 +7,8 @@ use klamm_protocol::{NodeId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acl, Broker, Credentials, Feature, GroupName, Link, Mirror, Namespace, Overrides, Partition,
-    QuotaEntity, Quotas, RegistryEdit, Tenant, Topic, User,
+    Acl, Broker, ClusterFormat, Credentials, Feature, GroupName, Link, Mirror, Namespace,
+    Overrides, Partition, QuotaEntity, Quotas, RegistryEdit, Tenant, Topic, User,
 };
 
 /// One change to the image.
@@ -94,4 +94,6 @@ pub enum Record {
     },
     /// By backup: until when it holds compaction and retention by acknowledgement back.
     BackupHolds(BTreeMap<u64, i64>),
+    /// Comes before anything that is stored in this format.
+    Format(ClusterFormat),
 }

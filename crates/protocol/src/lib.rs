@@ -17,6 +17,7 @@ mod releases;
 mod removed;
 pub mod schema_tag;
 mod splice;
+pub mod upgrade;
 mod versions;
 
 pub use backlog::{Backlog, OpenTree, OpenTrees};

@@ -1,5 +1,7 @@
 //! How a connection to the controller listener begins: TLS, a greeting, a login, and the check that
 //! whoever has logged in is a node. Until then frames are small, and nothing is answered.
+//!
+//! This is also where the two ends agree on a format, so it is the same in every format.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_metadata::settings::{AccessSettings, QuorumSettings};
-use klamm_metadata::{Tenancy, User};
+use klamm_metadata::{ClusterFormat, Tenancy, User};
 use klamm_security::sasl::{Accounts, InitialUsers, Proof, Step};
 use klamm_security::{Attempt, Audit, Certified, Dialer, Gate, Login, Rights, SetupError};
 use serde::{Deserialize, Serialize};
@@ -16,8 +18,7 @@ use tokio::net::TcpStream;
 use crate::blocking;
 use crate::wire::Connection;
 
-/// Ends in the protocol's version.
-const GREETING: &[u8] = b"KLAMM QUORUM 2";
+const GREETING: &[u8] = b"KLAMM QUORUM";
 /// Takes any token.
 const MAX_LOGIN_BYTES: usize = 64 << 10;
 const NOT_A_NODE: &str = "this user is not a node; name it in super.users";
@@ -36,7 +37,7 @@ type Hello = Option<(String, Vec<u8>)>;
 #[derive(Serialize, Deserialize)]
 enum Verdict {
     Challenge(Vec<u8>),
-    Admitted { last: Vec<u8>, lifetime: Option<Duration> },
+    Admitted { last: Vec<u8>, format: ClusterFormat, lifetime: Option<Duration> },
     Refused(String),
 }
 
@@ -44,6 +45,7 @@ pub(crate) struct Door {
     pub(crate) gate: Gate,
     listener: String,
     own_login: Option<String>,
+    newest: ClusterFormat,
     access: Access,
 }
 
@@ -76,12 +78,13 @@ pub(crate) async fn prepare(
     let own = settings.listener.as_ref();
     let own_login = dialer.own_login(own.map(|it| &it.security), &access.settings).await?;
     let listener = own.map(|it| it.name.clone()).unwrap_or_default();
-    Ok((Door { gate, listener, own_login, access }, dialer))
+    Ok((Door { gate, listener, own_login, newest: settings.newest_format, access }, dialer))
 }
 
 /// A refusal has the kind `PermissionDenied`, and a fault of TLS `InvalidData`.
 pub(crate) async fn enter(
     dialer: &Dialer,
+    newest: ClusterFormat,
     address: &str,
     tcp: TcpStream,
 ) -> io::Result<Connection> {
@@ -93,12 +96,13 @@ pub(crate) async fn enter(
     }
     let mut connection = Connection::new(dialer.secure(address, tcp).await?, MAX_LOGIN_BYTES);
     connection.send(&GREETING).await?;
+    connection.send(&newest).await?;
     connection.send(&hello).await?;
     loop {
         let (message, admission) = match connection.receive().await? {
             Verdict::Refused(why) => return Err(refused(why)),
             Verdict::Challenge(message) => (message, None),
-            Verdict::Admitted { last, lifetime } => (last, Some(lifetime)),
+            Verdict::Admitted { last, format, lifetime } => (last, Some((format, lifetime))),
         };
         let next = match &mut exchange {
             Some(it) => it.answer(&message).await.map_err(|it| refused(it.to_string()))?,
@@ -106,7 +110,7 @@ pub(crate) async fn enter(
         };
         match (next, admission) {
             (Some(next), None) => connection.send(&next).await?,
-            (None, Some(lifetime)) => return Ok(connection.admitted(lifetime)),
+            (None, Some((format, lifetime))) => return Ok(connection.admitted(format, lifetime)),
             _ => return Err(refused("it broke off the login".into())),
         }
     }
@@ -130,17 +134,18 @@ impl Door {
             Ok(greeting) if greeting == GREETING => {}
             Err(closed) if closed.kind() == io::ErrorKind::UnexpectedEof => return Err(closed),
             _ => {
-                let why = "it is not a node of this version of Klamm, with this security protocol";
+                let why = "it is not a node of Klamm with this security protocol";
                 return Err(io::Error::new(io::ErrorKind::InvalidData, why));
             }
         }
+        let format = self.newest.min(connection.receive().await?);
         let proved = self.prove(&mut connection, certified, &tenancy).await?;
         match proved
             .and_then(|(proof, how, last)| Ok((self.check(proof, how, host, tenancy)?, last)))
         {
             Ok((lifetime, last)) => {
-                connection.send(&Verdict::Admitted { last, lifetime }).await?;
-                Ok(connection.admitted(lifetime))
+                connection.send(&Verdict::Admitted { last, format, lifetime }).await?;
+                Ok(connection.admitted(format, lifetime))
             }
             Err(refusal) => {
                 self.note(host, &refusal);

@@ -19,6 +19,8 @@ use crate::state_machine::{Applied, StateMachine};
 use crate::stored::{Member, Progress};
 
 const NAME: &str = "cache";
+/// A copy of any other version is rebuilt, so this needs no finalizing.
+const VERSION: u32 = 1;
 /// Every other key holds a 256th of the namespaces, topics or schemas. A key for each topic would
 /// cost sled kilobytes of memory a topic, and make it slower to read than the snapshot.
 const SUMMARY_KEY: &[u8] = b"summary";
@@ -91,7 +93,7 @@ impl Cache {
     fn read(&mut self) -> Option<Applied> {
         let database = self.open().ok()?;
         let (summary, _): (Summary, _) = format::decode(&database.get(SUMMARY_KEY).ok()??)?;
-        if summary.format != format::VERSION || summary.owner != self.owner {
+        if summary.format != VERSION || summary.owner != self.owner {
             return None;
         }
         let version = summary.progress.index()?;
@@ -164,7 +166,7 @@ impl Cache {
             batch.insert(&key, frame);
         }
         let summary = Summary {
-            format: format::VERSION,
+            format: VERSION,
             owner: self.owner,
             progress: applied.progress.clone(),
             cluster: applied.image.cluster_records().collect(),

@@ -1,8 +1,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use klamm_metadata::Refusal;
+use klamm_metadata::{ClusterFormat, Refusal};
 use klamm_protocol::NodeId;
+
+const TAKE_NEWER: &str = "run a newer Klamm, without klamm.cluster.format.max";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -14,8 +16,10 @@ pub enum StartError {
     Damaged { path: PathBuf, position: usize, what: &'static str },
     #[error("{} is missing; restore the data directory from a backup", path.display())]
     Missing { path: PathBuf },
-    #[error("{} has format {found}, which only a newer Klamm can read", path.display())]
-    NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} has format {found}, which this node lacks: {TAKE_NEWER}", path.display())]
+    NewerFormat { path: PathBuf, found: ClusterFormat },
+    #[error("the cluster has format {0}, which this node lacks: {TAKE_NEWER}")]
+    TooOld(ClusterFormat),
     #[error("{} belongs to node {owner}: set node.id={owner}, or choose another log.dirs", path.display())]
     OtherNode { path: PathBuf, owner: NodeId },
     #[error("{} belongs to cluster {owner}: set klamm.cluster.id={owner}, or choose another log.dirs", path.display())]

@@ -6,36 +6,46 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use klamm_metadata::ClusterFormat;
 use klamm_protocol::crc32c;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::StartError;
 
-pub(crate) const VERSION: u32 = 1;
 pub(crate) const PREAMBLE_BYTES: usize = 12;
 const FRAME_HEADER_BYTES: usize = 8;
 
-pub(crate) fn preamble(magic: &[u8; 8]) -> Vec<u8> {
-    [&magic[..], &VERSION.to_be_bytes()].concat()
+pub(crate) fn preamble(magic: &[u8; 8], format: ClusterFormat) -> Vec<u8> {
+    [&magic[..], &format.get().to_be_bytes()].concat()
 }
 
-pub(crate) fn check_preamble(path: &Path, bytes: &[u8], magic: &[u8; 8]) -> Result<(), StartError> {
+pub(crate) fn read_preamble(
+    path: &Path,
+    bytes: &[u8],
+    magic: &[u8; 8],
+    newest: ClusterFormat,
+) -> Result<ClusterFormat, StartError> {
     let version = bytes.strip_prefix(magic).and_then(<[u8]>::first_chunk);
-    match version.copied().map(u32::from_be_bytes) {
-        Some(VERSION) => Ok(()),
-        Some(found) if found > VERSION => {
-            Err(StartError::NewerFormat { path: path.to_owned(), found })
-        }
-        _ => Err(StartError::damaged(path, 0, "it does not start as Klamm's metadata files do")),
+    match version.copied().map(u32::from_be_bytes).and_then(ClusterFormat::new) {
+        Some(found) if found <= newest => Ok(found),
+        Some(found) => Err(StartError::NewerFormat { path: path.to_owned(), found }),
+        None => Err(StartError::damaged(path, 0, "it does not start as Klamm's metadata files do")),
     }
 }
 
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types always serialize")
+}
+
 pub(crate) fn frame(value: &impl Serialize) -> Vec<u8> {
-    let payload = postcard::to_stdvec(value).expect("stored types always serialize");
+    frame_bytes(&encode(value))
+}
+
+pub(crate) fn frame_bytes(payload: &[u8]) -> Vec<u8> {
     let length =
         u32::try_from(payload.len()).expect("the controller bounds the image").to_be_bytes();
-    [&length[..], &checksum(&length, &payload), &payload].concat()
+    [&length[..], &checksum(&length, payload), payload].concat()
 }
 
 /// The payload of the frame at the start of `bytes` and the frame's size, if it is whole and intact.
@@ -64,6 +74,8 @@ pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     /// Whether anything is ever synced.
     pub(crate) durable: bool,
+    /// Nothing of a later format is read, or let in.
+    pub(crate) newest: ClusterFormat,
 }
 
 impl Folder {

@@ -16,6 +16,7 @@ mod network;
 mod node;
 mod office;
 mod offline;
+mod packing;
 mod presence;
 mod proposer;
 mod quorum;
@@ -25,6 +26,7 @@ mod snapshot;
 mod state_machine;
 mod status;
 mod stored;
+mod upgrade;
 mod voters;
 mod wire;
 
@@ -33,6 +35,7 @@ pub use error::{StartError, SubmitError};
 pub use offline::Stored;
 pub use quorum::{Options, Quorum};
 pub use status::{MemberStatus, Status};
+pub use upgrade::UpgradeError;
 pub use voters::{VoterChange, VoterError};
 
 /// Runs file work off the async threads.

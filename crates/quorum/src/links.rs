@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use klamm_metadata::ClusterFormat;
 use klamm_metadata::settings::Contact;
 use klamm_security::Dialer;
 use parking_lot::Mutex;
@@ -47,12 +48,13 @@ pub(crate) struct Links {
     refusals: Mutex<HashMap<String, Instant>>,
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
     dialer: Dialer,
+    newest: ClusterFormat,
     /// When a failure of TLS or of a login was last logged.
     complained: Mutex<Option<Instant>>,
 }
 
 impl Links {
-    pub(crate) fn new(contacts: Vec<Contact>, dialer: Dialer) -> Self {
+    pub(crate) fn new(contacts: Vec<Contact>, dialer: Dialer, newest: ClusterFormat) -> Self {
         Self {
             contacts,
             cluster: Mutex::default(),
@@ -60,6 +62,7 @@ impl Links {
             refusals: Mutex::default(),
             idle: Mutex::default(),
             dialer,
+            newest,
             complained: Mutex::default(),
         }
     }
@@ -111,7 +114,7 @@ impl Links {
         let (links, address, (done, entered)) =
             (Arc::clone(self), address.to_owned(), oneshot::channel());
         tokio::spawn(async move {
-            match timeout(LOGIN_TIMEOUT, enter(&links.dialer, &address, tcp)).await {
+            match timeout(LOGIN_TIMEOUT, enter(&links.dialer, links.newest, &address, tcp)).await {
                 Ok(Ok(connection)) => {
                     if let Err(unwanted) = done.send(connection) {
                         links.keep(Route::Address(address), unwanted);

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use klamm_metadata::DirectoryId;
+use klamm_metadata::{ClusterFormat, DirectoryId};
 use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ use crate::stored::{Entry, EntryId, Member, Vote};
 
 pub(crate) const NAME: &str = "log";
 const MAGIC: &[u8; 8] = b"KLAMMRFT";
+/// Of the file's own layout. Its entries say when the cluster moves on to another.
+const FORMAT: ClusterFormat = ClusterFormat::FIRST;
 /// A sector of its own says how much of the file is known to be synced. Below that mark a bad
 /// frame is damage; at or above it, a torn write.
 const MARK_AT: usize = 512;
@@ -60,7 +62,7 @@ impl LogFile {
         bytes: &[u8],
     ) -> Result<(Self, Vec<Change>), StartError> {
         let path = folder.path.join(NAME);
-        let Parsed { owner, changes, end, synced } = parse(&path, bytes)?;
+        let Parsed { owner, changes, end, synced } = parse(&path, bytes, folder.newest)?;
         let file = File::options().write(true).open(&path).map_err(StartError::io(&path))?;
         let log = Self { folder: folder.clone(), owner, file, end, allocated: bytes.len() };
         let torn_bytes =
@@ -134,7 +136,7 @@ impl LogFile {
     fn write_whole(folder: &Folder, owner: Member, changes: &[Change]) -> io::Result<Self> {
         let frames = Self::frames(changes);
         let end = CHANGES_AT + frames.len();
-        let mut bytes = [format::preamble(MAGIC), format::frame(&owner)].concat();
+        let mut bytes = [format::preamble(MAGIC, FORMAT), format::frame(&owner)].concat();
         bytes.resize(MARK_AT, 0);
         bytes.extend(format::frame(&end));
         bytes.resize(CHANGES_AT, 0);
@@ -162,8 +164,12 @@ pub(crate) struct Parsed {
     synced: usize,
 }
 
-pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, StartError> {
-    format::check_preamble(path, bytes, MAGIC)?;
+pub(crate) fn parse(
+    path: &Path,
+    bytes: &[u8],
+    newest: ClusterFormat,
+) -> Result<Parsed, StartError> {
+    format::read_preamble(path, bytes, MAGIC, FORMAT)?;
     let (owner, _) = format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| {
         StartError::damaged(path, PREAMBLE_BYTES, "its header fails its checksum")
     })?;
@@ -171,21 +177,32 @@ pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, StartError> {
         return Err(StartError::damaged(path, bytes.len(), "it ends inside its header"));
     }
     let synced = format::decode(&bytes[MARK_AT..]).map_or(0, |(synced, _)| synced);
-    let (changes, end) = read_changes(path, bytes)?;
+    let (changes, end) = read_changes(path, bytes, newest)?;
     if end < synced {
         return Err(StartError::damaged(path, end, "a synced entry fails its checksum"));
     }
     Ok(Parsed { owner, changes, end, synced })
 }
 
-fn read_changes(path: &Path, bytes: &[u8]) -> Result<(Vec<Change>, usize), StartError> {
+fn read_changes(
+    path: &Path,
+    bytes: &[u8],
+    newest: ClusterFormat,
+) -> Result<(Vec<Change>, usize), StartError> {
     let mut changes = Vec::new();
     let mut end = CHANGES_AT;
     while let Some((payload, size)) = format::unframe(&bytes[end..]) {
         let unknown = |_| {
             StartError::damaged(path, end, "an entry is of a kind that this Klamm does not know")
         };
-        changes.push(postcard::from_bytes(payload).map_err(unknown)?);
+        let change = postcard::from_bytes(payload).map_err(unknown)?;
+        // Before the next entry, which would look like damage.
+        if let Change::Append(entry) = &change
+            && let Some(found) = entry.format_after(newest)
+        {
+            return Err(StartError::NewerFormat { path: path.to_owned(), found });
+        }
+        changes.push(change);
         end += size;
     }
     Ok((changes, end))

@@ -147,6 +147,10 @@ impl Node {
     pub(crate) async fn answer_raft(&self, call: RaftCall) -> Option<Reply> {
         Some(match call {
             RaftCall::Append { vote, after, entries, committed } => {
+                // A node that was rolled back just as the cluster was finalized.
+                if entries.iter().any(|it| it.format_after(self.settings.newest_format).is_some()) {
+                    return None;
+                }
                 let request = AppendEntriesRequest {
                     vote: vote.into(),
                     prev_log_id: after.map(Into::into),

@@ -76,7 +76,9 @@ impl Node {
         let founder =
             self.members().voter_ids().next().and_then(|it| TopicId::new(it.directory.uuid()));
         let name = self.wanted_cluster_id.clone().or(founder.map(|id| id.to_string()));
-        let naming = vec![Command::NameCluster(name.unwrap_or_default())];
+        let format = self.members().nodes().map(|(_, peer)| peer.newest_format).min();
+        let naming =
+            vec![Command::NameCluster(name.unwrap_or_default(), format.unwrap_or_default())];
         while self.propose(naming.clone()).await.is_none_or(|results| results[0].is_err()) {
             sleep(Duration::from_millis(10)).await;
         }
@@ -178,6 +180,7 @@ impl Node {
                 LeaderCall::ChangeVoters(change) => {
                     Reply::VotersChanged(self.change_voters(change).await)
                 }
+                LeaderCall::Upgrade { finalize } => Reply::Versions(self.upgrade(finalize).await),
             })
         };
         answer.await.unwrap_or_else(|| {
@@ -187,6 +190,10 @@ impl Node {
     }
 
     fn hear(&self, member: Member, peer: Peer, broker_epoch: Option<i64>) -> Option<Reply> {
+        let format = self.machine.image().format();
+        if peer.newest_format < format {
+            return Some(Reply::TooOld(format));
+        }
         let (session, members) = (self.settings.session_timeout, self.members());
         let silence = self.quorum_silence();
         let mut office = self.office.lock();

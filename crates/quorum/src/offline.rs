@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use klamm_metadata::{Image, Record};
+use klamm_metadata::{ClusterFormat, Image, Record};
 use klamm_protocol::NodeId;
 
 use crate::StartError;
@@ -33,13 +33,15 @@ pub struct Stored {
 impl Stored {
     /// Changes nothing.
     pub fn read(dir: &Path) -> Result<Self, StartError> {
-        let (folder, path) = (Folder { path: dir.into(), durable: true }, dir.join(log_file::NAME));
+        let folder = Folder { path: dir.into(), durable: true, newest: ClusterFormat::NEWEST };
+        let path = dir.join(log_file::NAME);
         // A running node writes a snapshot before it shortens its log.
         let bytes =
             folder.read(log_file::NAME)?.ok_or(StartError::Missing { path: path.clone() })?;
         let snapshot = Snapshot::read(&folder)?.map(|it| it.decode(&folder)).transpose()?;
         let Applied { progress, image } = snapshot.unwrap_or_default();
-        let (log, mut contents) = (log_file::parse(&path, &bytes)?, Contents::default());
+        let (log, mut contents) =
+            (log_file::parse(&path, &bytes, folder.newest)?, Contents::default());
         log.changes.into_iter().for_each(|change| contents.apply(change));
         if contents.purged.map(|it| it.index) > progress.index() {
             return Err(StartError::Missing { path: dir.join(crate::snapshot::NAME) });

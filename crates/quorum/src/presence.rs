@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use klamm_metadata::ClusterFormat;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::StartError;
 use crate::links::{Failure, Route};
 use crate::node::Node;
 use crate::wire::{LeaderCall, Reply, Request};
@@ -39,6 +41,7 @@ pub(crate) struct Presence {
 pub(crate) enum Standing {
     Unknown,
     IdInUse,
+    TooOld(ClusterFormat),
     /// With the version of the leader's image when it first said so.
     Member(u64),
 }
@@ -173,6 +176,13 @@ impl Node {
                     self.rest_while_alone(lease).await;
                 }
                 Some(Reply::IdInUse) => _ = presence.standing.send_replace(Standing::IdInUse),
+                Some(Reply::TooOld(format)) => {
+                    if let Standing::Member(_) =
+                        presence.standing.send_replace(Standing::TooOld(format))
+                    {
+                        tracing::error!("{}", StartError::TooOld(format));
+                    }
+                }
                 _ => {}
             }
             presence.announce();

@@ -163,7 +163,7 @@ pub(crate) fn decide_all(mut image: Image, commands: Vec<Command>) -> (Records, 
 /// group, then to shorten retention or take a right away.
 fn slack_to_keep(command: &Command) -> usize {
     match command {
-        Command::NameCluster(_) | Command::RegisterBroker(_) | Command::SetBrokerState { .. } => {
+        Command::NameCluster(..) | Command::RegisterBroker(_) | Command::SetBrokerState { .. } => {
             SLACK_BYTES / 128
         }
         Command::ChangeInSync(_) | Command::Resign { .. } => SLACK_BYTES / 4,
@@ -185,6 +185,7 @@ fn slack_to_keep(command: &Command) -> usize {
         | Command::ChangeLink(..)
         | Command::ChangeSchemas(..)
         | Command::ForBackup(_)
+        | Command::Finalize(_)
         | Command::ChangeFeatures(_) => SLACK_BYTES,
     }
 }

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use klamm_metadata::settings::QuorumSettings;
 use klamm_metadata::{Command, DirectoryId, Endpoint, Image, Outcome};
 use klamm_protocol::NodeId;
+use klamm_protocol::upgrade::Versions;
 use openraft::{Config, Raft, SnapshotPolicy};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
@@ -24,7 +25,7 @@ use crate::proposer::{QUEUE_LENGTH, decide_all};
 use crate::recovery::{Recovered, recover};
 use crate::stored::Peer;
 use crate::wire::{LeaderCall, Reply};
-use crate::{StartError, Status, SubmitError, VoterChange, VoterError, blocking};
+use crate::{StartError, Status, SubmitError, UpgradeError, VoterChange, VoterError, blocking};
 
 /// How long a request waits for the leader, while this node is in touch with the quorum.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -89,7 +90,8 @@ impl Quorum {
     async fn open(options: Options) -> Result<Self, StartError> {
         let Options { dir, node, cluster_id, sync, settings, listener, access } = options;
         let (door, dialer) = admission::prepare(&settings, access).await?;
-        let folder = Folder { path: dir, durable: sync };
+        let newest_format = settings.newest_format;
+        let folder = Folder { path: dir, durable: sync, newest: newest_format };
         let Recovered { me, log, writer, machine, cache, snapshot_bytes } =
             blocking(move || recover(folder, node)).await?;
         let writer = tokio::spawn(writer.run());
@@ -99,8 +101,9 @@ impl Quorum {
             (endpoint.host, endpoint.port) = (own.address.host.clone(), own.address.port);
         }
         let can_vote = settings.is_controller && endpoint.is_some();
-        let peer = Peer { endpoint, can_vote, aspires: own_contact.is_some() };
-        let links = Arc::new(Links::new(settings.contacts.clone(), dialer));
+        let (aspires, version) = (own_contact.is_some(), env!("CARGO_PKG_VERSION").into());
+        let peer = Peer { endpoint, can_vote, aspires, version, newest_format };
+        let links = Arc::new(Links::new(settings.contacts.clone(), dialer, newest_format));
         let config =
             raft_config(&settings, log.only_member(&machine.applied().progress) == Some(me))?;
         let network = Network(Arc::clone(&links));
@@ -164,15 +167,18 @@ impl Quorum {
         loop {
             let welcomed = async {
                 let version = loop {
-                    if let Standing::Member(version) = *standings.borrow_and_update() {
-                        break version;
+                    match *standings.borrow_and_update() {
+                        Standing::Member(version) => break version,
+                        Standing::TooOld(format) => return Err(StartError::TooOld(format)),
+                        Standing::Unknown | Standing::IdInUse => {}
                     }
                     let _ = standings.changed().await;
                 };
                 self.reach(version).await;
+                Ok(())
             };
-            if timeout(session, welcomed).await.is_ok() {
-                return Ok(());
+            if let Ok(outcome) = timeout(session, welcomed).await {
+                return outcome;
             }
             if !node.is_running() {
                 return Err(StartError::raft("its log cannot be written"));
@@ -254,6 +260,14 @@ impl Quorum {
         }
     }
 
+    /// What each node runs. With `finalize`, the cluster first moves to their newest format.
+    pub async fn upgrade(&self, finalize: bool) -> Result<Versions, UpgradeError> {
+        match self.ask(LeaderCall::Upgrade { finalize }).await {
+            Some(Reply::Versions(result)) => result,
+            _ => Err(SubmitError::Unavailable.into()),
+        }
+    }
+
     /// Returns once the change is committed and in this node's image. If the caller stops waiting,
     /// the command is still carried out whole or not at all.
     pub async fn submit(&self, command: Command) -> Result<Outcome, SubmitError> {
@@ -275,7 +289,8 @@ impl Quorum {
     /// Returns once this node's image has all that the controller has decided so far. Nothing is written.
     pub async fn catch_up(&self) -> Result<(), SubmitError> {
         // A cluster that has a name keeps it.
-        self.submit(Command::NameCluster(self.image().cluster_id().to_owned())).await.map(drop)
+        let image = self.image();
+        self.submit(Command::NameCluster(image.cluster_id().into(), image.format())).await.map(drop)
     }
 
     /// What [`Self::submit_all`] would return now. It changes nothing.

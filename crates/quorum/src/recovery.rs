@@ -60,7 +60,7 @@ pub(crate) fn recover(folder: Folder, node: NodeId) -> Result<Recovered, StartEr
         (None, Some(snapshot)) => snapshot.decode(&folder)?,
         (None, None) => Applied::default(),
     };
-    let snapshot_bytes = snapshot.map_or(0, |snapshot| snapshot.size_bytes());
+    let snapshot_bytes = snapshot.map_or(0, |snapshot| snapshot.plain_bytes);
     let machine = StateMachine::new(folder, applied, snapshot_index);
     Ok(Recovered { me, log, writer, machine, cache, snapshot_bytes })
 }

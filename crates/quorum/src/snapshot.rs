@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use klamm_metadata::{Image, Record};
+use klamm_metadata::{ClusterFormat, Image, Record};
 
-use crate::StartError;
 use crate::format::{self, Folder, PREAMBLE_BYTES};
 use crate::node::Node;
 use crate::state_machine::Applied;
 use crate::stored::Progress;
+use crate::{StartError, packing};
 
 pub(crate) const NAME: &str = "snapshot";
 /// The log may grow to this or to the size of the snapshot, so snapshots cost no more than it does.
@@ -22,17 +22,23 @@ pub(crate) struct Snapshot {
     pub(crate) progress: Progress,
     /// It came from the leader, so this node's log need not have reached it.
     pub(crate) is_received: bool,
+    /// The cluster's, at that point of the log.
+    format: ClusterFormat,
     bytes: Vec<u8>,
     records_at: usize,
+    /// Before compression, as the cost of a snapshot goes by that.
+    pub(crate) plain_bytes: usize,
 }
 
 impl Snapshot {
     pub(crate) fn of(applied: &Applied, is_received: bool) -> Self {
+        let (progress, format) = (applied.progress.clone(), applied.image.format());
         let mut bytes =
-            [format::preamble(MAGIC), format::frame(&(&applied.progress, is_received))].concat();
-        let records_at = bytes.len();
-        bytes.extend(format::frame(&applied.image.records().collect::<Vec<_>>()));
-        Self { progress: applied.progress.clone(), is_received, bytes, records_at }
+            [format::preamble(MAGIC, format), format::frame(&(&progress, is_received))].concat();
+        let records = format::encode(&applied.image.records().collect::<Vec<_>>());
+        let (records_at, plain_bytes) = (bytes.len(), records.len());
+        bytes.extend(format::frame_bytes(&packing::pack(records, format)));
+        Self { progress, is_received, format, bytes, records_at, plain_bytes }
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Option<Self>, StartError> {
@@ -41,15 +47,17 @@ impl Snapshot {
 
     pub(crate) fn parse(bytes: Vec<u8>, folder: &Folder) -> Result<Self, StartError> {
         let path = folder.path.join(NAME);
-        format::check_preamble(&path, &bytes, MAGIC)?;
+        let format = format::read_preamble(&path, &bytes, MAGIC, folder.newest)?;
         let damaged = |position| {
             StartError::damaged(&path, position, "the part that starts there fails its checksum")
         };
         let ((progress, is_received), size) =
             format::decode(&bytes[PREAMBLE_BYTES..]).ok_or_else(|| damaged(PREAMBLE_BYTES))?;
         let records_at = PREAMBLE_BYTES + size;
-        format::unframe(&bytes[records_at..]).ok_or_else(|| damaged(records_at))?;
-        Ok(Self { progress, is_received, bytes, records_at })
+        let plain_bytes = format::unframe(&bytes[records_at..])
+            .and_then(|(packed, _)| packing::unpacked_size(packed, format))
+            .ok_or_else(|| damaged(records_at))?;
+        Ok(Self { progress, is_received, format, bytes, records_at, plain_bytes })
     }
 
     pub(crate) fn into_bytes(self) -> Vec<u8> {
@@ -61,18 +69,17 @@ impl Snapshot {
         folder.sync_names()
     }
 
-    pub(crate) fn size_bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
     pub(crate) fn decode(&self, folder: &Folder) -> Result<Applied, StartError> {
-        let (records, _): (Vec<Record>, _) = format::decode(&self.bytes[self.records_at..])
-            .ok_or_else(|| {
-                let what = "a record is of a kind that this Klamm does not know";
-                StartError::damaged(&folder.path.join(NAME), self.records_at, what)
-            })?;
+        let plain = format::unframe(&self.bytes[self.records_at..])
+            .and_then(|(packed, _)| packing::unpack(packed, self.format));
+        let records: Option<Vec<Record>> = plain.and_then(|it| postcard::from_bytes(&it).ok());
         let mut image = Image::default();
-        image.apply(self.progress.index().unwrap_or_default(), &records);
+        image.apply(self.progress.index().unwrap_or_default(), records.iter().flatten());
+        // The preamble has no checksum of its own.
+        if records.is_none() || image.format() != self.format {
+            let what = "its records are not of the format that it names";
+            return Err(StartError::damaged(&folder.path.join(NAME), self.records_at, what));
+        }
         Ok(Applied { progress: self.progress.clone(), image: image.into() })
     }
 }

@@ -73,7 +73,7 @@ impl StateMachine {
                 snapshot.write(&machine.folder)?;
                 *index = applied.progress.index();
             }
-            Ok(snapshot.size_bytes())
+            Ok(snapshot.plain_bytes)
         };
         blocking(store).await
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use klamm_metadata::{DirectoryId, Endpoint, Record};
+use klamm_metadata::{ClusterFormat, DirectoryId, Endpoint, Record};
 use klamm_protocol::NodeId;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
@@ -33,6 +33,9 @@ pub(crate) struct Peer {
     pub(crate) can_vote: bool,
     /// Its settings name it as a voter, and it has not been one yet.
     pub(crate) aspires: bool,
+    /// The release of Klamm that it runs.
+    pub(crate) version: String,
+    pub(crate) newest_format: ClusterFormat,
 }
 
 /// What one log entry does to the image.
@@ -118,6 +121,17 @@ impl From<&Members> for Membership<Member, Peer> {
 pub(crate) struct Entry {
     pub(crate) id: EntryId,
     pub(crate) payload: Payload,
+}
+
+impl Entry {
+    /// The format to which it moves the cluster, if that is later than `newest`.
+    pub(crate) fn format_after(&self, newest: ClusterFormat) -> Option<ClusterFormat> {
+        let Payload::Records(Records(records)) = &self.payload else { return None };
+        records.iter().find_map(|record| match record {
+            Record::Format(format) if *format > newest => Some(*format),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

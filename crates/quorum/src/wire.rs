@@ -1,11 +1,15 @@
 //! What nodes say to each other on the controller listener: size-prefixed frames in postcard's
 //! encoding, one request at a time, once [`crate::admission`] has let the sender in.
+//!
+//! A connection speaks the newest [`ClusterFormat`] that both of its ends have. Variants and fields are
+//! known by position: add a variant at the end, and send it only in a format that has it.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use klamm_metadata::Command;
+use klamm_metadata::{ClusterFormat, Command};
+use klamm_protocol::upgrade::Versions;
 use klamm_protocol::{FrameCodec, FrameError};
 use klamm_security::Stream;
 use serde::de::DeserializeOwned;
@@ -14,13 +18,13 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::codec::FramedRead;
 
 use crate::formation::Identity;
+use crate::packing;
 use crate::proposer::Results;
 use crate::status::Status;
 use crate::stored::{Entry, EntryId, Member, Peer, Vote};
+use crate::upgrade::UpgradeError;
 use crate::voters::{VoterChange, VoterError};
 
-/// Above the snapshot of the largest image that the controller allows.
-const MAX_FRAME_BYTES: usize = 512 << 20;
 /// For a request that was sent just before its session ended.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
 
@@ -60,6 +64,9 @@ pub(crate) enum LeaderCall {
     Submit(Vec<Command>),
     Describe,
     ChangeVoters(VoterChange),
+    Upgrade {
+        finalize: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,10 +98,14 @@ pub(crate) enum Reply {
     Results(Results, u64),
     Status(Status),
     VotersChanged(Result<(), VoterError>),
+    /// The sender lacks the cluster's format.
+    TooOld(ClusterFormat),
+    Versions(Result<Versions, UpgradeError>),
 }
 
 pub(crate) struct Connection {
     frames: FramedRead<Stream, FrameCodec>,
+    format: ClusterFormat,
     /// A session is not renewed: whoever has more to say makes a new connection.
     session_end: Option<Instant>,
 }
@@ -103,19 +114,21 @@ impl Connection {
     pub(crate) fn new(stream: Stream, max_frame_bytes: usize) -> Self {
         Self {
             frames: FramedRead::new(stream, FrameCodec::new(max_frame_bytes)),
+            format: ClusterFormat::FIRST,
             session_end: None,
         }
     }
 
-    pub(crate) fn admitted(mut self, lifetime: Option<Duration>) -> Self {
-        *self.frames.decoder_mut() = FrameCodec::new(MAX_FRAME_BYTES);
-        Self { session_end: lifetime.and_then(|it| Instant::now().checked_add(it)), ..self }
+    pub(crate) fn admitted(mut self, format: ClusterFormat, lifetime: Option<Duration>) -> Self {
+        *self.frames.decoder_mut() = FrameCodec::new(packing::MAX_BYTES);
+        Self { format, session_end: lifetime.and_then(|it| Instant::now().checked_add(it)), ..self }
     }
 
     pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
-        let size = i32::try_from(frame.len() - 4).map_err(io::Error::other)?;
-        frame[..4].copy_from_slice(&size.to_be_bytes());
+        let plain = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        let mut frame = packing::pack(plain, self.format);
+        let size = i32::try_from(frame.len()).map_err(io::Error::other)?;
+        frame.splice(..0, size.to_be_bytes());
         self.frames.get_mut().write_all(&frame).await?;
         self.frames.get_mut().flush().await
     }
@@ -125,7 +138,8 @@ impl Connection {
             Err(FrameError::Io(error)) => return Err(error),
             frame => frame.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?,
         };
-        postcard::from_bytes(&frame).map_err(io::Error::other)
+        let plain = packing::unpack(&frame, self.format).ok_or(io::ErrorKind::InvalidData)?;
+        postcard::from_bytes(&plain).map_err(io::Error::other)
     }
 
     pub(crate) async fn receive_small<T: DeserializeOwned>(&mut self, max: usize) -> io::Result<T> {

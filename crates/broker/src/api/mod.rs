@@ -107,6 +107,7 @@ mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
 mod update_features;
+mod upgrade;
 mod write_txn_markers;
 
 /// In order of key.
@@ -175,6 +176,7 @@ pub(crate) static APIS: &[Api] = &[
     alter_share_group_offsets::API,
     delete_share_group_offsets::API,
     list_clients::API,
+    upgrade::API,
     peer::API,
     enter_namespace::API,
     backup::API,

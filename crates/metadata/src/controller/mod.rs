@@ -33,16 +33,16 @@ pub use tenants::TenancyChange;
 pub use topics::{Layout, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic};
 
 use crate::{
-    Acl, BrokerState, Credentials, Image, InvalidNamespace, Namespace, Record, Topic, TopicName,
-    User,
+    Acl, BrokerState, ClusterFormat, Credentials, Image, InvalidNamespace, Namespace, Record,
+    Topic, TopicName, User,
 };
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Gives a new cluster its id. Does nothing to a cluster that has one.
-    NameCluster(String),
+    /// Gives a new cluster its id and its format. Does nothing to a cluster that has an id.
+    NameCluster(String, ClusterFormat),
     /// Sent once by every start of a broker. It leaves every in-sync set, and whatever it
     /// goes on leading gets a new epoch.
     RegisterBroker(Registration),
@@ -89,6 +89,8 @@ pub enum Command {
     ChangeLink(Namespace, LinkChange),
     ChangeSchemas(Namespace, SchemaChange),
     ForBackup(BackupChange),
+    /// Raises the format. The quorum's leader has first made sure that every node has it.
+    Finalize(ClusterFormat),
 }
 
 /// What a command achieved.
@@ -196,9 +198,12 @@ fn check_count(present: usize, limit: usize, what: &str) -> Result<(), Refusal> 
 
 pub fn decide(image: &Image, command: Command) -> Result<Decision, Refusal> {
     match command {
-        Command::NameCluster(id) => {
-            let is_new = image.cluster_id().is_empty();
-            Ok(Decision::done(is_new.then(|| Record::ClusterId(id.into()))))
+        Command::NameCluster(id, format) if image.cluster_id().is_empty() => {
+            Ok(Decision::done([Record::ClusterId(id.into()), Record::Format(format)]))
+        }
+        Command::NameCluster(..) => Ok(Decision::done([])),
+        Command::Finalize(format) => {
+            Ok(Decision::done((format > image.format()).then_some(Record::Format(format))))
         }
         Command::RegisterBroker(registration) => brokers::register(image, registration),
         Command::SetBrokerState { id, epoch, state } => brokers::set_state(image, id, epoch, state),

@@ -1,12 +1,13 @@
 //! The settings of a broker, apart from those that give topics their defaults.
 
 use super::{Kind, Setting};
-use crate::MAX_TOPIC_PARTITIONS;
+use crate::{ClusterFormat, MAX_TOPIC_PARTITIONS};
 
 const UNLIMITED: &str = "2147483647";
 const UNTHROTTLED: &str = "9223372036854775807";
 const NO_EFFECT: &str = "Stored and reported, with no effect.";
 const PARTITIONS: Kind = Kind::Int { min: 1, max: MAX_TOPIC_PARTITIONS as i32 };
+const FORMATS: Kind = Kind::Int { min: 1, max: ClusterFormat::NEWEST.get() as i32 };
 const PROTOCOLS: &str =
     "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL";
 
@@ -41,6 +42,8 @@ pub(super) const ALL: &[Setting] = &[
         "The voters, as id@host:port. They found the cluster, and other nodes join through them."),
     Setting::new("controller.quorum.bootstrap.servers", Kind::List, "",
         "Stands in for controller.quorum.voters, as host:port."),
+    Setting::optional("klamm.cluster.format.max", FORMATS,
+        "Makes the node act as a release that has no newer format than this."),
     Setting::new("controller.quorum.election.timeout.ms", Kind::int(100), "1000",
         "The voters replace a leader that has been silent for up to twice this long."),
     Setting::new("broker.heartbeat.interval.ms", Kind::int(1), "200",

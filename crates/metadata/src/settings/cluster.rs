@@ -7,6 +7,7 @@ use klamm_protocol::NodeId;
 use super::listeners::{controller_listener, controller_protocol, protocol};
 use super::sources::Checked;
 use super::{Address, ClientSecurity, Listener, SettingError, split_list};
+use crate::ClusterFormat;
 
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
@@ -24,6 +25,7 @@ pub struct QuorumSettings {
     pub security: ClientSecurity,
     /// Where the voters are. Empty for a node that founds a cluster by itself.
     pub contacts: Vec<Contact>,
+    pub newest_format: ClusterFormat,
     pub election_timeout: Duration,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
@@ -106,6 +108,9 @@ impl QuorumSettings {
             )?,
             listener,
             contacts,
+            newest_format: (settings.given("klamm.cluster.format.max"))
+                .and_then(|number| ClusterFormat::new(number.parse().ok()?))
+                .unwrap_or(ClusterFormat::NEWEST),
             election_timeout: millis("controller.quorum.election.timeout.ms"),
             heartbeat_interval: millis("broker.heartbeat.interval.ms"),
             session_timeout: millis("broker.session.timeout.ms"),

@@ -90,8 +90,13 @@ fn two_images_tell_which_topics_changed_between_them() {
 #[test]
 fn an_image_is_rebuilt_from_its_own_records_and_repeats_no_producer_id() {
     let mut cluster = Cluster::with_brokers(&[1, 2]);
-    cluster.run(Command::NameCluster("first".into())).unwrap();
-    cluster.run(Command::NameCluster("second".into())).unwrap();
+    cluster.run(Command::NameCluster("first".into(), ClusterFormat::FIRST)).unwrap();
+    cluster.run(Command::NameCluster("second".into(), ClusterFormat::NEWEST)).unwrap();
+    assert_eq!(cluster.image.format(), ClusterFormat::FIRST);
+    for format in [ClusterFormat::NEWEST, ClusterFormat::FIRST] {
+        cluster.run(Command::Finalize(format)).unwrap();
+        assert_eq!(cluster.image.format(), ClusterFormat::NEWEST);
+    }
     let kept = cluster.create("a.b", spread(3)).unwrap().id;
     let gone = cluster.create("gone", spread(1)).unwrap().id;
     cluster.run(Command::DeleteTopic(gone)).unwrap();

@@ -6,6 +6,7 @@ use crate::backup::BackupRequest;
 use crate::clients::ListClientsRequest;
 use crate::namespaces::EnterNamespaceRequest;
 use crate::peer::PeerRequest;
+use crate::upgrade::UpgradeRequest;
 use crate::{OldListOffsetsRequest, Request};
 
 const OLD_LIST_OFFSETS: ApiShape = ApiShape {
@@ -58,6 +59,13 @@ const ENTER_NAMESPACE: ApiShape = ApiShape {
     ],
 };
 
+const UPGRADE: ApiShape = ApiShape {
+    key: UpgradeRequest::KEY,
+    flexible_from: ANY,
+    request: &[field(0, ANY, Fixed(1))],
+    response: &[field(0, ANY, Fixed(2)), field(0, ANY, Text), field(0, ANY, Bytes)],
+};
+
 pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
     match (key, version) {
         (OldListOffsetsRequest::KEY, 0) => Some(&OLD_LIST_OFFSETS),
@@ -65,6 +73,7 @@ pub(super) fn find(key: i16, version: i16) -> Option<&'static ApiShape> {
         (BackupRequest::KEY, _) => Some(&BACKUP),
         (PeerRequest::KEY, _) => Some(&PEER),
         (EnterNamespaceRequest::KEY, _) => Some(&ENTER_NAMESPACE),
+        (UpgradeRequest::KEY, _) => Some(&UPGRADE),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod damage;
 mod members;
+mod upgrades;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -102,7 +102,7 @@ async fn an_emptied_disk_takes_the_old_ones_vote_once_it_has_caught_up() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stranger_on_the_controller_listener_loses_only_its_connection() {
     let (voters, quorums) = three().await;
-    let greeting = b"\0\0\0\x0f\x0eKLAMM QUORUM 2";
+    let greeting = b"\0\0\0\x0d\x0cKLAMM QUORUM";
     for bytes in [
         &b"GET / HTTP/1.1\r\n\r\n"[..],
         b"\x7f\0\0\0",

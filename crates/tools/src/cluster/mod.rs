@@ -9,6 +9,7 @@ mod recover;
 mod settings;
 mod state;
 mod status;
+mod upgrade;
 
 use std::path::PathBuf;
 
@@ -64,6 +65,10 @@ enum Action {
         #[arg(value_parser = node_id)]
         node: NodeId,
     },
+    /// Show the release that each node runs, and the format that the cluster stores
+    Versions,
+    /// After an upgrade of every node: move to their newest format, which ends the way back
+    Finalize,
     /// Change what running nodes log, until it is changed again
     LogLevel {
         /// With default, each goes by its own klamm.log.level again
@@ -113,6 +118,11 @@ pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Resul
             output.print(&json!({"node": node, "removed": true}), |_| {
                 format!("Node {node} is no longer a voter.")
             })
+        }
+        Action::Versions | Action::Finalize => {
+            anyhow::ensure!(namespaces::is_klamm(cluster).await?, "this needs a cluster of Klamm");
+            let finalize = matches!(action, Action::Finalize);
+            output.print(&upgrade::ask(cluster, finalize).await?, upgrade::render)
         }
         Action::LogLevel { level, node } => {
             let level = level.to_lowercase();

@@ -101,7 +101,7 @@ async fn list(cluster: &Cluster) -> Result<EnterNamespaceResponse, ClientError> 
 
 /// Kafka hangs up on the question. So does a broker that dies, and to take that for Kafka would have
 /// a drain leave replicas behind. It does not die twice, though, with a new login in between.
-async fn is_klamm(cluster: &Cluster) -> Result<bool, ClientError> {
+pub(super) async fn is_klamm(cluster: &Cluster) -> Result<bool, ClientError> {
     for _ in 0..2 {
         cluster.retry(|| cluster.any()).await?;
         match list(cluster).await {
