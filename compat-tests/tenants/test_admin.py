@@ -136,9 +136,11 @@ def test_pulsars_own_admin_client_works(broker, admin, tmp_path):
 
 def test_no_route_is_left_out():
     source = (REPOSITORY / "crates/web/src/admin/mod.rs").read_text()
-    served = re.findall(r"\b(get|put|post|patch|delete)\(\w", source)
-    open_to_all = ["clusters", "tenants"]
-    assert len(served) == len(ROUTES) + len(open_to_all)
+    served = re.findall(r"\b(?:get|put|post|patch|delete)\(([\w:]+)", source)
+    open_to_all = ["clusters", "tenants::list"]
+    # links/test_security.py has these.
+    of_links = [f"links::{it}" for it in ("list", "status", "create", "alter", "delete", "order")]
+    assert len([it for it in served if it not in open_to_all + of_links]) == len(ROUTES)
 
 
 def test_rights_narrow_by_layer_and_a_refusal_changes_and_reveals_nothing(broker, admin, space):
