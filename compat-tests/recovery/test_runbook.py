@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cluster.steps import BRISK
+from cluster.steps import BRISK, PATIENT
 from harness import pages, small_disk
 from harness.commands import Klamm
 from harness.peers import REPOSITORY, klamm_binary
@@ -90,7 +90,12 @@ def test_lost_voters(start_cluster, follow):
     section = follow("Lost voters", cluster[3])
     assert "Add --execute" in next(section)
     assert "now the only voter" in next(section)
+    # It leads without waiting for the others to be missed.
+    cluster[3].settings |= PATIENT
     cluster[3].start()
+    assert cluster.partition("orders").leader == 3
+    cluster[3].settings |= BRISK
+    cluster[3].restart()
     cluster.start(1, 2).wait_until_in_sync()
     cluster.wait_for_voters({1, 2, 3})
     (status,) = section

@@ -27,7 +27,7 @@ pub use controller::{
     AccessChange, BackupChange, Command, ConfigChange, ConfigResource, Decision, Election,
     FeatureChange, Layout, LinkChange, LinkEdit, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS,
     NewTopic, Outcome, Proposal, Reassignment, Refusal, Registration, SchemaChange, TenancyChange,
-    decide, misled_partitions, widening,
+    decide, fence_all, misled_partitions, widening,
 };
 pub use features::Feature;
 pub use image::{BrokerOverrides, Image};

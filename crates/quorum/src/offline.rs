@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use klamm_metadata::{ClusterFormat, Image, Record};
+use klamm_metadata::{ClusterFormat, Image, Record, fence_all};
 use klamm_protocol::NodeId;
 
 use crate::StartError;
@@ -77,8 +77,8 @@ impl Stored {
         self.last.map_or((0, 0), |last| (last.term, last.index))
     }
 
-    /// Makes this node the only voter. The others get their votes back as they return. The caller keeps
-    /// the node from running.
+    /// Makes this node the only voter, and fences every broker. The others get their votes back as they
+    /// return. The caller keeps the node from running.
     pub fn make_sole_voter(self) -> Result<(), StartError> {
         let Self { image, folder, me, mut members, last, term } = self;
         for voter in std::mem::replace(&mut members.voters, vec![[me].into()]).iter().flatten() {
@@ -89,9 +89,10 @@ impl Stored {
             Change::Append(Entry { id: EntryId { index, term, leader: me }, payload })
         };
         let ids = Record::NextProducerId(image.next_producer_id() + PRODUCER_IDS_SKIPPED);
+        let records = fence_all(&image).into_iter().chain([ids]).collect();
         let frames = LogFile::frames(&[
             Change::Vote(Vote { term, leader: me, committed: false }),
-            entry(index, Payload::Records(Records([ids].into()))),
+            entry(index, Payload::Records(Records(records))),
             entry(index + 1, Payload::Members(members)),
         ]);
         let bytes = folder.read(log_file::NAME)?.unwrap_or_default();

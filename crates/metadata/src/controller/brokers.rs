@@ -86,6 +86,23 @@ pub(super) fn set_state(
     })))
 }
 
+/// For a cluster that is known to stand still. Every replica that was in sync stays eligible. If they
+/// left one by one, only the last would, and that may be one whose disk is lost.
+pub fn fence_all(image: &Image) -> Vec<Record> {
+    let fence = |it: &Arc<Broker>| {
+        Record::Broker(Arc::new(Broker { state: BrokerState::Fenced, ..Broker::clone(it) }))
+    };
+    let (records, mut after) = (image.brokers().map(fence).collect::<Vec<_>>(), image.clone());
+    after.apply(image.version(), &records);
+    let mut edits = Edits::new(&after);
+    edits.each(
+        after.topics().map(|topic| &**topic),
+        |partition| !partition.in_sync.is_empty(),
+        |_, it| it.in_sync.clone().into_iter().for_each(|node| it.leave(node, Remains::All)),
+    );
+    records.into_iter().chain(edits.into_records()).collect()
+}
+
 /// Whatever comes back under this id counts as a new disk.
 pub(super) fn unregister(image: &Image, id: NodeId) -> Result<Decision, Refusal> {
     if !image.broker(id).ok_or(Refusal::UnknownBroker(id))?.is_fenced() {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::AccessChange;
 pub use backups::BackupChange;
-pub use brokers::Registration;
+pub use brokers::{Registration, fence_all};
 pub use configs::{ConfigChange, ConfigResource};
 pub use features::FeatureChange;
 pub use leaders::{Election, Proposal, misled_partitions};

@@ -251,3 +251,16 @@ fn a_closed_port_shortens_the_session_only_of_a_broker_that_is_silent_too() {
     }
     assert!(matches!(fenced[..], [Command::SetBrokerState { id, .. }] if id == node(2)));
 }
+
+#[test]
+fn when_all_are_fenced_at_once_any_that_was_in_sync_may_lead_with_its_own_disk() {
+    let mut cluster = Cluster::replicated(1);
+    cluster.image.apply(cluster.image.version() + 1, &fence_all(&cluster.image));
+    assert_eq!(cluster.state(), (None, vec![], vec![1, 2, 3]));
+
+    let directory = DirectoryId::new(klamm_protocol::TopicId::random().uuid());
+    cluster.register_as(Registration { id: node(1), directory, ..Registration::default() });
+    assert_eq!(cluster.state(), (None, vec![], vec![2, 3]));
+    cluster.register(2);
+    assert_eq!(cluster.state(), (Some(2), vec![2], vec![]));
+}
