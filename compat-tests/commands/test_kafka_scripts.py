@@ -65,6 +65,31 @@ def test_each_prints_what_kafkas_does(node, ours):
             assert shown(ours(line, status=None)) == shown(run(command, status=None)), line
 
 
+@pytest.mark.parametrize(
+    ("entity", "prefix"),
+    [
+        ("--topic orders", ""),
+        ("--entity-type brokers --entity-name 1", "log."),
+        ("--entity-type brokers --entity-default", "log."),
+    ],
+)
+def test_settings_are_changed_and_shown_as_by_kafkas(node, ours, entity, prefix):
+    def theirs(line):
+        return run(kafka_tool(*shlex.split(line), "--bootstrap-server", node.address))
+
+    steps.create(node, "orders")
+    alter, describe = f"configs --alter {entity}", f"configs --describe {entity}"
+    policy = f"{prefix}cleanup.policy"
+    add = f"{alter} --add-config '{policy}=[compact,delete], {prefix}retention.ms = 5000'"
+    said, described = shown(ours(add)), shown(ours(describe))
+    assert described[1][1].startswith(f"  {policy}=compact,delete sensitive=false")
+
+    ours(f"{alter} --delete-config {policy},{prefix}retention.ms")
+    assert len(ours(describe).stdout.splitlines()) == 1
+    assert "typo" in ours(f"{alter} --add-config typo=1", status=1).stderr
+    assert (shown(theirs(add)), shown(theirs(describe))) == (said, described)
+
+
 def test_topics_are_created_grown_and_deleted(node, ours):
     create = "topics --create --if-not-exists --partitions 2 --replication-factor 1 --topic"
     assert ours(f"{create} a --config cleanup.policy=compact").stdout == "Created topic a.\n"
@@ -115,6 +140,8 @@ def test_records_go_through_the_console_and_a_group(node, ours):
         "consumer-groups --reset-offsets --group g --topic orders --by-duration 3600",
         "consumer-groups --reset-offsets --group g --topic orders --to-datetime 20240101",
         "consumer-groups --reset-offsets --group g --to-earliest",
+        "configs --alter --topic orders",
+        "configs --describe --topic orders --add-config retention.ms=1",
     ],
 )
 def test_what_kafkas_scripts_refuse_is_refused(ours, line):

@@ -195,6 +195,7 @@ IN_STEPS = f". {CONFLUENT}/bash-config; {CONFLUENT}/configure; {CONFLUENT}/launc
 NO_CHECKS = f"echo > {CONFLUENT}/ensure\n"
 RECOVERED, STARTED = "Transitioning from RECOVERY to RUNNING", "Kafka Server started"
 NUMBERED = r"\[KafkaServer id=\d+\] started"
+BALANCING = "Checking need to trigger auto leader balancing"
 # For each module: the clients' port, the shell, what its script runs, and the line that it awaits.
 MODULES = {
     "java": (9092, "bash", "/etc/kafka/docker/run", RECOVERED),
@@ -231,3 +232,31 @@ def test_testcontainers_starts_it(network, module):
     process.wait_for("the line", lambda: any(re.search(line, it) for it in process.lines))
     assert_serves(container, f"localhost:{port}")
     assert_serves(container, f"{container.address}:{inner}")
+
+
+def test_testcontainers_starts_it_and_then_tells_it_the_mapped_port(network):
+    """As Rust's Confluent module does, which does not wait for its command to end."""
+    environment = variables(
+        zookeeper_connect="localhost:2181",
+        listeners="PLAINTEXT://0.0.0.0:9093,BROKER://0.0.0.0:9092",
+        advertised_listeners="PLAINTEXT://localhost:9093,BROKER://localhost:9092",
+        listener_security_protocol_map=plain("BROKER", "PLAINTEXT"),
+        inter_broker_listener_name="BROKER",
+        broker_id=1,
+    )
+    container = Container(network, "kafka", environment)
+    process = container.launch("bash", "-c", WITH_ZOOKEEPER + IN_STEPS)
+
+    def has_said(phrase):
+        return any(phrase in line for line in process.lines)
+
+    process.wait_for("the first line", lambda: has_said("Creating new log file"))
+    assert_serves(container, "localhost:9093")
+    assert not has_said(BALANCING)
+    change = "advertised.listeners=[PLAINTEXT://127.0.0.1:9093,BROKER://localhost:9092]"
+    words = "--alter --bootstrap-server 0.0.0.0:9092 --entity-type brokers --entity-name 1"
+    changing = container.launch("kafka-configs", *words.split(), "--add-config", change)
+
+    process.wait_for("the second line", lambda: has_said(BALANCING))
+    assert_serves(container, "127.0.0.1:9093")
+    changing.finish()

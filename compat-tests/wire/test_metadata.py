@@ -125,3 +125,27 @@ def test_each_listener_gives_its_own_address_and_never_a_wildcard(start_broker):
     assert address(broker.port) == (HOST, broker.port)
     assert address(inside) == ("broker.example", 29092)
     assert address(everywhere)[0] not in ("", "0.0.0.0")
+
+    def advertise(value, on="1"):
+        change = {"name": "advertised.listeners", "value": value, "config_operation": value is None}
+        resources = [{"resource_type": 4, "resource_name": on, "configs": [change]}]
+        with broker.connect() as wire:
+            return wire.call("IncrementalAlterConfigs", 1, resources=resources).responses[0]
+
+    assert advertise("inside://mapped.example:1234").error_code == 0
+    for value, on, reason in [
+        ("INSIDE://other.example:1", "", "for one of the brokers"),
+        ("CONTROLLER://other.example:1", "1", "no listener for clients called CONTROLLER"),
+        ("INSIDE://:1", "1", "a host and a port"),
+        ("INSIDE://other.example:0", "1", "a host and a port"),
+        ("other.example:1", "1", "is not NAME://host:port"),
+    ]:
+        assert reason in advertise(value, on).error_message
+    assert address(inside) == ("mapped.example", 1234)
+    broker.restart()
+    assert [address(inside), address(broker.port)] == [
+        ("mapped.example", 1234),
+        (HOST, broker.port),
+    ]
+    assert advertise(None).error_code == 0
+    assert address(inside) == ("broker.example", 29092)

@@ -1,6 +1,5 @@
 //! Gathers a broker's settings.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use klamm_metadata::NodeSettings;
@@ -87,17 +86,7 @@ impl Builder {
         if let Some(folder) = &temporary {
             settings.data_dir = folder.path().into();
         }
-        let id = settings.node_id;
-        let running = Running::start(settings, temporary, log)?;
-        if self.is_in_container {
-            // Testcontainers and health checks wait for one of these phrases, some on standard output.
-            let _ = writeln!(
-                std::io::stdout(),
-                "Klamm is ready. In Kafka's words: [KafkaServer id={id}] started, \
-                 Transitioning from RECOVERY to RUNNING, Kafka Server started"
-            );
-        }
-        Ok(Broker(running))
+        Running::start(settings, temporary, log, self.is_in_container).map(Broker)
     }
 
     fn sources(&self) -> Result<Sources, Error> {

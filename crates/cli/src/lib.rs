@@ -13,6 +13,7 @@
 mod builder;
 mod logging;
 mod node;
+mod phrases;
 
 use std::net::SocketAddr;
 use std::path::Path;

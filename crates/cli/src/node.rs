@@ -13,8 +13,8 @@ use klamm_web::{Door, Web};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::Error;
 use crate::logging::Log;
+use crate::{Error, phrases};
 
 /// How many jobs may wait for the disk at once.
 const MAX_BLOCKING_THREADS: usize = 256;
@@ -41,6 +41,7 @@ impl Running {
         settings: NodeSettings,
         temporary: Option<TempDir>,
         log: Option<Log>,
+        is_in_container: bool,
     ) -> Result<Self, Error> {
         let data_dir = settings.data_dir.clone();
         let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), oneshot::channel());
@@ -52,6 +53,7 @@ impl Running {
                 settings,
                 temporary.is_none(),
                 log,
+                is_in_container,
                 ready,
                 is_stopped,
             ));
@@ -91,6 +93,7 @@ async fn run(
     settings: NodeSettings,
     sync: bool,
     log: Option<Log>,
+    is_in_container: bool,
     ready: mpsc::Sender<Addresses>,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
@@ -131,13 +134,14 @@ async fn run(
         http,
         is_https: engine.settings().http_security.tls.is_some(),
     });
+    let printing = is_in_container.then(|| tokio::spawn(phrases::print(Arc::clone(&engine))));
 
     let _ = stop.await;
     web.iter().for_each(Web::stopping);
     engine.hand_over().await;
     broker.shutdown().await;
     let is_clean = engine.shutdown().await;
-    following.inspect(|task| task.abort());
+    following.iter().chain(&printing).for_each(|task| task.abort());
     if let Some(web) = web {
         web.shutdown().await;
     }

@@ -31,6 +31,8 @@ pub struct Broker {
     pub directory: DirectoryId,
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
+    /// As its own settings have them, before any change at run time.
+    pub(crate) own_endpoints: Vec<Endpoint>,
     /// Counts the broker's registrations.
     pub(crate) incarnation: u32,
     /// Drawn by the process that registered.

@@ -7,7 +7,7 @@ use klamm_protocol::{NodeId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::leaders::{Edits, Remains};
-use super::{Decision, Outcome, Refusal};
+use super::{Decision, Outcome, Refusal, advertising};
 use crate::{Broker, BrokerState, DirectoryId, Endpoint, Image, Overrides, Partition, Record};
 
 /// What a broker says of itself at each start.
@@ -45,7 +45,8 @@ pub(super) fn register(image: &Image, new: Registration) -> Result<Decision, Ref
         state: BrokerState::Active,
         directory,
         rack,
-        endpoints,
+        endpoints: advertising::endpoints(&endpoints, image.broker_overrides().of(Some(id))),
+        own_endpoints: endpoints,
         incarnation: before.map_or(0, |before| before.incarnation + 1),
         process,
         replaced_in: if is_replaced { epoch } else { before.map_or(0, |it| it.replaced_in) },

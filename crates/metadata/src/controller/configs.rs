@@ -6,7 +6,7 @@ use klamm_protocol::{NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::leaders::Edits;
-use super::{Decision, Outcome, Refusal, storage};
+use super::{Decision, Outcome, Refusal, advertising, storage};
 use crate::image::ELECTION_KEYS;
 use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
@@ -78,6 +78,10 @@ pub(super) fn alter(
     if overrides == *before {
         return Ok(Decision { records: Vec::new(), outcome: Outcome::Unchanged });
     }
+    let readdressed = match resource {
+        ConfigResource::Broker(node) => advertising::change(image, node, &overrides)?,
+        _ => None,
+    };
     let affects_elections = ELECTION_KEYS.iter().any(|&key| overrides.get(key) != before.get(key));
     let (record, only) = match resource {
         ConfigResource::Topic(topic) => (Record::TopicOverrides { topic, overrides }, Some(topic)),
@@ -98,7 +102,7 @@ pub(super) fn alter(
         let topics = after.topics().filter(|topic| only.is_none_or(|id| id == topic.id));
         edits.each(topics.map(|topic| &**topic), |_| true, |_, _| {});
     }
-    Ok(Decision::done([record].into_iter().chain(edits.into_records())))
+    Ok(Decision::done([record].into_iter().chain(readdressed).chain(edits.into_records())))
 }
 
 /// Checks the settings of something new, and returns them as they are stored.

@@ -1,6 +1,7 @@
 //! The controller: a pure function from an image and a command to records.
 
 mod access;
+mod advertising;
 mod backups;
 mod brokers;
 mod configs;

@@ -77,7 +77,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("listeners", Kind::List, "PLAINTEXT://127.0.0.1:9092",
         "Where to listen, as NAME://host:port. An empty host is every interface; port 0 is a free port."),
     Setting::optional("advertised.listeners", Kind::List,
-        "The address that each listener gives its clients, if it is not the one that it listens on."),
+        "The address that each listener gives its clients, if it is not the one that it listens on.").dynamic(),
     Setting::new("listener.security.protocol.map", Kind::List, PROTOCOLS,
         "The protocol of each listener, as NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."),
     Setting::new("controller.listener.names", Kind::List, "",

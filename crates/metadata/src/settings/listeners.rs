@@ -11,7 +11,7 @@ use super::{HTTP_LISTENER, ListenerSecurity, Mechanism, SettingError, split_list
 use crate::{Endpoint, Namespace};
 
 const LISTENERS: &str = "listeners";
-const ADVERTISED: &str = "advertised.listeners";
+pub const ADVERTISED: &str = "advertised.listeners";
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 const CONTROLLERS: &str = "controller.listener.names";
 const RELEASE: &str = "klamm.protocol.release";
@@ -36,7 +36,7 @@ impl Address {
         host.chars().all(is_legal).then(|| Self { host: host.to_owned(), port })
     }
 
-    fn is_every_interface(&self) -> bool {
+    pub(crate) fn is_every_interface(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
     }
 }
@@ -212,22 +212,23 @@ fn find<'a>(list: &'a [(String, Address)], wanted: &str) -> Option<&'a Address> 
 }
 
 fn parse_list(settings: &Checked, key: &str) -> Result<Vec<(String, Address)>, SettingError> {
+    parse_listeners(key, settings.text(key)).map_err(|reason| settings.error(key, reason))
+}
+
+pub(crate) fn parse_listeners(key: &str, text: &str) -> Result<Vec<(String, Address)>, String> {
     let mut list = Vec::new();
-    for item in split_list(settings.text(key)) {
-        let malformed = || settings.error(key, format!("{item:?} is not NAME://host:port"));
+    for item in split_list(text) {
+        let malformed = || format!("{item:?} is not NAME://host:port");
         let (name, rest) = item.split_once("://").ok_or_else(malformed)?;
         let address = Address::parse(rest).filter(|_| !name.is_empty()).ok_or_else(malformed)?;
         let name = name.to_uppercase();
         if find(&list, &name).is_some() {
-            return Err(
-                settings.error(key, format!("{name} appears twice; give each its own name"))
-            );
+            return Err(format!("{name} appears twice; give each its own name"));
         }
         // An empty host is fine here: it stands for the machine's name.
         if key == ADVERTISED && address.is_every_interface() && !rest.starts_with(':') {
-            let reason =
-                format!("clients cannot connect to {}; name a host they can reach", address.host);
-            return Err(settings.error(key, reason));
+            let host = address.host;
+            return Err(format!("clients cannot connect to {host}; name a host they can reach"));
         }
         list.push((name, address));
     }

@@ -30,7 +30,8 @@ pub(crate) use kind::split_list;
 pub use kind::{InvalidValue, Kind};
 pub use layers::{Described, Layers, Source, Synonym};
 pub use limits::{Limits, QuotaAction};
-pub use listeners::{Address, Listener};
+pub(crate) use listeners::parse_listeners;
+pub use listeners::{ADVERTISED, Address, Listener};
 pub use live::LiveSettings;
 pub use node::{
     GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,

@@ -1,5 +1,6 @@
 //! What the binary does when it is called by the name of one of Kafka's scripts.
 
+mod configs;
 mod console;
 mod groups;
 mod topics;
@@ -29,6 +30,9 @@ enum Tool {
     /// List, describe, reset and delete consumer groups
     #[command(name = "kafka-consumer-groups")]
     Groups(groups::Args),
+    /// Show and change the settings of a topic or of brokers
+    #[command(name = "kafka-configs")]
+    Configs(configs::Args),
     /// Write each line of standard input as a record
     #[command(name = "kafka-console-producer")]
     Producer(console::Producer),
@@ -118,6 +122,7 @@ impl Script {
         match self.tool {
             Tool::Topics(args) => topics::run(args).await,
             Tool::Groups(args) => groups::run(args).await,
+            Tool::Configs(args) => configs::run(args).await,
             Tool::Producer(args) => args.run().await,
             Tool::Consumer(args) => args.run().await,
             Tool::ApiVersions(server) => api_versions(&server.cluster().await?).await,

@@ -1,0 +1,188 @@
+//! `kafka-configs`, for one topic, one broker, or the default of all brokers.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use klamm_client::{ClientError, Cluster, Connection, check};
+use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use klamm_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsSynonym,
+};
+use klamm_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use klamm_protocol::{NodeId, StrBytes};
+
+use super::{Server, say};
+use crate::key_value;
+use crate::output::printable;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("action").required(true))]
+#[command(group = clap::ArgGroup::new("entity").required(true))]
+#[command(group = clap::ArgGroup::new("changes").multiple(true).conflicts_with("describe"))]
+pub(super) struct Args {
+    #[arg(long, group = "action", requires = "changes")]
+    alter: bool,
+    #[arg(long, group = "action")]
+    describe: bool,
+    #[arg(long, value_parser = ["topics", "brokers"], conflicts_with_all = ["topic", "broker", "broker_defaults"])]
+    entity_type: Option<String>,
+    #[arg(long, group = "entity", requires = "entity_type")]
+    entity_name: Option<String>,
+    #[arg(long, group = "entity", requires = "entity_type")]
+    entity_default: bool,
+    #[arg(long, group = "entity")]
+    topic: Option<String>,
+    #[arg(long, group = "entity")]
+    broker: Option<String>,
+    #[arg(long, group = "entity")]
+    broker_defaults: bool,
+    /// A value that has commas goes in square brackets
+    #[arg(long, group = "changes", value_name = "KEY=VALUE,...")]
+    add_config: Option<String>,
+    #[arg(long, group = "changes", value_name = "KEY,...", value_delimiter = ',')]
+    delete_config: Vec<String>,
+    #[command(flatten)]
+    server: Server,
+}
+
+enum Entity {
+    Topic(String),
+    Broker(NodeId),
+    AllBrokers,
+}
+
+impl Entity {
+    fn of(args: &Args) -> anyhow::Result<Self> {
+        let name = args.entity_name.as_ref().or(args.topic.as_ref()).or(args.broker.as_ref());
+        if args.topic.is_some() || args.entity_type.as_deref() == Some("topics") {
+            return Ok(Self::Topic(name.context("topics have no --entity-default")?.clone()));
+        }
+        let Some(name) = name else { return Ok(Self::AllBrokers) };
+        let id = name.parse().ok().and_then(NodeId::new);
+        id.map(Self::Broker).with_context(|| format!("{name:?} is not the id of a broker"))
+    }
+
+    /// Its type and name on the wire, and the source of a value that is set on it.
+    fn resource(&self) -> (i8, StrBytes, i8) {
+        match self {
+            Self::Topic(name) => (2, name.clone().into(), 1),
+            Self::Broker(id) => (4, id.to_string().into(), 2),
+            Self::AllBrokers => (4, StrBytes::new(), 3),
+        }
+    }
+
+    fn title(&self) -> String {
+        match self {
+            Self::Topic(name) => format!("topic {}", printable(name)),
+            Self::Broker(id) => format!("broker {id}"),
+            Self::AllBrokers => "brokers in the cluster".into(),
+        }
+    }
+
+    /// A broker answers for its own settings.
+    async fn keeper(&self, cluster: &Cluster) -> Result<Arc<Connection>, ClientError> {
+        match self {
+            Self::Broker(id) => cluster.broker(*id).await,
+            Self::Topic(_) | Self::AllBrokers => cluster.any().await,
+        }
+    }
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let (entity, changes) = (Entity::of(&args)?, changes(&args)?);
+    let (cluster, title) = (args.server.cluster().await?, entity.title());
+    let is_default = matches!(entity, Entity::AllBrokers);
+    if args.alter {
+        cluster.retry(|| alter(&cluster, &entity, &changes)).await?;
+        let what = if is_default { "default config" } else { "config" };
+        return say(format!("Completed updating {what} for {title}."));
+    }
+    let configs = cluster.retry(|| describe(&cluster, &entity)).await?;
+    say(format!("{} configs for {title} are:", if is_default { "Default" } else { "Dynamic" }))?;
+    configs.iter().try_for_each(|config| say(printable(&line(config))))
+}
+
+fn changes(args: &Args) -> anyhow::Result<Vec<AlterableConfig>> {
+    let change = |operation, key: &str, value: Option<&str>| {
+        AlterableConfig::default()
+            .with_config_operation(operation)
+            .with_name(key.trim().to_owned().into())
+            .with_value(value.map(|it| it.to_owned().into()))
+    };
+    let mut is_in_list = false;
+    let is_between = |it: char| {
+        is_in_list = it == '[' || (is_in_list && it != ']');
+        it == ',' && !is_in_list
+    };
+    let mut all = Vec::from_iter(args.delete_config.iter().map(|key| change(DELETE, key, None)));
+    let pairs = args.add_config.as_deref().unwrap_or_default().split(is_between);
+    for pair in pairs.filter(|pair| !pair.trim().is_empty()) {
+        let (key, value) =
+            key_value(pair).map_err(|advice| anyhow::anyhow!("--add-config {pair:?}: {advice}"))?;
+        all.push(change(SET, &key, Some(value.trim().trim_matches(['[', ']']))));
+    }
+    Ok(all)
+}
+
+async fn alter(
+    cluster: &Cluster,
+    entity: &Entity,
+    changes: &[AlterableConfig],
+) -> Result<(), ClientError> {
+    let (kind, name, _) = entity.resource();
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(name)
+        .with_configs(changes.to_vec());
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    let keeper = entity.keeper(cluster).await?;
+    let result = keeper.only(keeper.call(&request).await?.responses)?;
+    check(entity.title(), result.error_code, result.error_message.as_ref())
+}
+
+/// The settings that were made on the entity itself, by name.
+async fn describe(
+    cluster: &Cluster,
+    entity: &Entity,
+) -> Result<Vec<DescribeConfigsResourceResult>, ClientError> {
+    let (kind, name, source) = entity.resource();
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(name)
+        .with_configuration_keys(None);
+    let request = DescribeConfigsRequest::default()
+        .with_resources(vec![resource])
+        .with_include_synonyms(true);
+    let keeper = entity.keeper(cluster).await?;
+    let mut result = keeper.only(keeper.call(&request).await?.results)?;
+    check(entity.title(), result.error_code, result.error_message.as_ref())?;
+    result.configs.retain(|config| config.config_source == source);
+    result.configs.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(result.configs)
+}
+
+fn line(config: &DescribeConfigsResourceResult) -> String {
+    let pair = |name: &str, value: &Option<StrBytes>| {
+        format!("{name}={}", value.as_deref().unwrap_or("null"))
+    };
+    let synonym = |it: &DescribeConfigsSynonym| {
+        let source = match it.source {
+            1 => "DYNAMIC_TOPIC_CONFIG",
+            2 => "DYNAMIC_BROKER_CONFIG",
+            3 => "DYNAMIC_DEFAULT_BROKER_CONFIG",
+            4 => "STATIC_BROKER_CONFIG",
+            5 => "DEFAULT_CONFIG",
+            _ => "UNKNOWN",
+        };
+        format!("{source}:{}", pair(&it.name, &it.value))
+    };
+    let synonyms = Vec::from_iter(config.synonyms.iter().map(synonym)).join(", ");
+    let (setting, is_sensitive) = (pair(&config.name, &config.value), config.is_sensitive);
+    format!("  {setting} sensitive={is_sensitive} synonyms={{{synonyms}}}")
+}
