@@ -189,21 +189,55 @@ fn read_changes(
     bytes: &[u8],
     newest: ClusterFormat,
 ) -> Result<(Vec<Change>, usize), StartError> {
-    let mut changes = Vec::new();
-    let mut end = CHANGES_AT;
+    let (mut changes, mut end) = (Vec::new(), CHANGES_AT);
+    // The entry that moves to a later format, unless a new leader has taken it back.
+    let mut finalizing: Option<(u64, ClusterFormat)> = None;
     while let Some((payload, size)) = format::unframe(&bytes[end..]) {
-        let unknown = |_| {
-            StartError::damaged(path, end, "an entry is of a kind that this Klamm does not know")
-        };
-        let change = postcard::from_bytes(payload).map_err(unknown)?;
-        // Before the next entry, which would look like damage.
-        if let Change::Append(entry) = &change
-            && let Some(found) = entry.format_after(newest)
-        {
-            return Err(StartError::NewerFormat { path: path.to_owned(), found });
+        let Ok(change) = postcard::from_bytes(payload) else { break };
+        match &change {
+            Change::Append(entry) if finalizing.is_none() => {
+                finalizing = entry.format_after(newest).map(|format| (entry.id.index, format));
+            }
+            Change::Truncate(from) => finalizing = finalizing.filter(|(index, _)| index < from),
+            _ => {}
         }
         changes.push(change);
         end += size;
     }
+    if let Some((_, found)) = finalizing {
+        return Err(StartError::NewerFormat { path: path.to_owned(), found });
+    }
+    if format::unframe(&bytes[end..]).is_some() {
+        let what = "an entry is of a kind that this Klamm does not know";
+        return Err(StartError::damaged(path, end, what));
+    }
     Ok((changes, end))
+}
+
+#[cfg(test)]
+mod tests {
+    use klamm_metadata::Record;
+
+    use super::*;
+    use crate::stored::{Payload, Records};
+
+    #[test]
+    fn only_a_move_to_a_newer_format_that_stands_keeps_an_older_release_out() {
+        let leader = Member { node: NodeId::ZERO, directory: DirectoryId::default() };
+        let payload = Payload::Records(Records([Record::Format(ClusterFormat::NEWEST)].into()));
+        let entry = Entry { id: EntryId { index: 7, term: 1, leader }, payload };
+        let (header, finalizing) = (vec![0; CHANGES_AT], format::frame(&Change::Append(entry)));
+        let read = |frames: &[&[u8]]| {
+            let bytes = [&header[..], &frames.concat()].concat();
+            let changes = read_changes(Path::new("log"), &bytes, ClusterFormat::FIRST);
+            changes.map_or_else(|error| error.to_string(), |_| "fine".into())
+        };
+        let ([after, from], unknown) =
+            ([8, 7].map(|index| format::frame(&Change::Truncate(index))), format::frame(&99));
+
+        assert_eq!(read(&[&finalizing, &from]), "fine");
+        assert!(read(&[&finalizing, &after]).starts_with("log has format"));
+        assert!(read(&[&finalizing, &unknown]).starts_with("log has format"));
+        assert!(read(&[&unknown]).starts_with("log is damaged"));
+    }
 }

@@ -5,8 +5,6 @@ use std::borrow::Cow;
 use klamm_metadata::ClusterFormat;
 use lz4_flex::block;
 
-/// Above the snapshot of the largest image that the controller allows.
-pub(crate) const MAX_BYTES: usize = 512 << 20;
 /// LZ4 can do no better, so a size that claims more gets no memory.
 const MAX_RATIO: usize = 255;
 
@@ -19,7 +17,7 @@ pub(crate) fn unpacked_size(packed: &[u8], format: ClusterFormat) -> Option<usiz
         return Some(packed.len());
     }
     let (size, rest) = block::uncompressed_size(packed).ok()?;
-    (size <= MAX_BYTES.min(rest.len().saturating_mul(MAX_RATIO))).then_some(size)
+    (size <= rest.len().saturating_mul(MAX_RATIO)).then_some(size)
 }
 
 pub(crate) fn unpack(packed: &[u8], format: ClusterFormat) -> Option<Cow<'_, [u8]>> {

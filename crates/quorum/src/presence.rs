@@ -180,7 +180,9 @@ impl Node {
                     if let Standing::Member(_) =
                         presence.standing.send_replace(Standing::TooOld(format))
                     {
+                        // It was let in just as the cluster was finalized, and can follow no further.
                         tracing::error!("{}", StartError::TooOld(format));
+                        let _ = self.raft.shutdown().await;
                     }
                 }
                 _ => {}

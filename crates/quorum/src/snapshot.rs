@@ -88,11 +88,16 @@ impl Node {
     pub(crate) async fn take_snapshots(self: Arc<Self>, mut snapshot_bytes: usize) {
         let (mut images, grown_bytes) = (self.machine.watch(), &self.log.shared.grown_bytes);
         while images.changed().await.is_ok() {
-            let applied = self.machine.applied();
             if grown_bytes.load(Relaxed) < snapshot_bytes.max(MIN_LOG_BYTES) {
                 continue;
             }
             grown_bytes.store(0, Relaxed);
+            // The snapshot has to cover the entries that were counted.
+            let logged = self.log.last().map_or(0, |last| last.index);
+            if images.wait_for(|image| image.version() >= logged).await.is_err() {
+                return;
+            }
+            let applied = self.machine.applied();
             // An entry can be committed and applied before this node has synced it.
             let stored = match self.log.flush().await {
                 Ok(()) => self.machine.store_snapshot(applied, false).await,

@@ -14,6 +14,8 @@ use crate::node::Node;
 use crate::stored::Peer;
 
 const PAUSE: Duration = Duration::from_millis(20);
+/// Well below the time for which a request waits for the leader.
+const MAX_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum UpgradeError {
@@ -50,7 +52,8 @@ impl Node {
     /// Waits for a heartbeat of each node. An earlier one may be from a process that has since been
     /// replaced by an older release. `None` if this node no longer leads.
     async fn call_roll(&self) -> Option<Roll> {
-        let patience = 2 * self.settings.heartbeat_interval + self.settings.election_timeout;
+        let patience =
+            MAX_PATIENCE.min(self.settings.session_timeout + self.settings.election_timeout);
         let since = Instant::now();
         loop {
             let roll = self.roll(since)?;

@@ -25,6 +25,8 @@ use crate::stored::{Entry, EntryId, Member, Peer, Vote};
 use crate::upgrade::UpgradeError;
 use crate::voters::{VoterChange, VoterError};
 
+/// Before compression too. A snapshot is the largest message.
+const MAX_FRAME_BYTES: usize = 512 << 20;
 /// For a request that was sent just before its session ended.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
 
@@ -120,7 +122,7 @@ impl Connection {
     }
 
     pub(crate) fn admitted(mut self, format: ClusterFormat, lifetime: Option<Duration>) -> Self {
-        *self.frames.decoder_mut() = FrameCodec::new(packing::MAX_BYTES);
+        *self.frames.decoder_mut() = FrameCodec::new(MAX_FRAME_BYTES);
         Self { format, session_end: lifetime.and_then(|it| Instant::now().checked_add(it)), ..self }
     }
 
@@ -138,7 +140,10 @@ impl Connection {
             Err(FrameError::Io(error)) => return Err(error),
             frame => frame.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?,
         };
-        let plain = packing::unpack(&frame, self.format).ok_or(io::ErrorKind::InvalidData)?;
+        let plain = packing::unpacked_size(&frame, self.format)
+            .filter(|size| *size <= MAX_FRAME_BYTES)
+            .and_then(|_| packing::unpack(&frame, self.format))
+            .ok_or(io::ErrorKind::InvalidData)?;
         postcard::from_bytes(&plain).map_err(io::Error::other)
     }
 

@@ -32,7 +32,7 @@ async fn handle(cx: &Context, finalize: bool) -> UpgradeResponse {
     }
     match cx.engine().quorum().upgrade(finalize).await {
         Ok(versions) => {
-            if finalize {
+            if finalize && versions.format > versions.format_before {
                 let change = format!("finalized the cluster in format {}", versions.format);
                 cx.engine().note_change(cx.session(), &change);
             }

@@ -4,9 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use klamm_metadata::settings::{Address, Contact, QuorumSettings};
-use klamm_metadata::{Command, Endpoint, Registration};
+use klamm_metadata::{ClusterFormat, Command, Endpoint, Registration};
 use klamm_protocol::NodeId;
-use klamm_quorum::{Options, Quorum};
+use klamm_quorum::{Options, Quorum, StartError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -17,7 +17,7 @@ struct Voter {
     disk: Disk,
     id: NodeId,
     socket: std::net::TcpListener,
-    contacts: Vec<Contact>,
+    settings: QuorumSettings,
 }
 
 impl Voter {
@@ -26,25 +26,37 @@ impl Voter {
     }
 
     async fn start(&self) -> Quorum {
+        self.try_start().await.unwrap()
+    }
+
+    async fn try_start(&self) -> Result<Quorum, StartError> {
         let Address { host, port } = self.address();
         let socket = self.socket.try_clone().unwrap();
         socket.set_nonblocking(true).unwrap();
         let endpoint = Endpoint { listener: "CONTROLLER".into(), host, port };
         let listener = Some((TcpListener::from_std(socket).unwrap(), endpoint));
-        let settings = QuorumSettings { contacts: self.contacts.clone(), ..Default::default() };
-        Quorum::start(Options { node: self.id, settings, listener, ..self.disk.options() })
-            .await
-            .unwrap()
+        let settings = self.settings.clone();
+        Quorum::start(Options { node: self.id, settings, listener, ..self.disk.options() }).await
     }
 }
 
 async fn three() -> ([Voter; 3], [Quorum; 3]) {
+    three_with_last_in(ClusterFormat::NEWEST).await
+}
+
+async fn three_with_last_in(format: ClusterFormat) -> ([Voter; 3], [Quorum; 3]) {
     let mut voters = [1, 2, 3].map(|id| {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        Voter { disk: Disk::new(), id: NodeId::new(id).unwrap(), socket, contacts: Vec::new() }
+        Voter {
+            disk: Disk::new(),
+            id: NodeId::new(id).unwrap(),
+            socket,
+            settings: Default::default(),
+        }
     });
     let contacts = voters.each_ref().map(|it| Contact { id: Some(it.id), address: it.address() });
-    voters.iter_mut().for_each(|voter| voter.contacts = contacts.to_vec());
+    voters.iter_mut().for_each(|voter| voter.settings.contacts = contacts.to_vec());
+    voters[2].settings.newest_format = format;
     let quorums: [Quorum; 3] =
         tokio::join!(voters[0].start(), voters[1].start(), voters[2].start()).into();
     let broker = Registration { id: voters[0].id, ..Default::default() };
@@ -113,4 +125,21 @@ async fn a_stranger_on_the_controller_listener_loses_only_its_connection() {
         assert_eq!(stream.read(&mut [0]).await.unwrap_or(0), 0);
     }
     quorums[1].submit(create("t", 1)).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_the_roll_call_missed_stops_without_storing_the_newer_format() {
+    let (mut voters, [first, _second, third]) = three_with_last_in(ClusterFormat::FIRST).await;
+    // A leader is on its own roll, so it must be one of the others.
+    third.shutdown().await;
+    first.catch_up().await.unwrap();
+    let third = voters[2].start().await;
+
+    first.submit(Command::Finalize(ClusterFormat::NEWEST)).await.unwrap();
+    until(|| !third.is_running()).await;
+    third.shutdown().await;
+    assert!(matches!(voters[2].try_start().await, Err(StartError::TooOld(_))));
+
+    voters[2].settings.newest_format = ClusterFormat::NEWEST;
+    assert_eq!(voters[2].start().await.image().format(), ClusterFormat::NEWEST);
 }
