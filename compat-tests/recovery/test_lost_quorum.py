@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from cluster.steps import BRISK
+from cluster.steps import BRISK, wait_for_in_sync
+from harness.cluster import COMBINED
 from harness.commands import Klamm
 from harness.peers import klamm_binary
 from harness.processes import run
@@ -37,7 +38,6 @@ def test_one_voter_of_three_brings_the_cluster_back(start_cluster):
     assert (plan["voters"], plan["recovered"]) == ([1, 2, 3], False)
     assert {"topic": "beside", "partition": 0, "nodes": [4]} in plan["elsewhere"]
     assert (plan["term"], plan["index"]) >= (other["term"], other["index"])
-    assert "cannot vote" in recover(broker, "--execute", status=1)
     recover(survivor, "--execute")
 
     survivor.start()
@@ -49,6 +49,32 @@ def test_one_voter_of_three_brings_the_cluster_back(start_cluster):
         assert steps.write(cluster, topic, b"c") == 2
         assert steps.values(cluster, topic) == [b"a", b"b", b"c"]
     assert steps.committed(cluster.coordinator("billing"), "billing") == {0: 1}
+
+
+def test_a_broker_that_knows_more_than_the_last_voter_brings_it_back(start_cluster):
+    cluster = start_cluster(BRISK, brokers=1)
+    cluster.create_topic("orders", [[3, 4]])
+    steps.write(cluster, "orders", b"a")
+    stale, broker = cluster[3], cluster[4]
+    stale.kill()
+    wait_for_in_sync(cluster, "orders", {4})
+    steps.write(cluster, "orders", b"b")
+    cluster.kill()
+    cluster[1].wipe()
+    cluster[2].wipe()
+
+    behind, ahead = ((plan["term"], plan["index"]) for plan in map(recover, [stale, broker]))
+    assert behind < ahead
+    assert not recover(broker, "--execute")["is_controller"]
+    listeners = broker.listeners("broker", "controller")
+    broker.settings |= {"process.roles": COMBINED, "listeners": listeners}
+    cluster.list_voters()
+
+    broker.start()
+    cluster.start().wait_until_in_sync()
+    cluster.wait_for_voters({1, 2, 3, 4})
+    broker.kill()
+    assert steps.values(cluster, "orders") == [b"a", b"b"]
 
 
 def test_the_log_level_changes_while_a_node_runs(start_broker):

@@ -10,6 +10,9 @@ use super::leaders::{Edits, Remains};
 use super::{Decision, Outcome, Refusal, advertising};
 use crate::{Broker, BrokerState, DirectoryId, Endpoint, Image, Overrides, Partition, Record};
 
+/// Lost voters may have held elections that this image lacks. Logs and clients remember their epochs.
+const EPOCHS_SKIPPED: u32 = 10_000;
+
 /// What a broker says of itself at each start.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registration {
@@ -87,7 +90,7 @@ pub(super) fn set_state(
     })))
 }
 
-/// For a cluster that is known to stand still. Every replica that was in sync stays eligible. If they
+/// For a cluster that has lost its quorum and stands still. Every replica that was in sync stays eligible. If they
 /// left one by one, only the last would, and that may be one whose disk is lost.
 pub fn fence_all(image: &Image) -> Vec<Record> {
     let fence = |it: &Arc<Broker>| {
@@ -101,7 +104,16 @@ pub fn fence_all(image: &Image) -> Vec<Record> {
         |partition| !partition.in_sync.is_empty(),
         |_, it| it.in_sync.clone().into_iter().for_each(|node| it.leave(node, Remains::All)),
     );
-    records.into_iter().chain(edits.into_records()).collect()
+    let leaving: Vec<_> = edits.into_records().collect();
+    after.apply(image.version(), &leaving);
+    let skip = |(index, it): (i32, &Partition)| {
+        (index, Partition { elected_epoch: it.elected_epoch + EPOCHS_SKIPPED, ..it.clone() })
+    };
+    let changes = after.topics().map(|topic| Record::PartitionsChanged {
+        topic: topic.id,
+        partitions: topic.partitions().map(skip).collect(),
+    });
+    records.into_iter().chain(changes).collect()
 }
 
 /// Whatever comes back under this id counts as a new disk.

@@ -263,4 +263,5 @@ fn when_all_are_fenced_at_once_any_that_was_in_sync_may_lead_with_its_own_disk()
     assert_eq!(cluster.state(), (None, vec![], vec![2, 3]));
     cluster.register(2);
     assert_eq!(cluster.state(), (Some(2), vec![2], vec![]));
+    assert!(cluster.image.leader_epoch(cluster.partition()).get() > 10_000);
 }

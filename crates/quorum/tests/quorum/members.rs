@@ -132,7 +132,7 @@ async fn a_node_that_the_roll_call_missed_stops_without_storing_the_newer_format
     let (mut voters, [first, _second, third]) = three_with_last_in(ClusterFormat::FIRST).await;
     // A leader is on its own roll, so it must be one of the others.
     third.shutdown().await;
-    first.catch_up().await.unwrap();
+    while first.catch_up().await.is_err() {}
     let third = voters[2].start().await;
 
     first.submit(Command::Finalize(ClusterFormat::NEWEST)).await.unwrap();

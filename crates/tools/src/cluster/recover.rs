@@ -21,6 +21,7 @@ struct Plan {
     voters: BTreeSet<NodeId>,
     /// Those of which only other nodes were known to have every committed record.
     elsewhere: Vec<Elsewhere>,
+    is_controller: bool,
     recovered: bool,
 }
 
@@ -45,12 +46,13 @@ pub(super) fn run(dir: &Path, execute: bool, output: Output) -> anyhow::Result<(
     }
     let (cluster, voters) = (stored.image.cluster_id().to_owned(), stored.voters());
     ensure!(!cluster.is_empty(), "{} has never been in a cluster", dir.display());
+    let is_controller = stored.can_vote();
     if execute {
-        ensure!(stored.can_vote(), "node {node} cannot vote: choose one that was a controller");
         stored.make_sole_voter()?;
     }
-    output
-        .print(&Plan { cluster, node, term, index, voters, elsewhere, recovered: execute }, render)
+    let plan =
+        Plan { cluster, node, term, index, voters, elsewhere, is_controller, recovered: execute };
+    output.print(&plan, render)
 }
 
 fn render(it: &Plan) -> String {
@@ -73,10 +75,16 @@ fn render(it: &Plan) -> String {
         parts.push(table(["TOPIC", "PARTITION", "NODES"], rows));
     }
     parts.push(match it.recovered {
+        true if !it.is_controller => format!(
+            "Node {} is now the only voter. Give it the controller role and a controller listener, \
+             and add it to every node's controller.quorum.voters. Start it, and then the others.",
+            it.node
+        ),
         true => format!("Node {} is now the only voter. Start it, and then the others.", it.node),
         false => {
-            "Add --execute on the survivor with the highest term, and then index, to make it the \
-                  only voter. Changes of the metadata that it has not heard of are lost."
+            "Compare all nodes that have their disks, brokers too. Add --execute on the one with \
+             the highest term, and then index, to make it the only voter. Choosing another may \
+             lose records."
                 .into()
         }
     });
