@@ -87,10 +87,11 @@ impl Entity {
 
     /// A broker answers for its own settings.
     async fn keeper(&self, cluster: &Cluster) -> Result<Arc<Connection>, ClientError> {
-        match self {
-            Self::Broker(id) => cluster.broker(*id).await,
-            Self::Topic(_) | Self::AllBrokers => cluster.any().await,
+        let &Self::Broker(id) = self else { return cluster.any().await };
+        if cluster.metadata(Some(&[])).await?.brokers.iter().all(|broker| broker.id != id) {
+            return Err(ClientError::BadRequest(format!("there is no broker {id} that is up")));
         }
+        cluster.broker(id).await
     }
 }
 
