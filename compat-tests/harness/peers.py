@@ -11,8 +11,11 @@ PEERS = Path(os.environ.get("KLAMM_PEERS", REPOSITORY / ".peers")).resolve()
 # The oracle for what Kafka 4.0 removed.
 KAFKA_3 = "3.9.1"
 
-# Short-lived JVMs spend most of their time compiling; these options halve it.
-QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+# Short-lived JVMs spend most of their time verifying and compiling; these options halve it.
+QUICK_JVM = (
+    *("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+)
 
 
 class MissingPeerError(RuntimeError):
