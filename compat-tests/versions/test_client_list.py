@@ -1,5 +1,7 @@
 """`klamm clients` and the metrics show who is connected, and which versions they use."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from harness.clients import GENERATIONS, JAVA
@@ -24,7 +26,11 @@ def test_a_straggler_stands_out_from_a_modern_client(start_broker):
     def listed(*options):
         return [c for c in klamm.json("clients", *options) if c["client_id"].startswith("consumer")]
 
-    with straggler.consume(broker, "orders", "orders"), JAVA.consume(broker, "orders", "orders"):
+    with straggler.consume(broker, "orders", "orders"), ExitStack() as later:
+        # Only a member that finds no committed offsets sends ListOffsets.
+        scene.wait_until_shared_by(1)
+        scene.pass_wave()
+        later.enter_context(JAVA.consume(broker, "orders", "orders"))
         scene.wait_until_shared_by(2)
         scene.pass_wave()
 
