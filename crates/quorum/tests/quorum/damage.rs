@@ -75,9 +75,11 @@ async fn a_missing_damaged_or_newer_file_is_named() {
     disk.live_long("wide").await;
     for name in ["log", "snapshot"] {
         let sound = fs::read(disk.file(name)).unwrap();
-        for (position, complaint) in [(8, "has format 3355"), (22, "is damaged at byte 12")] {
+        for (position, byte, complaint) in
+            [(11, 3, "has format 3,"), (22, sound[22] ^ 2, "is damaged at byte 12")]
+        {
             let mut bytes = sound.clone();
-            bytes[position] ^= 2;
+            bytes[position] = byte;
             fs::write(disk.file(name), bytes).unwrap();
             assert!(disk.refusal().await.contains(&format!("{name} {complaint}")));
         }

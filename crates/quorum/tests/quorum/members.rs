@@ -119,6 +119,8 @@ async fn a_stranger_on_the_controller_listener_loses_only_its_connection() {
         &b"GET / HTTP/1.1\r\n\r\n"[..],
         b"\x7f\0\0\0",
         &[greeting, &b"\0\0\0\x02\xff\xff"[..]].concat(),
+        // A sound format, and then a malformed login.
+        &[greeting, &b"\0\0\0\x01\x01\0\0\0\x02\xff\xff"[..]].concat(),
     ] {
         let mut stream = TcpStream::connect(voters[0].address().to_string()).await.unwrap();
         stream.write_all(bytes).await.unwrap();
