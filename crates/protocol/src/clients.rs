@@ -3,11 +3,9 @@
 //! It is not advertised: Kafka's tools would list it as unknown, and a listener that poses as some
 //! release must offer that release's APIs alone. The reply is one bytes field of JSON.
 
-use anyhow::Result;
-use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
-use crate::own_message::{Wire, fields, version_0};
+use crate::own_message::{fields, json_bytes, version_0};
 
 #[derive(Clone, Debug, Default)]
 pub struct ListClientsRequest {}
@@ -36,16 +34,7 @@ pub struct ClientConnection {
     pub versions: Vec<(i16, i16)>,
 }
 
-impl Wire for ListClientsResponse {
-    fn put(&self, out: &mut impl BufMut) -> Result<()> {
-        serde_json::to_vec(self)?.put(out)
-    }
-
-    fn get(bytes: &mut impl Buf) -> Result<Self> {
-        Ok(serde_json::from_slice(&Vec::get(bytes)?)?)
-    }
-}
-
+json_bytes!(ListClientsResponse);
 fields!(ListClientsRequest:);
 // "KL", far above Kafka's keys and those of its vendors.
 version_0!(0x4b4c, ListClientsRequest, ListClientsResponse);

@@ -108,6 +108,22 @@ macro_rules! fields {
     };
 }
 
+/// Makes a type a [`Wire`] value: one bytes field of JSON.
+macro_rules! json_bytes {
+    ($type:ident) => {
+        impl $crate::own_message::Wire for $type {
+            fn put(&self, out: &mut impl bytes::BufMut) -> anyhow::Result<()> {
+                $crate::own_message::Wire::put(&serde_json::to_vec(self)?, out)
+            }
+
+            fn get(bytes: &mut impl bytes::Buf) -> anyhow::Result<Self> {
+                let json: Vec<u8> = $crate::own_message::Wire::get(bytes)?;
+                Ok(serde_json::from_slice(&json)?)
+            }
+        }
+    };
+}
+
 /// Makes two [`Wire`] values version 0 of an API.
 macro_rules! version_0 {
     ($key:expr, $request:ty, $response:ty) => {
@@ -155,4 +171,4 @@ macro_rules! version_0 {
     };
 }
 
-pub(crate) use {fields, version_0};
+pub(crate) use {fields, json_bytes, version_0};

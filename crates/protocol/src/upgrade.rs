@@ -1,13 +1,11 @@
 //! Upgrade, Klamm's own API, tells which release each node runs, and finalizes an upgrade. Like
 //! ListClients it is not advertised.
 
-use anyhow::Result;
-use bytes::{Buf, BufMut};
 use kafka_protocol::protocol::StrBytes;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
-use crate::own_message::{Wire, fields, version_0};
+use crate::own_message::{fields, json_bytes, version_0};
 
 #[derive(Clone, Debug, Default)]
 pub struct UpgradeRequest {
@@ -40,16 +38,7 @@ pub struct NodeVersion {
     pub is_up: bool,
 }
 
-impl Wire for Versions {
-    fn put(&self, out: &mut impl BufMut) -> Result<()> {
-        serde_json::to_vec(self)?.put(out)
-    }
-
-    fn get(bytes: &mut impl Buf) -> Result<Self> {
-        Ok(serde_json::from_slice(&Vec::get(bytes)?)?)
-    }
-}
-
+json_bytes!(Versions);
 fields!(UpgradeRequest: finalize);
 fields!(UpgradeResponse: error_code, error_message, versions);
 version_0!(0x4b50, UpgradeRequest, UpgradeResponse);

@@ -120,7 +120,7 @@ pub(crate) async fn run(Args { action, output, connect }: Args) -> anyhow::Resul
             })
         }
         Action::Versions | Action::Finalize => {
-            anyhow::ensure!(namespaces::is_klamm(cluster).await?, "this needs a cluster of Klamm");
+            anyhow::ensure!(all.is_all_of_klamm(), "this needs a cluster of Klamm");
             let finalize = matches!(action, Action::Finalize);
             output.print(&upgrade::ask(cluster, finalize).await?, upgrade::render)
         }

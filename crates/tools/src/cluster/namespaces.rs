@@ -31,6 +31,11 @@ impl Namespaces {
         Ok(Self { home: Arc::new(home), has_others, kept: Mutex::default() })
     }
 
+    /// Whether it is a cluster of Klamm, and no `--namespace` narrows the view.
+    pub(super) fn is_all_of_klamm(&self) -> bool {
+        self.has_others
+    }
+
     /// For what concerns no topic.
     pub(super) fn home(&self) -> &Cluster {
         &self.home
@@ -101,7 +106,7 @@ async fn list(cluster: &Cluster) -> Result<EnterNamespaceResponse, ClientError> 
 
 /// Kafka hangs up on the question. So does a broker that dies, and to take that for Kafka would have
 /// a drain leave replicas behind. It does not die twice, though, with a new login in between.
-pub(super) async fn is_klamm(cluster: &Cluster) -> Result<bool, ClientError> {
+async fn is_klamm(cluster: &Cluster) -> Result<bool, ClientError> {
     for _ in 0..2 {
         cluster.retry(|| cluster.any()).await?;
         match list(cluster).await {
