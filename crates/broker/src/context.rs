@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use klamm_coordinator::transactions::TransactionError;
@@ -13,24 +13,19 @@ use klamm_protocol::{ErrorCode, Request, RequestHead, StrBytes, decode_request, 
 use klamm_security::{Resource, Rights, Session};
 
 use crate::codes::{admin_code, denial_code, group_code, transaction_code, wire_code};
-use crate::connection::{Hangup, Outgoing, RequestMemory};
+use crate::connection::{Hangup, Outgoing};
 use crate::meters::Meters;
 use crate::peer::Peer;
-
-/// The longest that a new connection's first produce or fetch waits for a quota.
-const MAX_FIRST_WAIT: Duration = Duration::from_secs(10);
 
 /// What all connections share.
 pub(crate) struct Server {
     pub(crate) engine: Arc<Engine>,
     pub(crate) meters: Meters,
-    pub(crate) request_memory: RequestMemory,
 }
 
 impl Server {
     pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        let request_memory = RequestMemory::new(engine.settings().max_queued_request_bytes);
-        Self { meters: Meters::new(engine.meters()), request_memory, engine }
+        Self { meters: Meters::new(engine.meters()), engine }
     }
 }
 
@@ -113,12 +108,12 @@ impl Context {
         self.peer.muted_for().as_millis() as i32
     }
 
-    /// Has a connection's first request wait for what others owe, or reconnecting would beat a quota.
+    /// Has a connection's first request wait for what others owe.
     pub(crate) async fn await_turn(&self, kind: QuotaKind) {
         if !self.peer.has_had_turn.swap(true, Relaxed) {
-            let owed = self.peer.pace.lock().owed(kind);
+            let owed = self.peer.pace.lock().first_wait(kind);
             if !owed.is_zero() {
-                tokio::time::sleep(owed.min(MAX_FIRST_WAIT)).await;
+                tokio::time::sleep(owed).await;
             }
         }
     }
@@ -162,7 +157,7 @@ impl Context {
 
     pub(crate) fn partition_code(&self, error: &PartitionError) -> i16 {
         if let PartitionError::Disk(cause) = error {
-            self.peer.server.meters.disk_failed(cause);
+            self.engine().disk_failed(cause);
         }
         self.code(wire_code(error, self.key, self.version))
     }

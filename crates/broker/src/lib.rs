@@ -8,7 +8,6 @@ mod listener;
 mod login;
 mod meters;
 mod peer;
-mod seats;
 
 pub use api::served_versions;
-pub use listener::{BindError, Broker, ListenError, Listeners, bind, bind_controller};
+pub use listener::{Listeners, bind_controller};

@@ -11,6 +11,7 @@ use klamm_security::{Attempt, Gate, Stream};
 use tokio::net::TcpStream;
 
 use crate::connection::Hangup;
+use crate::meters::api_name;
 use crate::peer::Peer;
 
 /// What a listener asks of its clients.
@@ -96,8 +97,8 @@ impl Peer {
         let (sasl, is_message) = (self.sasl.lock(), key == ApiKey::SaslAuthenticate as i16);
         match (&sasl.under_way, &sasl.done) {
             (Some(_), _) if is_message => Ok(()),
-            (Some(_), _) => Err(Hangup::NotLoggedIn(key)),
-            (None, None) if is_message => Err(Hangup::NotLoggedIn(key)),
+            (Some(_), _) => Err(Hangup::NotLoggedIn(api_name(key))),
+            (None, None) if is_message => Err(Hangup::NotLoggedIn(api_name(key))),
             (None, Some(done)) if done.end.is_some_and(|end| end <= Instant::now()) => {
                 (key == ApiKey::SaslHandshake as i16).then_some(()).ok_or(Hangup::SessionEnded)
             }

@@ -1,55 +1,41 @@
-//! What the listener counts and logs about its clients.
+//! What the listener counts about its clients.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use klamm_engine::StorageError;
 use klamm_protocol::ErrorCode;
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram, with_local_recorder};
+use metrics::{Counter, Histogram, counter, histogram, with_local_recorder};
 use parking_lot::Mutex;
 
 use crate::api::{APIS, Api};
-use crate::connection::Hangup;
 
 const REQUESTS: &str = "klamm_requests_total";
 const DURATION: &str = "klamm_request_duration_seconds";
 const ERRORS: &str = "klamm_request_errors_total";
-const CONNECTIONS: &str = "klamm_connections";
-const HANGUPS: &str = "klamm_connections_dropped_total";
 
 pub(crate) struct Meters {
     recorder: klamm_engine::Meters,
     /// In the order of the APIs, then by version. A series appears with its first request.
     requests: Vec<Vec<OnceLock<(Counter, Histogram)>>>,
     errors: Mutex<HashMap<(i16, i16), Counter>>,
-    pub(crate) connections: Gauge,
-    hangup_lines: LineLimit,
-    disk_lines: LineLimit,
 }
 
 impl Meters {
     pub(crate) fn new(recorder: &klamm_engine::Meters) -> Self {
-        let connections = with_local_recorder(&**recorder, || {
+        with_local_recorder(&**recorder, || {
             metrics::describe_counter!(REQUESTS, "Requests, by API and version.");
             metrics::describe_histogram!(
                 DURATION,
                 "Time from a whole request to its reply, waiting included."
             );
             metrics::describe_counter!(ERRORS, "Error codes in replies, by API and error.");
-            metrics::describe_counter!(HANGUPS, "Connections that the broker closed, by reason.");
-            metrics::describe_gauge!(CONNECTIONS, "Open client connections.");
-            gauge!(CONNECTIONS)
         });
         let by_version = |api: &Api| vec![OnceLock::new(); *api.versions.end() as usize + 1];
         Self {
             recorder: recorder.clone(),
             requests: APIS.iter().map(by_version).collect(),
             errors: Mutex::default(),
-            connections,
-            hangup_lines: LineLimit::default(),
-            disk_lines: LineLimit::default(),
         }
     }
 
@@ -74,41 +60,8 @@ impl Meters {
         let count = errors.entry((key, error.code()));
         count.or_insert_with(|| with_local_recorder(&*self.recorder, register)).increment(1);
     }
-
-    pub(crate) fn hung_up(&self, client: SocketAddr, why: &Hangup) {
-        let Some(reason) = why.reason() else {
-            return tracing::debug!(%client, "a connection ended: {why}");
-        };
-        with_local_recorder(&*self.recorder, || counter!(HANGUPS, "reason" => reason)).increment(1);
-        if !matches!(why, Hangup::Idle) && self.hangup_lines.admit() {
-            tracing::warn!(%client, "closing a connection: {why}");
-        }
-    }
-
-    pub(crate) fn disk_failed(&self, cause: &StorageError) {
-        if !matches!(cause, StorageError::DiskFull) && self.disk_lines.admit() {
-            tracing::error!("{cause}");
-        }
-    }
 }
 
 pub(crate) fn api_name(key: i16) -> String {
     klamm_protocol::api_name(key).map_or_else(|| format!("API key {key}"), str::to_owned)
-}
-
-/// Keeps a client that repeats its mistake from filling the log. The metrics count every case.
-#[derive(Default)]
-struct LineLimit(Mutex<Option<(Instant, u32)>>);
-
-impl LineLimit {
-    const LINES: u32 = 20;
-    const PER: Duration = Duration::from_secs(10);
-
-    fn admit(&self) -> bool {
-        let mut window = self.0.lock();
-        window.take_if(|(began, _)| began.elapsed() >= Self::PER);
-        let (_, lines) = window.get_or_insert_with(|| (Instant::now(), 0));
-        *lines = lines.saturating_add(1);
-        *lines <= Self::LINES
-    }
 }

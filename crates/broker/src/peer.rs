@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use klamm_engine::{Client, Crowded, Pace, ShareSessions};
 use klamm_protocol::Release;
@@ -89,6 +89,6 @@ impl Peer {
 
     /// For how long its quotas keep it from being read.
     pub(crate) fn muted_for(&self) -> Duration {
-        self.pace.lock().muted_until().map_or(Duration::ZERO, |until| until - Instant::now())
+        self.pace.lock().muted_for()
     }
 }

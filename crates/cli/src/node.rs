@@ -104,7 +104,8 @@ async fn run(
     let (mut web, mut http) = (None, None);
     if let Some(address) = &settings.http_listener {
         let door = Door::new(&settings).map_err(Error::new)?;
-        let bound = klamm_broker::bind(address, "klamm.http.listener", |_| Ok(())).await;
+        let bound =
+            klamm_engine::connections::bind(address, "klamm.http.listener", |_| Ok(())).await;
         let (listener, local) = bound.map_err(Error::new)?;
         (web, http) = (Some(Web::start(listener, door)), Some(local));
     }
@@ -132,7 +133,7 @@ async fn run(
     let _ = ready.send(Addresses {
         bootstrap_server: addresses.into_iter().next().unwrap_or_default(),
         http,
-        is_https: engine.settings().http_security.tls.is_some(),
+        is_https: engine.settings().http.security.tls.is_some(),
     });
     let printing = is_in_container.then(|| tokio::spawn(phrases::print(Arc::clone(&engine))));
 

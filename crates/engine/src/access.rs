@@ -103,6 +103,13 @@ impl Engine {
         Err(Denied { operation, kind: resource.kind_and_name().0 })
     }
 
+    pub fn authorize_creation(&self, session: &Session, topic: &str) -> Result<(), Denied> {
+        match self.rights(session).allows(Operation::Create, Resource::Namespace) {
+            true => Ok(()),
+            false => self.authorize(session, Operation::Create, Resource::Topic(topic)),
+        }
+    }
+
     /// A name is authorized before it is looked up, or the error would reveal which topics exist.
     /// Another namespace's id is as unknown as one that nobody has.
     pub fn authorized_topic(

@@ -12,13 +12,14 @@ impl Engine {
         &self,
         session: &Session,
         names: Vec<TopicName>,
+        overrides: &Overrides,
     ) -> Vec<Result<(), SubmitError>> {
         let create = |name| {
             let layout = Layout::Spread {
                 partitions: self.settings.default_partitions,
                 replication_factor: self.settings.default_replication_factor,
             };
-            let (id, overrides) = (TopicId::random(), Overrides::new());
+            let (id, overrides) = (TopicId::random(), overrides.clone());
             Command::CreateTopic(NewTopic { id, name, layout, overrides })
         };
         let outcomes = self.quorum.submit_all(names.into_iter().map(create).collect()).await;

@@ -11,6 +11,7 @@ mod background;
 mod backups;
 mod clients;
 mod cluster;
+pub mod connections;
 mod coordinators;
 mod data_dir;
 mod error;

@@ -20,6 +20,7 @@ use crate::cluster::identity::Identity;
 use crate::cluster::peers::Peers;
 use crate::cluster::registration::register;
 use crate::cluster::{Membership, ReplicationCounts};
+use crate::connections::Connections;
 use crate::coordinators::Shards;
 use crate::data_dir::DataDir;
 use crate::fetch::{ConversionMemory, Sessions};
@@ -64,6 +65,7 @@ pub struct Engine {
     pub(crate) sessions: Sessions,
     pub(crate) conversion_memory: ConversionMemory,
     clients: Clients,
+    pub(crate) connections: Connections,
     pub(crate) audit: Arc<Audit>,
     pub(crate) rates: Arc<Rates>,
     pub(crate) disk_quotas: DiskQuotas,
@@ -143,6 +145,7 @@ impl Engine {
             sessions: Sessions::new(settings.fetch_session_slots),
             conversion_memory: ConversionMemory::default(),
             clients: Clients::default(),
+            connections: Connections::new(&settings, &meters),
             audit,
             identity,
             rates: Arc::default(),

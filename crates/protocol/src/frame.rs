@@ -11,7 +11,7 @@ const PREFIX_BYTES: usize = 4;
 pub enum FrameError {
     #[error("a frame declares {declared} bytes, and the limit is {limit}")]
     BadSize { declared: i32, limit: usize },
-    #[error("the peer seems to speak {0}, not Kafka's protocol in plain text")]
+    #[error("the peer seems to speak {0}, not this listener's protocol in plain text")]
     Foreign(&'static str),
     #[error(transparent)]
     Io(#[from] io::Error),

@@ -11,17 +11,15 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use klamm_engine::Engine;
-use klamm_metadata::settings::HTTP_LISTENER;
+use klamm_engine::connections::{Credential, Entrance, LoginRefusal};
 use klamm_metadata::{NodeSettings, Operation};
-use klamm_security::sasl::{LoginFailure, Proof};
-use klamm_security::{Attempt, Certified, Gate, Resource, Session, SetupError};
+use klamm_security::{Certified, Resource, Session, SetupError};
 
 use crate::Node;
 
 /// What the HTTP listener asks of its clients.
 pub struct Door {
-    pub(crate) gate: Gate,
-    takes_anonymous: bool,
+    pub(crate) entrance: Entrance,
     has_authorizer: bool,
 }
 
@@ -29,8 +27,7 @@ impl Door {
     /// Reads the stores and the keys for tokens, and so may block.
     pub fn new(settings: &NodeSettings) -> Result<Self, SetupError> {
         Ok(Self {
-            gate: Gate::new(&settings.http_security)?,
-            takes_anonymous: settings.http_takes_anonymous,
+            entrance: Entrance::new(&settings.http)?,
             has_authorizer: settings.access.has_authorizer,
         })
     }
@@ -75,7 +72,7 @@ impl FromRequestParts<Arc<Node>> for Scraper {
 
     async fn from_request_parts(request: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
         let door = &visitor(request).door;
-        if door.takes_anonymous && !door.has_authorizer {
+        if door.entrance.takes_anonymous && !door.has_authorizer {
             return Ok(Self);
         }
         let Caller { engine, session } = Caller::from_request_parts(request, node).await?;
@@ -97,55 +94,23 @@ impl Visitor {
         engine: &Engine,
         header: Option<&HeaderValue>,
     ) -> Result<Session, Refusal> {
-        let (how, proved) = match (header, &self.certified) {
-            (Some(header), _) => {
-                let (how, proved) = self.prove(engine, header).await;
-                (how, proved.map_err(|failure| (failure.login, failure.reason.to_owned())))
+        let parts = header.map(|it| it.to_str().unwrap_or_default().split_once(' '));
+        let (scheme, value) = parts.flatten().unwrap_or_default();
+        let pair = (scheme.eq_ignore_ascii_case("Basic"))
+            .then(|| String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok());
+        let shown = match (header, &pair) {
+            (None, _) => {
+                self.certified.as_ref().map_or(Credential::Nothing, Credential::Certificate)
             }
-            (None, Some(certified)) => {
-                let proof = |login| Proof { login, checked: None, lifetime: None };
-                (Gate::CERTIFICATE, certified.clone().map(proof).map_err(|why| ("".into(), why)))
-            }
-            (None, None) if self.door.takes_anonymous => {
-                return engine.admit_anonymous(self.host, None).or(Err(Refusal::NoLogin));
-            }
-            (None, None) => return Err(Refusal::NoLogin),
+            (_, Some(Some(pair))) => Credential::Password(pair),
+            _ if scheme.eq_ignore_ascii_case("Bearer") => Credential::Token(value),
+            _ => Credential::Unreadable("the Authorization header is neither Basic nor Bearer"),
         };
-        let attempt = Attempt { login: "", how, listener: HTTP_LISTENER, host: self.host };
-        match proved {
-            Ok(Proof { login, checked, .. }) => {
-                if let Ok(session) =
-                    engine.sign_in(Attempt { login: &login, ..attempt }, checked, None)
-                {
-                    return Ok(session);
-                }
-            }
-            Err((login, why)) => engine.refuse_login(Attempt { login: &login, ..attempt }, &why),
+        match self.door.entrance.log_in(engine, self.host, shown).await {
+            Ok((session, _)) => Ok(session),
+            Err(LoginRefusal::Missing) => Err(Refusal::NoLogin),
+            Err(LoginRefusal::Failed(_)) => Err(Refusal::BadLogin),
         }
-        tokio::time::sleep(self.door.gate.failure_delay).await;
-        Err(Refusal::BadLogin)
-    }
-
-    async fn prove(
-        &self,
-        engine: &Engine,
-        header: &HeaderValue,
-    ) -> (&'static str, Result<Proof, LoginFailure>) {
-        let logins = self.door.gate.logins.as_ref().expect("the HTTP listener takes logins");
-        let (scheme, value) =
-            header.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
-        if scheme.eq_ignore_ascii_case("Bearer") {
-            return ("Bearer", logins.check_token(value.trim()).await);
-        }
-        let pair =
-            BASE64_STANDARD.decode(value.trim()).ok().and_then(|it| String::from_utf8(it).ok());
-        let pair = pair.as_deref().filter(|_| scheme.eq_ignore_ascii_case("Basic"));
-        let Some((login, password)) = pair.and_then(|pair| pair.split_once(':')) else {
-            let reason = "the Authorization header is neither Basic nor Bearer";
-            return ("", Err(LoginFailure { login: String::new(), reason }));
-        };
-        let tenancy = engine.image().tenancy().clone();
-        ("Basic", logins.check_password(login, password, engine.accounts(&tenancy, None)).await)
     }
 }
 

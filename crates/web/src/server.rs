@@ -46,7 +46,8 @@ pub(crate) async fn serve(listener: TcpListener, door: Arc<Door>, routes: Router
 }
 
 async fn converse(tcp: TcpStream, address: SocketAddr, door: Arc<Door>, routes: Router) {
-    let (stream, certified) = match timeout(door.gate.login_timeout, door.gate.accept(tcp)).await {
+    let gate = &door.entrance.gate;
+    let (stream, certified) = match timeout(gate.login_timeout, gate.accept(tcp)).await {
         Ok(Ok(accepted)) => accepted,
         Ok(Err(error)) => return tracing::debug!(%address, "an HTTPS handshake failed: {error}"),
         Err(_) => return,

@@ -1,6 +1,6 @@
 //! CreateTopics (key 19) makes topics. They can be used as soon as it answers.
 
-use klamm_engine::{AdminError, Denied};
+use klamm_engine::AdminError;
 use klamm_metadata::settings::{Layers, Scope};
 use klamm_metadata::{
     Command, Layout, METADATA_TOPIC, NewTopic, Operation, Outcome, Refusal, Topic, TopicName,
@@ -45,15 +45,8 @@ async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsRespo
     CreateTopicsResponse::default().with_topics(answers)
 }
 
-pub(super) fn authorize_creation(cx: &Context, name: &str) -> Result<(), Denied> {
-    match cx.rights().allows(Operation::Create, Resource::Namespace) {
-        true => Ok(()),
-        false => cx.authorize(Operation::Create, Resource::Topic(name)),
-    }
-}
-
 fn convert(cx: &Context, topic: &CreatableTopic) -> Result<Command, AdminError> {
-    authorize_creation(cx, &topic.name)?;
+    cx.engine().authorize_creation(cx.session(), &topic.name)?;
     if topic.name.as_str() == METADATA_TOPIC {
         return Err(AdminError::Malformed("This name is reserved."));
     }

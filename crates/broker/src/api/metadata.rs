@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use klamm_engine::{SchemaError, SubmitError};
-use klamm_metadata::{Image, Operation, Refusal, Topic, TopicName};
+use klamm_metadata::{Image, Operation, Overrides, Refusal, Topic, TopicName};
 use klamm_protocol::messages::metadata_request::MetadataRequestTopic;
 use klamm_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -14,7 +14,6 @@ use klamm_protocol::{ErrorCode, NodeId, StrBytes, TopicId, schema_tag};
 use klamm_schema::{Fault, SchemaKey, Serving, value_subject};
 use klamm_security::Resource;
 
-use super::create_topics::authorize_creation;
 use super::items::{broker_ids, offline_replicas};
 use super::{Api, operations};
 use crate::connection::Hangup;
@@ -123,7 +122,9 @@ async fn by_name(
         let image = cx.engine().image();
         let missing = names.iter().filter(|name| image.topic(cx.namespace(), name).is_none());
         let missing = missing.filter(|&&name| {
-            if !forbidden.contains(name) && authorize_creation(cx, name).is_err() {
+            if !forbidden.contains(name)
+                && cx.engine().authorize_creation(cx.session(), name).is_err()
+            {
                 forbidden.insert(name);
             }
             !forbidden.contains(name)
@@ -134,11 +135,9 @@ async fn by_name(
         let missing = missing.filter(|(_, name)| !name.is_internal()).take(MAX_CREATIONS);
         let (spelled, missing): (Vec<_>, Vec<_>) = missing.unzip();
         if !missing.is_empty() {
-            refusals.extend(
-                spelled
-                    .into_iter()
-                    .zip(cx.engine().create_on_first_use(cx.session(), missing).await),
-            );
+            refusals.extend(spelled.into_iter().zip(
+                cx.engine().create_on_first_use(cx.session(), missing, &Overrides::new()).await,
+            ));
         }
     }
 

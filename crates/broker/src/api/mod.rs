@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use klamm_engine::NotAdmitted;
+use klamm_engine::{NotAdmitted, Pace};
 use klamm_metadata::QuotaKind;
 use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{Release, RequestHead};
 
 use crate::connection::{Hangup, Outgoing};
 use crate::context::Context;
+use crate::meters::api_name;
 use crate::peer::Peer;
 
 /// An [`Api`] whose handler is an `async fn(&Context, Request) -> Response`. The handler may be
@@ -216,7 +217,7 @@ impl Api {
     pub(crate) fn begin(&self, cx: Context, frame: Bytes) -> Result<Serving, Hangup> {
         cx.peer.check_turn(self.key)?;
         match &cx.session {
-            None if !self.is_open => return Err(Hangup::NotLoggedIn(self.key)),
+            None if !self.is_open => return Err(Hangup::NotLoggedIn(api_name(self.key))),
             // Nobody is ever put out of `public/default`.
             Some(it) if !it.namespace().is_public_default() && !cx.rights().is_admitted() => {
                 return Err(NotAdmitted.into());
@@ -227,13 +228,8 @@ impl Api {
         if !is_timed || cx.peer.replicates.load(Relaxed) {
             return Ok((self.serve)(cx, frame));
         }
-        let (peer, mut serving) = (Arc::clone(&cx.peer), (self.serve)(cx, frame));
-        Ok(Box::pin(std::future::poll_fn(move |task| {
-            peer.pace.lock().start_clock();
-            let poll = serving.as_mut().poll(task);
-            peer.pace.lock().stop_clock();
-            poll
-        })))
+        let (peer, serving) = (Arc::clone(&cx.peer), (self.serve)(cx, frame));
+        Ok(Box::pin(async move { Pace::timing(&peer.pace, serving).await }))
     }
 
     /// What a listener serves that keeps to `release`. It may be nothing.
@@ -255,9 +251,12 @@ pub(crate) fn find(head: RequestHead, peer: &Peer) -> Result<&'static Api, Hangu
         (Some(api), Some(_)) if fetch::may_be_followers(head, peer) => Ok(api),
         (Some(api), _) if api.versions_in(release).contains(&version) => Ok(api),
         (Some(api), Some(release)) if api.versions.contains(&version) => {
-            Err(Hangup::NotInRelease { key, version, release })
+            let name = api_name(key);
+            let lack =
+                format!("Kafka {release} (klamm.protocol.release) lacks {name} version {version}");
+            Err(Hangup::NotServed(lack))
         }
-        _ => Err(Hangup::NotServed { key, version }),
+        _ => Err(not_served(key, version)),
     }
 }
 
@@ -267,4 +266,8 @@ pub fn served_versions(
 ) -> impl Iterator<Item = (i16, RangeInclusive<i16>)> {
     let all = APIS.iter().filter(|api| !api.is_own);
     all.map(move |api| (api.key, api.versions_in(release))).filter(|(_, range)| !range.is_empty())
+}
+
+fn not_served(key: i16, version: i16) -> Hangup {
+    Hangup::NotServed(format!("{} version {version} is not served", api_name(key)))
 }

@@ -4,14 +4,13 @@ use klamm_protocol::Request;
 use klamm_protocol::peer::{PeerRequest, PeerResponse};
 
 use super::{Api, Reply};
-use crate::connection::Hangup;
 
 pub(super) const API: Api = Api {
     is_own: true,
     ..Api::new(PeerRequest::KEY, 0..=0, |mut cx, frame| {
         Box::pin(async move {
             if !cx.peer.is_between_brokers() {
-                return Err(Hangup::NotServed { key: cx.key, version: cx.version });
+                return Err(super::not_served(cx.key, cx.version));
             }
             cx.peer.replicates.store(true, std::sync::atomic::Ordering::Relaxed);
             let request = cx.decode::<PeerRequest>(frame)?;

@@ -3,8 +3,6 @@
 //! Requests take effect in order and are answered in order. Only produces overlap: the next is
 //! appended while earlier ones wait for their sync. Any other request waits for all before it.
 
-mod hangup;
-mod inbox;
 mod outbox;
 mod refusals;
 
@@ -14,14 +12,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use klamm_protocol::{FrameError, RequestHead};
+pub(crate) use klamm_engine::connections::Hangup;
+use klamm_engine::connections::Inbox;
+use klamm_protocol::RequestHead;
 use klamm_security::{Reader, Writer};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::hangup::Hangup;
-use self::inbox::Inbox;
-pub(crate) use self::inbox::RequestMemory;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::Outgoing;
 pub(crate) use self::refusals::Refusals;
@@ -42,26 +39,21 @@ pub(crate) async fn serve(
     peer: Peer,
     login_deadline: Instant,
     stopping: CancellationToken,
-) {
+) -> Hangup {
     let peer = Arc::new(peer);
-    let meters = &peer.server.meters;
     let mut connection = Connection {
-        inbox: Inbox::new(reading, &peer.server),
+        inbox: Inbox::new(reading, &peer.server.engine),
         outbox: Outbox::new(writing, &peer.server.engine),
         pending: VecDeque::new(),
         pending_bytes: 0,
         peer: &peer,
         stopping,
     };
-    meters.connections.increment(1);
     let Err(why) = connection.run(login_deadline).await;
-    if !matches!(why, Hangup::Io(_) | Hangup::NotReading(_) | Hangup::Unsent(_) | Hangup::Encode(_))
-    {
-        // What was asked properly before the end is still answered.
+    if why.leaves_replies_possible() {
         let _ = connection.flush().await;
     }
-    meters.connections.decrement(1);
-    meters.hung_up(peer.address, &why);
+    why
 }
 
 struct Connection<'a> {
@@ -78,9 +70,8 @@ impl Connection<'_> {
     async fn run(&mut self, login_deadline: Instant) -> Result<std::convert::Infallible, Hangup> {
         if let Some(logins) = self.peer.logins() {
             let too_slow = Hangup::LoginTooSlow(self.peer.door.gate.login_timeout);
-            self.inbox.limit(Some(logins.max_request_bytes()));
-            timeout_at(login_deadline, Box::pin(self.log_in())).await.or(Err(too_slow))??;
-            self.inbox.limit(None);
+            let log_in = Box::pin(self.log_in(logins.max_request_bytes()));
+            timeout_at(login_deadline, log_in).await.or(Err(too_slow))??;
         }
         loop {
             let has_room =
@@ -94,13 +85,10 @@ impl Connection<'_> {
         }
     }
 
-    async fn log_in(&mut self) -> Result<(), Hangup> {
+    async fn log_in(&mut self, max_bytes: usize) -> Result<(), Hangup> {
         while self.peer.session().is_none() {
-            let frame = self.stopping.run_until_cancelled(self.inbox.next()).await;
-            let frame = frame.ok_or(Hangup::Stopping)?.map_err(|why| match why {
-                Hangup::Frame(size @ FrameError::BadSize { .. }) => Hangup::LoginTooLarge(size),
-                other => other,
-            })?;
+            let next = self.inbox.next_before_login(max_bytes);
+            let frame = self.stopping.run_until_cancelled(next).await.ok_or(Hangup::Stopping)??;
             if !self.peer.expects_bare_message() {
                 self.handle(frame).await?;
                 continue;

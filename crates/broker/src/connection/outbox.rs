@@ -5,14 +5,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
+use klamm_engine::connections::unless_full;
 use klamm_engine::fetch::HeldMemory;
 use klamm_engine::{Engine, Slice};
 use klamm_security::Writer;
 use tokio::io::Interest;
-use tokio::time::timeout;
 
 use super::Hangup;
 
@@ -47,55 +46,27 @@ impl Outgoing {
 pub(super) struct Outbox<'a> {
     socket: Arc<Writer>,
     engine: &'a Engine,
-    patience: Duration,
 }
 
 impl<'a> Outbox<'a> {
     pub(super) fn new(socket: Writer, engine: &'a Engine) -> Self {
-        Self { socket: Arc::new(socket), engine, patience: engine.settings().reply_write_timeout }
+        Self { socket: Arc::new(socket), engine }
     }
 
     pub(super) async fn send(&mut self, outgoing: Outgoing) -> Result<(), Hangup> {
-        let mut bytes = outgoing.bytes.freeze();
         if outgoing.slices.is_empty() {
-            while !bytes.is_empty() {
-                self.writable().await?;
-                unless_full(self.socket.try_write(&bytes).map(|written| bytes.advance(written)))?;
-            }
-            return self.flush().await;
+            return self.engine.send(&self.socket, &outgoing.bytes).await;
         }
-
-        let mut transfer = Transfer::new(bytes, outgoing.slices);
+        let mut transfer = Transfer::new(outgoing.bytes.freeze(), outgoing.slices);
         while !transfer.is_done() {
-            self.writable().await?;
+            self.engine.writable(&self.socket).await?;
             let socket = Arc::clone(&self.socket);
             let pump = move || unless_full(transfer.pump(&socket)).map(|()| transfer);
             transfer = self.engine.pool().run(pump).await?;
         }
-        self.flush().await
+        // TLS may hold some back.
+        self.engine.send(&self.socket, &[]).await
     }
-
-    async fn flush(&self) -> Result<(), Hangup> {
-        while self.socket.has_unsent() {
-            self.writable().await?;
-            unless_full(self.socket.try_flush())?;
-        }
-        Ok(())
-    }
-
-    async fn writable(&self) -> Result<(), Hangup> {
-        let ready = timeout(self.patience, self.socket.writable()).await;
-        Ok(ready.or(Err(Hangup::NotReading(self.patience)))??)
-    }
-}
-
-fn unless_full(outcome: io::Result<()>) -> Result<(), Hangup> {
-    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, WouldBlock};
-    outcome.or_else(|error| match error.kind() {
-        WouldBlock => Ok(()),
-        BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut => Err(error.into()),
-        _ => Err(Hangup::Unsent(error)),
-    })
 }
 
 enum Part {

@@ -11,12 +11,15 @@ use std::time::{Duration, Instant};
 use klamm_metadata::settings::Limits;
 use klamm_metadata::{Namespace, QuotaEntity, QuotaKind, Space, Tenancy};
 use klamm_security::Session;
+use parking_lot::Mutex;
 
 use super::rates::{Gate, Rates, Sharers};
 use crate::Engine;
 
 /// A connection that its address would have to wait longer for is closed instead.
 const MAX_CONNECTION_DELAY: Duration = Duration::from_secs(1);
+/// The longest that a new client's first write or read waits for a quota.
+const MAX_FIRST_WAIT: Duration = Duration::from_secs(10);
 /// No quota has a longer name, and clients that differ only after it share their buckets.
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
@@ -70,16 +73,28 @@ impl Pace {
         self.gates_of(kind).map(|gate| gate.burst() as usize).min()
     }
 
-    /// How long the connection would have to wait for what others have spent.
-    pub fn owed(&self, kind: QuotaKind) -> Duration {
-        self.delay_after(kind, 0.0)
+    /// How long a new client waits for what others have spent, or reconnecting would beat a quota.
+    pub fn first_wait(&self, kind: QuotaKind) -> Duration {
+        self.delay_after(kind, 0.0).min(MAX_FIRST_WAIT)
     }
 
     pub fn spend_bytes(&mut self, kind: QuotaKind, bytes: usize) {
         self.spend(kind, bytes as f64);
     }
 
-    pub fn start_clock(&mut self) {
+    /// Spends the time for which `work` runs, and not that for which it waits.
+    pub async fn timing<F: Future>(pace: &Mutex<Self>, work: F) -> F::Output {
+        let mut work = std::pin::pin!(work);
+        std::future::poll_fn(|task| {
+            pace.lock().start_clock();
+            let poll = work.as_mut().poll(task);
+            pace.lock().stop_clock();
+            poll
+        })
+        .await
+    }
+
+    fn start_clock(&mut self) {
         self.busy_since = Some(Instant::now());
     }
 
@@ -91,14 +106,14 @@ impl Pace {
         }
     }
 
-    pub fn stop_clock(&mut self) {
+    fn stop_clock(&mut self) {
         self.spend_time();
         self.busy_since = None;
     }
 
-    /// It may lie in the past.
-    pub fn muted_until(&self) -> Option<Instant> {
-        self.muted_until
+    /// For how long its quotas keep it from being served.
+    pub fn muted_for(&self) -> Duration {
+        self.muted_until.map_or(Duration::ZERO, |until| until - Instant::now())
     }
 
     fn spend(&mut self, kind: QuotaKind, amount: f64) {
@@ -164,7 +179,7 @@ impl Engine {
     }
 
     /// How long to wait before accepting another connection, under `max.connection.creation.rate`.
-    pub fn delay_after_accepting(&self, per_second: u32) -> Duration {
+    pub(crate) fn delay_after_accepting(&self, per_second: u32) -> Duration {
         let now = Instant::now();
         self.rates
             .gate(Sharers::All, QuotaKind::Connections, per_second.into(), now)
@@ -172,7 +187,7 @@ impl Engine {
     }
 
     /// How long a new connection waits for its address's quota. `None` if it is to be closed.
-    pub fn delay_of_connection(&self, address: IpAddr) -> Option<Duration> {
+    pub(crate) fn delay_of_connection(&self, address: IpAddr) -> Option<Duration> {
         let (image, namespace, kind) =
             (self.image(), Namespace::public_default(), QuotaKind::Connections);
         let quotas = &image.tenancy().space(&namespace)?.quotas;

@@ -61,6 +61,10 @@ impl Node {
 
     pub(crate) async fn create_orders(&self) {
         let name = TopicName::new(&self.namespace, "orders").unwrap();
-        self.engine.create_on_first_use(&self.session(), vec![name]).await.remove(0).unwrap();
+        self.engine
+            .create_on_first_use(&self.session(), vec![name], &Default::default())
+            .await
+            .remove(0)
+            .unwrap();
     }
 }

@@ -38,9 +38,9 @@ pub use node::{
 };
 pub use registry::{Scope, Setting};
 pub use security::{
-    ClientAuth, ClientLogin, ClientSecurity, HTTP_LISTENER, ListenerSecurity, Mechanism, Place,
-    PrincipalRules, SaslSettings, Secret, Store, StoreContents, TlsSettings, TokenSettings,
-    TokenSource, Url,
+    ClientAuth, ClientLogin, ClientSecurity, EntranceSettings, HTTP_LISTENER, ListenerSecurity,
+    Mechanism, Place, PrincipalRules, SaslSettings, Secret, Store, StoreContents, TlsSettings,
+    TokenSettings, TokenSource, Url,
 };
 pub use sources::{SettingError, Sources};
 pub use topic::{CleanupPolicy, Durability, Throttled, TimestampType, TopicSettings};

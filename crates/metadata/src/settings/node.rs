@@ -7,8 +7,8 @@ use klamm_protocol::NodeId;
 
 use super::sources::Checked;
 use super::{
-    Address, Listener, ListenerSecurity, QuorumSettings, ReplicationSettings, Secret, SettingError,
-    Sources, cluster, listeners, security, split_list,
+    Address, EntranceSettings, HTTP_LISTENER, Listener, QuorumSettings, ReplicationSettings,
+    Secret, SettingError, Sources, cluster, listeners, security, split_list,
 };
 use crate::image::ELECTION_KEYS;
 use crate::{Overrides, User};
@@ -31,8 +31,7 @@ pub struct NodeSettings {
     pub replication: ReplicationSettings,
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
-    pub http_security: ListenerSecurity,
-    pub http_takes_anonymous: bool,
+    pub http: EntranceSettings,
     /// With their passwords.
     pub initial_users: Vec<(User, Secret)>,
     /// `None` keeps a silent connection for ever.
@@ -188,13 +187,11 @@ impl NodeSettings {
                 &listeners,
                 cluster::is_alone(quorum.is_controller, &quorum.contacts),
             )?,
-            http_takes_anonymous: settings.given("klamm.http.anonymous").map_or_else(
-                || !listeners.iter().chain(&quorum.listener).any(|it| it.security.has_logins()),
-                |given| given == "true",
-            ),
-            http_security: ListenerSecurity::for_http(
+            http: EntranceSettings::load(
                 &settings,
-                if is_broker { &listeners } else { quorum.listener.as_slice() },
+                HTTP_LISTENER,
+                &listeners,
+                quorum.listener.as_ref(),
             )?,
             quorum,
             initial_users: security::initial_users(&settings)?,

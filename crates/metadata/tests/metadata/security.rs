@@ -92,7 +92,7 @@ fn a_listener_with_sasl_heeds_only_its_own_wish_for_certificates() {
     .unwrap();
     let asked = node.listeners.iter().map(|it| it.security.tls.as_ref().unwrap().client_auth);
     assert!(asked.eq([ClientAuth::Required, ClientAuth::None, ClientAuth::Requested]));
-    assert!(!node.http_takes_anonymous);
+    assert!(!node.http.takes_anonymous);
 }
 
 #[test]

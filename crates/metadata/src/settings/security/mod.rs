@@ -74,16 +74,29 @@ impl ListenerSecurity {
             failure_delay: view.millis("connection.failed.authentication.delay.ms"),
         })
     }
+}
 
-    /// HTTP takes stored users, and the JAAS users and tokens of the first listener that has any,
+/// How a listener is secured that has no SASL, and takes a login in one step.
+#[derive(Clone, Debug)]
+pub struct EntranceSettings {
+    pub name: &'static str,
+    pub security: ListenerSecurity,
+    pub takes_anonymous: bool,
+}
+
+impl EntranceSettings {
+    /// It takes stored users, and the JAAS users and tokens of the first listener that has any,
     /// unless it has its own.
-    pub(super) fn for_http(
+    pub(super) fn load(
         settings: &Checked,
-        listeners: &[Listener],
+        name: &'static str,
+        for_clients: &[Listener],
+        controller: Option<&Listener>,
     ) -> Result<Self, SettingError> {
-        let view = View { settings, listener: Some(HTTP_LISTENER), mechanism: None };
+        let view = View { settings, listener: Some(name), mechanism: None };
+        let listeners = || for_clients.iter().chain(controller.filter(|_| for_clients.is_empty()));
         let open = || {
-            let open = listeners.iter().filter(|listener| listener.namespace.is_none());
+            let open = listeners().filter(|listener| listener.namespace.is_none());
             open.filter_map(|listener| listener.security.sasl.as_ref())
         };
         let is_own = |mechanism, key| view.of(mechanism).key(key) != key;
@@ -97,12 +110,18 @@ impl ListenerSecurity {
             sasl.passwords = passwords.cloned().unwrap_or_default();
         }
         sasl.tokens = sasl.tokens.or_else(|| open().find_map(|it| it.tokens.clone()));
-        let tls = settings.get::<bool>("klamm.http.tls");
-        Ok(Self {
+        let key = |last| format!("klamm.{}.{last}", name.to_lowercase());
+        let tls = settings.get::<bool>(&key("tls"));
+        let security = ListenerSecurity {
             tls: tls.then(|| TlsSettings::for_listener(view, true)).transpose()?,
             sasl: Some(sasl),
-            ..Self::load(settings, HTTP_LISTENER, Protocol::PLAINTEXT)?
-        })
+            ..ListenerSecurity::load(settings, name, Protocol::PLAINTEXT)?
+        };
+        let takes_anonymous = settings.given(&key("anonymous")).map_or_else(
+            || !for_clients.iter().chain(controller).any(|it| it.security.has_logins()),
+            |given| given == "true",
+        );
+        Ok(Self { name, security, takes_anonymous })
     }
 }
 

@@ -3,13 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use klamm_engine::{Crowded, NotAdmitted};
-use klamm_protocol::{DecodeError, EncodeError, FrameError, Release};
+use klamm_protocol::{DecodeError, EncodeError, FrameError};
 
-use crate::meters::api_name;
+use crate::{Crowded, NotAdmitted};
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Hangup {
+pub enum Hangup {
     #[error("the client closed it")]
     Closed,
     #[error(transparent)]
@@ -30,8 +29,8 @@ pub(crate) enum Hangup {
     Crowded(#[from] Crowded),
     #[error(transparent)]
     NotAdmitted(#[from] NotAdmitted),
-    #[error("it sent {} before logging in", api_name(*.0))]
-    NotLoggedIn(i16),
+    #[error("it sent {0} before logging in")]
+    NotLoggedIn(String),
     #[error("the login failed: {0}")]
     LoginFailed(String),
     #[error("it had not logged in after {0:?} (klamm.login.timeout.ms)")]
@@ -44,10 +43,8 @@ pub(crate) enum Hangup {
     Frame(#[from] FrameError),
     #[error(transparent)]
     Decode(#[from] DecodeError),
-    #[error("{} version {version} is not served", api_name(*key))]
-    NotServed { key: i16, version: i16 },
-    #[error("Kafka {release} (klamm.protocol.release) lacks {} version {version}", api_name(*key))]
-    NotInRelease { key: i16, version: i16, release: Release },
+    #[error("{0}")]
+    NotServed(String),
     #[error("a request was begun, and nothing more came for {0:?} (klamm.request.read.timeout.ms)")]
     HalfSent(Duration),
     #[error("it held a half-sent request while queued.max.request.bytes was used up")]
@@ -67,8 +64,13 @@ fn frame_hint(error: &FrameError) -> &'static str {
 }
 
 impl Hangup {
+    /// Whether what was asked properly before the end can still be answered.
+    pub fn leaves_replies_possible(&self) -> bool {
+        !matches!(self, Self::Io(_) | Self::NotReading(_) | Self::Unsent(_) | Self::Encode(_))
+    }
+
     /// A metric's label, unless this is one of the ordinary ends of a connection.
-    pub(crate) fn reason(&self) -> Option<&'static str> {
+    pub(super) fn reason(&self) -> Option<&'static str> {
         Some(match self {
             Self::Closed | Self::Io(_) | Self::Stopping | Self::OutOfTouch => return None,
             Self::Idle => "idle",
@@ -80,7 +82,7 @@ impl Hangup {
             Self::LoginFailed(_) | Self::LoginTooSlow(_) => "login_failed",
             Self::SessionEnded => "session_ended",
             Self::Frame(_) | Self::Decode(_) | Self::LoginTooLarge(_) => "malformed",
-            Self::NotServed { .. } | Self::NotInRelease { .. } => "not_served",
+            Self::NotServed(_) => "not_served",
             Self::HalfSent(_) | Self::Hoarding => "half_sent",
             Self::NotReading(_) => "not_reading",
             Self::UnacknowledgedFailure(_) => "produce_failed",

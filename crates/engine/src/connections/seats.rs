@@ -7,11 +7,11 @@ use std::sync::Arc;
 use klamm_metadata::settings::ConnectionLimits;
 use parking_lot::Mutex;
 
-use crate::connection::Hangup;
+use super::Hangup;
 
 /// The connections on all listeners.
 #[derive(Clone, Default)]
-pub(crate) struct Seats(Arc<Mutex<Taken>>);
+pub(super) struct Seats(Arc<Mutex<Taken>>);
 
 #[derive(Default)]
 struct Taken {
@@ -20,11 +20,11 @@ struct Taken {
 }
 
 /// Free again when it is dropped.
-pub(crate) struct Seat(Seats, IpAddr);
+pub(super) struct Seat(Seats, IpAddr);
 
 impl Seats {
     /// `files` is how many the open-file limit leaves room for.
-    pub(crate) fn take(
+    pub(super) fn take(
         &self,
         address: IpAddr,
         limits: &ConnectionLimits,

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
-use klamm_protocol::FrameCodec;
+use klamm_protocol::{FrameCodec, FrameError};
 use klamm_security::Reader;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
 use super::Hangup;
-use crate::context::Server;
+use crate::Engine;
 
 /// A connection may always hold this much, so heartbeats pass whatever the others are sending.
 const FREE_BYTES: usize = 64 << 10;
@@ -26,13 +26,13 @@ const CROWDED_STALL: Duration = Duration::from_secs(1);
 const CROWDED_AGE: Duration = Duration::from_secs(5);
 
 /// The memory that large requests hold, from their first bytes until they have been handled.
-pub(crate) struct RequestMemory {
+pub(super) struct RequestMemory {
     used: AtomicUsize,
     limit: usize,
 }
 
 impl RequestMemory {
-    pub(crate) fn new(limit: usize) -> Self {
+    pub(super) fn new(limit: usize) -> Self {
         Self { used: AtomicUsize::new(0), limit }
     }
 
@@ -41,9 +41,10 @@ impl RequestMemory {
     }
 }
 
-pub(super) struct Inbox<'a> {
+/// Its connection counts as open for as long as it lives.
+pub struct Inbox<'a> {
     socket: Reader,
-    server: &'a Server,
+    engine: &'a Engine,
     codec: FrameCodec,
     buffer: BytesMut,
     /// The next frame is guessed to be like the last, so that it is read into place.
@@ -54,20 +55,15 @@ pub(super) struct Inbox<'a> {
 }
 
 impl<'a> Inbox<'a> {
-    pub(super) fn new(socket: Reader, server: &'a Server) -> Self {
-        let codec = FrameCodec::new(server.engine.settings().max_request_bytes);
+    pub fn new(socket: Reader, engine: &'a Engine) -> Self {
+        let codec = FrameCodec::new(engine.settings().max_request_bytes);
         let buffer = BytesMut::new();
-        Self { socket, server, codec, buffer, last_frame_bytes: 0, charged: 0, unfinished: None }
-    }
-
-    /// `None` leaves only the limit that holds for every request.
-    pub(super) fn limit(&mut self, frame_bytes: Option<usize>) {
-        let most = self.server.engine.settings().max_request_bytes;
-        self.codec = FrameCodec::new(frame_bytes.map_or(most, |bytes| bytes.min(most)));
+        engine.connections.open.increment(1);
+        Self { socket, engine, codec, buffer, last_frame_bytes: 0, charged: 0, unfinished: None }
     }
 
     /// Loses nothing if cancelled.
-    pub(super) async fn next(&mut self) -> Result<Bytes, Hangup> {
+    pub async fn next(&mut self) -> Result<Bytes, Hangup> {
         loop {
             if let Some(frame) = self.codec.decode(&mut self.buffer)? {
                 (self.last_frame_bytes, self.unfinished) = (frame.len(), None);
@@ -89,13 +85,25 @@ impl<'a> Inbox<'a> {
         }
     }
 
+    /// As [`Self::next`], under the smaller limit of a client that has not logged in.
+    pub async fn next_before_login(&mut self, max_bytes: usize) -> Result<Bytes, Hangup> {
+        let most = self.engine.settings().max_request_bytes;
+        self.codec = FrameCodec::new(max_bytes.min(most));
+        let frame = self.next().await;
+        self.codec = FrameCodec::new(most);
+        frame.map_err(|why| match why {
+            Hangup::Frame(size @ FrameError::BadSize { .. }) => Hangup::LoginTooLarge(size),
+            other => other,
+        })
+    }
+
     /// Charges for the buffer alone, and so no longer for a frame that has been handed out.
-    pub(super) fn charge_buffer(&mut self) {
+    pub fn charge_buffer(&mut self) {
         self.charge(self.buffer.len().saturating_sub(FREE_BYTES));
     }
 
     /// Waits until the client has gone. Bytes that come first are kept for [`Self::next`].
-    pub(super) async fn closed(&mut self) -> Hangup {
+    pub async fn closed(&mut self) -> Hangup {
         // A request that waits this long is no longer in the queue that the limit is about.
         self.charge_buffer();
         self.buffer = BytesMut::from(&self.buffer[..]);
@@ -114,16 +122,17 @@ impl<'a> Inbox<'a> {
             return Ok(ready?);
         }
         self.buffer = BytesMut::new();
-        let max_idle = self.server.engine.settings().connection_max_idle.unwrap_or(Duration::MAX);
+        let max_idle = self.engine.settings().connection_max_idle.unwrap_or(Duration::MAX);
         Ok(timeout(max_idle, self.socket.readable()).await.or(Err(Hangup::Idle))??)
     }
 
     async fn wait_for_rest(&mut self) -> Result<(), Hangup> {
-        let patience = self.server.engine.settings().request_read_timeout;
+        let patience = self.engine.settings().request_read_timeout;
         let (began, grew) =
             *self.unfinished.get_or_insert_with(|| (Instant::now(), Instant::now()));
         loop {
-            let is_crowding = self.charged > 0 && self.server.request_memory.is_used_up();
+            let is_crowding =
+                self.charged > 0 && self.engine.connections.request_memory.is_used_up();
             let is_silent = self.socket.readable().now_or_never().is_none();
             if is_silent && grew.elapsed() > patience {
                 return Err(Hangup::HalfSent(patience));
@@ -160,7 +169,11 @@ impl<'a> Inbox<'a> {
 
     fn charge(&mut self, bytes: usize) {
         if bytes != self.charged {
-            self.server.request_memory.used.fetch_add(bytes.wrapping_sub(self.charged), Relaxed);
+            self.engine
+                .connections
+                .request_memory
+                .used
+                .fetch_add(bytes.wrapping_sub(self.charged), Relaxed);
             self.charged = bytes;
         }
     }
@@ -169,5 +182,6 @@ impl<'a> Inbox<'a> {
 impl Drop for Inbox<'_> {
     fn drop(&mut self) {
         self.charge(0);
+        self.engine.connections.open.decrement(1);
     }
 }
