@@ -60,7 +60,7 @@ pub(crate) fn wire_code(error: &PartitionError, key: i16, version: i16) -> Error
         PartitionError::Append(AppendError::StaleProducerEpoch { .. }) => {
             ErrorCode::InvalidProducerEpoch
         }
-        PartitionError::Append(AppendError::OutOfOrder { .. }) => {
+        PartitionError::Append(AppendError::OutOfOrder { .. } | AppendError::Repeated { .. }) => {
             ErrorCode::OutOfOrderSequenceNumber
         }
         PartitionError::Append(AppendError::Storage(_)) | PartitionError::Disk(_) => {

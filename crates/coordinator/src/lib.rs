@@ -34,7 +34,7 @@ pub use classic::{
 pub use consumer::{
     Beat, ConsumerDescription, ConsumerMember, ConsumerRecord, Heartbeat, Partitions, Subscription,
 };
-pub use coordinator::{Coordinator, Listing, partition_for};
+pub use coordinator::{Coordinator, Listing, Standing, Steering, SteeringError, partition_for};
 pub use error::GroupError;
 pub use fields::{Encoded, MalformedRecord};
 pub use holds::Holds;

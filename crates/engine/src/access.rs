@@ -1,6 +1,8 @@
 //! Signing in and authorizing, for every listener alike. Each outcome is counted and audited.
 
-use klamm_metadata::{Namespace, Operation, ResourceKind, User};
+use std::sync::Arc;
+
+use klamm_metadata::{Namespace, Operation, ResourceKind, Topic, User};
 use klamm_security::{Attempt, Login, Resource, Rights, Session};
 
 use crate::{Engine, LocalTopic, PartitionError, TopicKey};
@@ -103,10 +105,32 @@ impl Engine {
         Err(Denied { operation, kind: resource.kind_and_name().0 })
     }
 
+    /// Those of the session's namespace that it may describe.
+    pub fn visible_topics(&self, session: &Session) -> Vec<Arc<Topic>> {
+        let (rights, image) = (self.rights(session), self.image());
+        let is_seen = |it: &&Arc<Topic>| {
+            rights.allows(Operation::Describe, Resource::Topic(it.name.as_str()))
+        };
+        image.topics_in(session.namespace()).filter(is_seen).cloned().collect()
+    }
+
     pub fn authorize_creation(&self, session: &Session, topic: &str) -> Result<(), Denied> {
         match self.rights(session).allows(Operation::Create, Resource::Namespace) {
             true => Ok(()),
             false => self.authorize(session, Operation::Create, Resource::Topic(topic)),
+        }
+    }
+
+    /// For a step of a topic's deletion. Whoever may delete every topic needs no right on this one.
+    pub fn authorize_deletion(
+        &self,
+        session: &Session,
+        step: Operation,
+        topic: &str,
+    ) -> Result<(), Denied> {
+        match self.rights(session).allows(Operation::Delete, Resource::Namespace) {
+            true => Ok(()),
+            false => self.authorize(session, step, Resource::Topic(topic)),
         }
     }
 

@@ -9,7 +9,7 @@ use klamm_metadata::TopicSettings;
 use klamm_metadata::settings::{Durability, TimestampType};
 use klamm_protocol::Offset;
 use klamm_protocol::batch::old::OldFormat;
-use klamm_protocol::batch::{CheckedBatch, Marker, Rules, Timestamps};
+use klamm_protocol::batch::{CheckedBatch, Marker, NO_TIMESTAMP, Rules, Timestamps};
 use klamm_schema::{Budget, Cause};
 use klamm_storage::{Admission, AppendError, AppendOptions, Appended, Lifespan, Log};
 
@@ -55,6 +55,13 @@ pub struct Written {
 }
 
 impl Written {
+    /// Stands for all that is in the log.
+    pub(crate) fn so_far(partition: Partition) -> Result<Self, PartitionError> {
+        let end = partition.bounds()?.end;
+        let appended = Appended { base_offset: end, next_offset: end, max_timestamp: NO_TIMESTAMP };
+        Ok(Self { partition, appended, children: Vec::new() })
+    }
+
     pub fn base_offset(&self) -> Offset {
         self.appended.base_offset
     }
@@ -113,11 +120,7 @@ impl Engine {
             let mut deferred = Deferred::default();
             let append = |(place, batch): (_, Result<(Partition, Bytes), _>)| {
                 let (partition, bytes) = batch?;
-                if partition.is_internal {
-                    return Err(PartitionError::Internal);
-                }
-                partition.check_takes_writes()?;
-                engine.check_quota(&partition)?;
+                engine.check_takes_records(&partition)?;
                 let rules = rules(&partition.settings, batch_limit, now_ms);
                 let batch =
                     if formats == Formats::BatchOrMessages && OldFormat::of(&bytes).is_some() {
@@ -145,6 +148,21 @@ impl Engine {
         results
     }
 
+    /// Whether a client may append to the partition just now.
+    pub fn check_takes_records(&self, partition: &Partition) -> Result<(), PartitionError> {
+        if partition.is_internal {
+            return Err(PartitionError::Internal);
+        }
+        partition.check_takes_writes()?;
+        self.check_quota(partition)
+    }
+
+    /// A producer may have registered its schema a moment ago, with another node.
+    pub(crate) async fn await_newer_schemas(&self) -> Result<(), PartitionError> {
+        let cause = "its schema is unknown here, and the controller is away";
+        self.catch_up_briefly().await.then_some(()).ok_or(PartitionError::Unchecked(cause))
+    }
+
     /// Appends a batch unless it has to wait, in which case the result says why.
     fn admit_batch(
         &self,
@@ -169,16 +187,13 @@ impl Engine {
         result
     }
 
-    /// The producer may have registered its schema a moment ago, with another node.
     async fn admit_with_newer_schemas(
         self: &Arc<Self>,
         mut deferred: Deferred,
         results: &mut [Result<Written, PartitionError>],
     ) -> Deferred {
         let waiting = std::mem::take(&mut deferred.unknown_schema);
-        if !self.catch_up_briefly().await {
-            let error =
-                PartitionError::Unchecked("its schema is unknown here, and the controller is away");
+        if let Err(error) = self.await_newer_schemas().await {
             waiting.iter().for_each(|it| results[it.0] = Err(error.clone()));
             return deferred;
         }
@@ -293,7 +308,7 @@ impl Engine {
         Ok(Written { partition, appended, children: Vec::new() })
     }
 
-    fn append(
+    pub(crate) fn append(
         &self,
         partition: Partition,
         batch: &CheckedBatch,
@@ -388,7 +403,7 @@ pub(crate) fn append_options(
     }
 }
 
-fn rules(settings: &TopicSettings, max_decompressed_bytes: usize, now_ms: i64) -> Rules {
+pub(crate) fn rules(settings: &TopicSettings, max_decompressed_bytes: usize, now_ms: i64) -> Rules {
     Rules {
         max_batch_bytes: settings.max_message_bytes,
         max_decompressed_bytes,

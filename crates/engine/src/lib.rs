@@ -14,6 +14,7 @@ mod cluster;
 pub mod connections;
 mod coordinators;
 mod data_dir;
+mod drafts;
 mod error;
 pub mod fetch;
 mod floor;
@@ -41,6 +42,7 @@ pub use append::{Formats, Written};
 pub use backups::BackupError;
 pub use clients::{Client, Clients, Crowded};
 pub use cluster::ReplicationCounts;
+pub use drafts::Draft;
 pub use error::{PartitionError, StartError};
 pub use groups::OffsetToCommit;
 pub use klamm_quorum::{
@@ -59,8 +61,9 @@ pub use pool::DiskPool;
 pub use quotas::Pace;
 pub use schemas::SchemaError;
 pub use subscriptions::{
-    Appetite, Delivery, Served, ShareAsk, ShareError, ShareReply, ShareSessionError, ShareSessions,
-    ShareTurn, SubscriptionStats,
+    Acceptance, Among, Appetite, Attendee, Confirmation, Delivery, Extent, Served, ShareAsk,
+    ShareError, ShareReply, ShareSessionError, ShareSessions, ShareTurn, Start, SubscribeError,
+    Subscriber, SubscriberAsk, SubscriptionStats, Taking,
 };
 pub use topics::{LocalTopic, TopicKey, TopicStats};
 pub use transactions::Transactor;

@@ -38,7 +38,7 @@ impl Partition {
         Ok(self.replica.log.bounds()?)
     }
 
-    pub(crate) fn id(&self) -> PartitionId {
+    pub fn id(&self) -> PartitionId {
         self.replica.log.id()
     }
 

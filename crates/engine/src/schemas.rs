@@ -131,7 +131,7 @@ impl Engine {
         Err(SubmitError::Refused(Refusal::Outdated).into())
     }
 
-    pub(crate) async fn catch_up_briefly(&self) -> bool {
+    pub async fn catch_up_briefly(&self) -> bool {
         self.quorum.is_in_touch()
             && matches!(timeout(PATIENCE, self.quorum.catch_up()).await, Ok(Ok(())))
     }

@@ -26,6 +26,8 @@ pub(crate) fn size_bytes(overrides: &Overrides) -> usize {
 pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
+    /// The metadata's version when it was made, so it is higher than that of any earlier namesake.
+    pub generation: u64,
     pub overrides: Overrides,
     pub mirror: Option<Arc<Mirror>>,
     /// The settings of its namespace and its tenant. The image keeps them up to date.
@@ -36,8 +38,18 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub const PARTITIONED: &str = "klamm.pulsar.partitioned";
+
     pub(crate) fn new(id: TopicId, name: TopicName, overrides: Overrides) -> Self {
-        Self { id, name, overrides, mirror: None, inherited: None, pages: Vec::new() }
+        Self {
+            id,
+            name,
+            generation: 0,
+            overrides,
+            mirror: None,
+            inherited: None,
+            pages: Vec::new(),
+        }
     }
 
     /// Whether both have the same settings, their own and those of their namespace and tenant.
@@ -58,6 +70,11 @@ impl Topic {
     /// Its phase as a mirror, unless it takes writes.
     pub fn read_only(&self) -> Option<Phase> {
         self.mirror.as_ref().map(|mirror| mirror.phase).filter(|&phase| phase != Phase::Open)
+    }
+
+    /// To Pulsar's clients, a topic with one partition has none unless it says so.
+    pub fn is_partitioned(&self) -> bool {
+        self.width() > 1 || self.chosen(Self::PARTITIONED) == Some("true")
     }
 
     pub fn is_in_memory(&self) -> bool {

@@ -21,6 +21,7 @@ const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 const SNAPPY_MAX_RATIO: usize = 22;
 
 const LZ4_MAGIC: &[u8; 4] = b"\x04\x22\x4d\x18";
+const LZ4_MAX_RATIO: usize = 255;
 const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 
 thread_local! {
@@ -105,10 +106,34 @@ impl Compression {
             Self::Lz4 => inflate_lz4(packed, &mut sink),
             Self::Zstd => inflate_zstd(packed, &mut sink),
         };
+        self.judge(filled, sink)
+    }
+
+    /// The same without Kafka's framing, as Pulsar has it: zlib for gzip, and one block of LZ4 or
+    /// Snappy. `size` is what the sender says will come out, and no more does.
+    pub fn inflate_bare(
+        self,
+        packed: &[u8],
+        size: usize,
+    ) -> Result<impl Deref<Target = [u8]>, InflateError> {
+        let mut sink = Sink { bytes: Vec::new(), limit: size, turn: LargeTurn::default() };
+        let filled = match self {
+            Self::None => return Ok(Plain::Borrowed(packed)),
+            // Java flushes its stream, and never ends it.
+            Self::Gzip => sink
+                .drain(flate2::bufread::ZlibDecoder::new(packed).take(size as u64), packed.len()),
+            Self::Snappy => inflate_snappy_block(packed, &mut sink),
+            Self::Lz4 => inflate_lz4_block(packed, &mut sink),
+            Self::Zstd => inflate_zstd(packed, &mut sink),
+        };
+        self.judge(filled, sink)
+    }
+
+    fn judge<'a>(self, filled: io::Result<()>, sink: Sink) -> Result<Plain<'a>, InflateError> {
         match filled {
             Ok(()) => Ok(Plain::Inflated(sink)),
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                Err(InflateError::TooLarge { limit })
+                Err(InflateError::TooLarge { limit: sink.limit })
             }
             Err(error) => Err(InflateError::Corrupt { codec: self, cause: error.to_string() }),
         }
@@ -213,6 +238,16 @@ fn inflate_lz4(packed: &[u8], sink: &mut Sink) -> io::Result<()> {
     if !source.0.is_empty() {
         return Err(io::Error::other("bytes follow the frame"));
     }
+    Ok(())
+}
+
+fn inflate_lz4_block(block: &[u8], sink: &mut Sink) -> io::Result<()> {
+    let room = sink.limit.min(block.len().saturating_mul(LZ4_MAX_RATIO));
+    sink.admit(room)?;
+    sink.bytes.resize(room, 0);
+    let size =
+        lz4_flex::block::decompress_into(block, &mut sink.bytes).map_err(io::Error::other)?;
+    sink.bytes.truncate(size);
     Ok(())
 }
 

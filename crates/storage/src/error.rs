@@ -51,6 +51,8 @@ pub enum AppendError {
     StaleProducerEpoch { producer: ProducerId, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent}, but {expected} is next")]
     OutOfOrder { producer: ProducerId, sent: i32, expected: i32 },
+    #[error("the producer's sequence ids up to {last} are in the log already")]
+    Repeated { last: u64 },
     #[error("the batch would open a transaction that its coordinator has not confirmed")]
     Unverified,
     #[error("producer {0} has an open transaction, and the batch is not part of it")]

@@ -6,7 +6,6 @@ use klamm_protocol::TopicId;
 use klamm_protocol::messages::delete_topics_request::DeleteTopicState;
 use klamm_protocol::messages::delete_topics_response::DeletableTopicResult;
 use klamm_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
-use klamm_security::Resource;
 
 use super::Api;
 use super::items::{unambiguous, wire_text};
@@ -43,10 +42,8 @@ async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsRespo
 /// Fills in whichever of the name and the id is missing, which also shows a topic that is named in
 /// both ways to be one.
 fn resolve(cx: &Context, image: &Image, asked: DeleteTopicState) -> Resolved {
-    let may_delete_all = cx.rights().allows(Operation::Delete, Resource::Namespace);
-    let authorize = |operation, name: &str| match may_delete_all {
-        true => Ok(()),
-        false => cx.authorize(operation, Resource::Topic(name)).map_err(AdminError::from),
+    let authorize = |operation, name: &str| {
+        cx.engine().authorize_deletion(cx.session(), operation, name).map_err(AdminError::from)
     };
     let found = match (&asked.name, TopicId::new(asked.topic_id)) {
         (Some(name), None) => authorize(Operation::Describe, name)

@@ -1,7 +1,6 @@
 //! Metadata (key 3) describes brokers and topics, and creates a topic on its first use.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use klamm_engine::{SchemaError, SubmitError};
 use klamm_metadata::{Image, Operation, Overrides, Refusal, Topic, TopicName};
@@ -36,16 +35,8 @@ async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null, and spells "all topics" as the empty list.
     let mut topics = match request.topics.filter(|topics| cx.version > 0 || !topics.is_empty()) {
         None => {
-            let image = cx.engine().image();
-            let rights = cx.rights();
-            let is_seen = |it: &&Arc<Topic>| {
-                rights.allows(Operation::Describe, Resource::Topic(it.name.as_str()))
-            };
-            image
-                .topics_in(cx.namespace())
-                .filter(is_seen)
-                .map(|topic| describe(&image, topic))
-                .collect()
+            let (topics, image) = (cx.engine().visible_topics(cx.session()), cx.engine().image());
+            topics.iter().map(|topic| describe(&image, topic)).collect()
         }
         Some(asked)
             if asked.iter().all(|topic| topic.topic_id.is_nil() && topic.name.is_some()) =>

@@ -1,8 +1,10 @@
-//! ShareGroupDescribe (key 77) shows share groups and their members.
+//! ShareGroupDescribe (key 77) shows share groups and their members. The assignor of a group that Pulsar's
+//! consumers have used is named after their type.
 
 use std::collections::BTreeSet;
 
 use klamm_coordinator::{Partitions, ShareMember, Text};
+use klamm_metadata::settings::SubscriptionType;
 use klamm_metadata::{Image, Operation};
 use klamm_protocol::messages::share_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
@@ -45,7 +47,7 @@ async fn describe(cx: &Context, id: GroupId, with_operations: bool) -> Described
         .with_group_state(found.state.name().into())
         .with_group_epoch(found.epoch)
         .with_assignment_epoch(found.epoch)
-        .with_assignor_name("simple".into())
+        .with_assignor_name(found.kind.map_or("simple", SubscriptionType::name).into())
         .with_members(found.members.into_iter().map(|it| member(&image, it)).collect())
         .with_authorized_operations(operations::on_group(cx, with_operations, &id))
 }

@@ -1,6 +1,7 @@
 //! The groups of one partition of `__consumer_offsets`.
 
 mod shares;
+mod steering;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use klamm_metadata::{Feature, Image};
 use klamm_protocol::TopicId;
 use klamm_protocol::batch::Marker;
 
+pub use self::steering::{Standing, Steering, SteeringError};
 use crate::deadlines::Deadlines;
 use crate::group::Group;
 use crate::membership::Membership;

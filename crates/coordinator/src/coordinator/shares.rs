@@ -104,7 +104,10 @@ impl Coordinator {
     ) -> Result<(), GroupError> {
         self.check_share_groups()?;
         check_member_group_id(group)?;
-        self.ensure_share(group)?;
+        // Subscribers make share groups of every type.
+        if !matches!(self.members(group), Ok(Membership::Share(_))) {
+            self.ensure_share(group)?;
+        }
         self.with_share(step, group, |share, step, around| match share.is_empty() {
             true => share.seek(step, &around.image, starts),
             false => Err(GroupError::NotEmpty),
@@ -126,28 +129,32 @@ impl Coordinator {
         })?
     }
 
-    fn check_share_groups(&self) -> Result<(), GroupError> {
+    pub(super) fn check_share_groups(&self) -> Result<(), GroupError> {
         match self.around.image.feature(Feature::Share) {
             0 => Err(GroupError::ProtocolOff(Feature::Share)),
             _ => Ok(()),
         }
     }
 
-    /// The next change removes the group again if it leaves it vacant.
     fn ensure_share(&mut self, id: &str) -> Result<(), GroupError> {
         let kind = self.around.config(&id.into()).subscription_type();
         if kind.is_solo() {
             return Err(GroupError::WrongConsumer(kind));
         }
+        self.add_share(id);
+        Ok(())
+    }
+
+    /// The next change removes the group again if it leaves it vacant.
+    pub(super) fn add_share(&mut self, id: &str) {
         if !self.groups.contains_key(id) {
             self.ensure(id);
             let group = self.groups.get_mut(id).expect("it has just been added");
             group.members = Membership::Share(Box::new(Share::new(group.id.clone())));
         }
-        Ok(())
     }
 
-    fn with_share<T>(
+    pub(super) fn with_share<T>(
         &mut self,
         step: &mut Step,
         id: &str,

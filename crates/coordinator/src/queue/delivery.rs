@@ -69,7 +69,7 @@ impl Queue {
         {
             let slot = self.slots.get(offset).expect("only a waiting record is on offer");
             let deliveries = slot.deliveries.saturating_add(1);
-            match look(offset, deliveries >= self.rules.max_deliveries.max(3)) {
+            match look(offset, deliveries >= 3 && self.rules.is_spent(deliveries)) {
                 Look::Deliver => {
                     self.lanes.take(offset, slot.key, Some(taker));
                     self.move_to(offset, Slot { deliveries, ..slot }, Stage::Held(lease));
@@ -175,7 +175,7 @@ impl Queue {
     }
 
     pub(super) fn release(&mut self, offset: Offset, slot: Slot, now: Now) {
-        if slot.deliveries >= self.rules.max_deliveries {
+        if self.rules.is_spent(slot.deliveries) {
             return self.give_up(offset, slot, Cause::Exhausted);
         } else if offset < self.log_start {
             // Nothing is left of it to deliver, or to copy into a dead letter.

@@ -11,6 +11,7 @@ mod leases;
 mod line;
 mod reading;
 mod slots;
+mod subscribers;
 mod trees;
 
 use std::collections::BTreeSet;
@@ -150,6 +151,10 @@ impl Queue {
         }
     }
 
+    pub fn rules(&self) -> &DeliveryRules {
+        &self.rules
+    }
+
     /// Lets a taker own keys.
     pub fn join(&mut self, taker: Taker) {
         if self.rules.is_keyed {
@@ -160,6 +165,10 @@ impl Queue {
     /// Gives a taker's keys to the others. It keeps what it holds.
     pub fn step_aside(&mut self, taker: Taker) {
         self.lanes.remove_owner(taker);
+    }
+
+    pub fn locks_of(&self, taker: Taker) -> usize {
+        self.leases.locks_of(taker)
     }
 
     /// How many more records a taker may hold. Owners of keys get equal shares, since what one of

@@ -66,10 +66,14 @@ impl Queue {
     }
 
     fn admit(&mut self, sighting: Sighting, now_ms: i64) {
-        let Sighting { offset, due_ms, expires_ms, .. } = sighting;
+        let Sighting { offset, expires_ms, .. } = sighting;
+        let due_ms = if self.rules.heeds_delays { sighting.due_ms } else { 0 };
         let (key, known) = (sighting.key.filter(|_| self.rules.is_keyed), self.slots.get(offset));
         let until_ms = match known.map(|slot| slot.stage) {
-            Some(Stage::Unread { not_before_ms }) => due_ms.max(not_before_ms),
+            Some(Stage::Unread { not_before_ms }) if self.rules.heeds_delays => {
+                due_ms.max(not_before_ms)
+            }
+            Some(Stage::Unread { .. }) => 0,
             _ if offset < self.frontier => return,
             _ => due_ms,
         };

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use klamm_metadata::Image;
+use klamm_metadata::settings::SubscriptionType;
 use klamm_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,8 @@ pub struct Head {
     frontier: Option<Offset>,
     /// How many partitions the topic had when the cursor was made or moved.
     partitions: i32,
+    /// The type that its last subscribers asked for.
+    kind: Option<SubscriptionType>,
 }
 
 #[derive(Debug, Default)]
@@ -46,7 +49,7 @@ pub(super) struct Stored {
 }
 
 /// How far a group has come in a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     /// Every record below this is done.
     pub start: Offset,
@@ -103,11 +106,10 @@ impl Share {
         let mut new = Vec::new();
         for (&topic, &count) in sizes {
             let id = |index| PartitionId { topic, index };
-            let heads = self.cursors.range(id(0)..id(count)).filter_map(|(_, it)| it.head);
-            let first_added = heads.map(|head| head.partitions).min().unwrap_or(count);
+            let first_added = self.first_added(topic).unwrap_or(count);
             let head = |index| {
                 let frontier = (index >= first_added).then_some(Offset::ZERO);
-                Head { claim: None, frontier, partitions: count }
+                Head { claim: None, frontier, partitions: count, kind: None }
             };
             let lacking = (0..count).filter(|&index| !self.cursors.contains_key(&id(index)));
             new.extend(lacking.map(|it| (id(it), head(it))));
@@ -117,6 +119,55 @@ impl Share {
             self.log(step, ShareRecord::Head(partition, Some(head)));
         }
         Ok(())
+    }
+
+    /// The first partition that has been added since the group came to a topic.
+    fn first_added(&self, topic: TopicId) -> Option<i32> {
+        let id = |index| PartitionId { topic, index };
+        let heads = self.cursors.range(id(0)..id(i32::MAX)).filter_map(|(_, it)| it.head);
+        heads.map(|head| head.partitions).min()
+    }
+
+    /// Gives these partitions their starts unless they have one, and notes the type that is asked for.
+    pub(crate) fn open(
+        &mut self,
+        step: &mut Step,
+        image: &Image,
+        starts: &[(PartitionId, Offset)],
+        kind: Option<SubscriptionType>,
+    ) -> Result<(), GroupError> {
+        self.check_room(step, starts.iter().filter(|it| !self.has_cursor(it.0)).count())?;
+        let mut first_added = BTreeMap::new();
+        for &(id, start) in starts {
+            let known = self.cursors.get(&id).and_then(|it| it.head);
+            let mut head = known.unwrap_or_else(|| {
+                let first =
+                    first_added.entry(id.topic).or_insert_with(|| self.first_added(id.topic));
+                let frontier = first.filter(|&first| id.index >= first).map(|_| Offset::ZERO);
+                Head { frontier, partitions: width(image, id), ..Head::default() }
+            });
+            (head.frontier, head.kind) = (head.frontier.or(Some(start)), kind.or(head.kind));
+            if known != Some(head) {
+                self.log_itself(step);
+                self.log(step, ShareRecord::Head(id, Some(head)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_cursor(&self, partition: PartitionId) -> bool {
+        self.cursors.contains_key(&partition)
+    }
+
+    /// The type that subscribers last asked for in one of the partitions that `counts`.
+    pub(crate) fn kind(&self, counts: impl Fn(PartitionId) -> bool) -> Option<SubscriptionType> {
+        self.cursors.iter().filter(|(id, _)| counts(**id)).find_map(|(_, it)| it.head?.kind)
+    }
+
+    fn log_itself(&mut self, step: &mut Step) {
+        if !self.is_logged {
+            self.log(step, ShareRecord::Epoch(Some(self.epoch)));
+        }
     }
 
     /// Returns the cursor, unless its start is yet to be chosen.
@@ -196,17 +247,12 @@ impl Share {
             step,
             starts.iter().filter(|it| !self.cursors.contains_key(&it.0)).count(),
         )?;
-        if !self.is_logged && !starts.is_empty() {
-            self.log(step, ShareRecord::Epoch(Some(self.epoch)));
-        }
         for &(partition, frontier) in starts {
-            let partitions =
-                image.topic_by_id(partition.topic).map_or(0, |it| it.partition_count());
+            let kind = self.cursors.get(&partition).and_then(|it| it.head?.kind);
+            let head = Head { claim: None, frontier, partitions: width(image, partition), kind };
+            self.log_itself(step);
             self.drop_chunks(step, partition);
-            self.log(
-                step,
-                ShareRecord::Head(partition, Some(Head { claim: None, frontier, partitions })),
-            );
+            self.log(step, ShareRecord::Head(partition, Some(head)));
         }
         Ok(())
     }
@@ -219,11 +265,15 @@ impl Share {
     ) -> Vec<PartitionId> {
         let doomed: Vec<_> =
             self.cursors.keys().copied().filter(|it| is_doomed(it.topic)).collect();
-        for &partition in &doomed {
+        doomed.iter().for_each(|&partition| self.drop_cursor(step, partition));
+        doomed
+    }
+
+    pub(crate) fn drop_cursor(&mut self, step: &mut Step, partition: PartitionId) {
+        if self.has_cursor(partition) {
             self.drop_chunks(step, partition);
             self.log(step, ShareRecord::Head(partition, None));
         }
-        doomed
     }
 
     fn drop_chunks(&mut self, step: &mut Step, partition: PartitionId) {
@@ -267,4 +317,8 @@ impl Share {
             self.cursors.remove(&partition);
         }
     }
+}
+
+fn width(image: &Image, partition: PartitionId) -> i32 {
+    image.topic_by_id(partition.topic).map_or(0, |it| it.partition_count())
 }

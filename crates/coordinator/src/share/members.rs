@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use klamm_metadata::settings::SubscriptionType;
 use klamm_protocol::{PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,8 @@ pub struct ShareMember {
 pub struct ShareDescription {
     pub state: State,
     pub epoch: i32,
+    /// What subscribers last asked for, if it has had any.
+    pub kind: Option<SubscriptionType>,
     /// Each with its id and its assignment.
     pub members: Vec<(Text, ShareMember, Partitions)>,
 }
@@ -163,7 +166,13 @@ impl Share {
         let members = self.members.iter().map(|(id, Member { logged, .. })| {
             (id.clone(), logged.clone(), partitions(&sizes(around, &logged.topics)))
         });
-        ShareDescription { state: self.state(), epoch: self.epoch, members: members.collect() }
+        let kind = self.kind(|_| true);
+        ShareDescription {
+            state: self.state(),
+            epoch: self.epoch,
+            kind,
+            members: members.collect(),
+        }
     }
 }
 

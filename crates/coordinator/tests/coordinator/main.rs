@@ -10,6 +10,7 @@ mod rebalance;
 mod shares;
 mod solo;
 mod static_members;
+mod subscribers;
 mod transactions;
 mod tree_model;
 mod trees;

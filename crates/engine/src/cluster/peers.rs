@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use klamm_client::{ClientError, Connection};
-use klamm_coordinator::Holds;
 use klamm_coordinator::transactions::{Identity, Participants, TransactionError};
+use klamm_coordinator::{Holds, Standing, Steering, SteeringError};
 use klamm_metadata::{GroupName, Namespace};
 use klamm_protocol::peer::PeerRequest;
-use klamm_protocol::{ErrorCode, NodeId, Offset, OpenTrees, PartitionId};
+use klamm_protocol::{ErrorCode, NodeId, Offset, OpenTrees, PartitionId, TopicId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ use crate::lag::Distance;
 use crate::links::{Ending, LinkReport};
 use crate::subscriptions::Tidings;
 use crate::transactions::{Marking, MarkingFault, Stamp};
-use crate::{Engine, Transactor};
+use crate::{Among, Attendee, Engine, Extent, Start, Transactor};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Above the longest that a broker holds a call.
@@ -64,6 +64,10 @@ pub(crate) enum Call {
         offsets: Vec<Followed>,
     },
     Cut(CutCall),
+    Steer(GroupName, Steering),
+    Standings(Namespace, TopicId),
+    Attendance(Among),
+    Survey(Vec<PartitionId>, Start),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +85,10 @@ pub(crate) enum Reply {
     Endings(Vec<Option<Ending>>),
     Followed(Option<Following>),
     Cut(CutReply),
+    Steered(Result<(), SteeringError>),
+    Standings(Option<Vec<Standing>>),
+    Attendance(Vec<Attendee>),
+    Surveyed(Option<Vec<Extent>>),
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -201,6 +209,14 @@ impl Engine {
                 false => Reply::Followed(None),
             },
             Call::Cut(call) => Reply::Cut(self.answer_for_cut(call).await),
+            Call::Steer(group, steering) => {
+                Reply::Steered(self.steer_here(&group, &steering).await)
+            }
+            Call::Standings(namespace, topic) => {
+                Reply::Standings(self.standings_here(&namespace, topic).await)
+            }
+            Call::Attendance(among) => Reply::Attendance(self.attendance_here(&among)),
+            Call::Survey(ids, place) => Reply::Surveyed(self.survey_here(&ids, place).await),
             Call::Tell(tidings) => Reply::Heard(self.hear(tidings).await),
             Call::Trees(group, partitions) => Reply::Trees(self.trees_here(&group, &partitions)),
             Call::Report(node, reports) => {

@@ -19,6 +19,8 @@ pub enum Hangup {
     OutOfTouch,
     #[error("it was silent for connections.max.idle.ms")]
     Idle,
+    #[error("it has not answered a ping for klamm.pulsar.keep.alive.ms")]
+    Unresponsive,
     #[error("there are {0} connections, all that max.connections and the open-file limit allow")]
     TooManyConnections(usize),
     #[error("its address has {0} connections, all that max.connections.per.ip allows")]
@@ -43,6 +45,8 @@ pub enum Hangup {
     Frame(#[from] FrameError),
     #[error(transparent)]
     Decode(#[from] DecodeError),
+    #[error("{0}")]
+    Malformed(String),
     #[error("{0}")]
     NotServed(String),
     #[error("a request was begun, and nothing more came for {0:?} (klamm.request.read.timeout.ms)")]
@@ -73,7 +77,7 @@ impl Hangup {
     pub(super) fn reason(&self) -> Option<&'static str> {
         Some(match self {
             Self::Closed | Self::Io(_) | Self::Stopping | Self::OutOfTouch => return None,
-            Self::Idle => "idle",
+            Self::Idle | Self::Unresponsive => "idle",
             Self::TooManyConnections(_)
             | Self::TooManyFromAddress(_)
             | Self::ConnectsTooFast
@@ -81,7 +85,9 @@ impl Hangup {
             Self::NotAdmitted(_) | Self::NotLoggedIn(_) => "not_admitted",
             Self::LoginFailed(_) | Self::LoginTooSlow(_) => "login_failed",
             Self::SessionEnded => "session_ended",
-            Self::Frame(_) | Self::Decode(_) | Self::LoginTooLarge(_) => "malformed",
+            Self::Frame(_) | Self::Decode(_) | Self::Malformed(_) | Self::LoginTooLarge(_) => {
+                "malformed"
+            }
             Self::NotServed(_) => "not_served",
             Self::HalfSent(_) | Self::Hoarding => "half_sent",
             Self::NotReading(_) => "not_reading",

@@ -120,6 +120,7 @@ impl Engine {
         namespace: &Namespace,
         group: &str,
     ) -> Result<(), GroupError> {
+        self.check_no_subscribers(namespace, group).await?;
         let delete = |turn: Turn<Groups>| {
             let cursors = turn.machine.coordinator.cursors(group);
             turn.machine.coordinator.delete(turn.step, group).map(|()| cursors)
@@ -134,7 +135,10 @@ impl Engine {
         self: &Arc<Self>,
         namespace: &Namespace,
     ) -> Result<Vec<Listing>, GroupError> {
-        Ok(self.gather(namespace, |groups: &Groups| groups.coordinator.list().collect()).await?)
+        let list = |groups: &Groups| groups.coordinator.list().collect();
+        let mut all = self.gather(namespace, list).await?;
+        self.mark_attended(namespace, &mut all).await;
+        Ok(all)
     }
 
     async fn await_reply(

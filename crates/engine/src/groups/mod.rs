@@ -5,6 +5,7 @@ mod holds;
 mod members;
 mod offsets;
 mod shares;
+mod subscribed;
 
 use std::sync::Arc;
 use std::time::Instant;

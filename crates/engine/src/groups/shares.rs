@@ -59,8 +59,10 @@ impl Engine {
         namespace: &Namespace,
         group: &str,
     ) -> Result<ShareDescription, GroupError> {
-        self.with_group(namespace, group, |turn| turn.machine.coordinator.describe_share(group))
-            .await?
+        let describe = |turn: Turn<Groups>| turn.machine.coordinator.describe_share(group);
+        let mut description = self.with_group(namespace, group, describe).await??;
+        self.add_subscribers(GroupName::new(namespace, group), &mut description).await;
+        Ok(description)
     }
 
     /// A share group's, or `of_any_kind` another's. `None` is a start that is yet to be chosen.
@@ -82,6 +84,7 @@ impl Engine {
         group: &str,
         mut starts: Vec<(PartitionId, Option<Offset>)>,
     ) -> Result<(), GroupError> {
+        self.check_no_subscribers(namespace, group).await?;
         let seek = |turn: Turn<Groups>| {
             // Within the step, so no cursor can slip in behind its topic's deletion.
             starts.retain(|(id, _)| turn.image.partition(*id).is_some());
@@ -99,6 +102,7 @@ impl Engine {
         group: &str,
         topics: &HashSet<TopicId>,
     ) -> Result<HashSet<TopicId>, GroupError> {
+        self.check_no_subscribers(namespace, group).await?;
         let delete = |turn: Turn<Groups>| {
             turn.machine.coordinator.delete_cursors(turn.step, group, |id| topics.contains(&id))
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use klamm_coordinator::queue::{Anchor, Grant, Look};
-use klamm_protocol::batch::BatchHeader;
+use klamm_protocol::batch::{BatchHeader, Record};
 use klamm_protocol::{Offset, PartitionId};
 
 use super::page::{Page, PageRecord};
@@ -39,13 +39,19 @@ pub(super) struct Basket {
     is_closed: bool,
 }
 
-struct Pick {
+pub(super) struct Pick {
     page: Arc<Page>,
     index: usize,
-    deliveries: u16,
+    pub(super) deliveries: u16,
 }
 
 impl Pick {
+    pub(super) fn read(&self) -> (Record<'_>, &BatchHeader) {
+        let header = &self.page.batches[self.record().batch].header;
+        let record = Record::decode(self.page.encoded(self.record()), header);
+        (record.expect("it was read when the page was"), header)
+    }
+
     fn record(&self) -> &PageRecord {
         &self.page.records[self.index]
     }
@@ -124,6 +130,11 @@ impl Basket {
             let pick = |((page, index), Grant { deliveries, .. })| Pick { page, index, deliveries };
             self.picks.entry(partition).or_default().extend(picks.map(pick));
         }
+    }
+
+    /// For a basket of one partition. With the size of their records.
+    pub(super) fn into_picks(mut self) -> (Vec<Pick>, usize) {
+        (self.picks.pop_first().map(|(_, picks)| picks).unwrap_or_default(), self.bytes)
     }
 
     pub(super) fn into_deliveries(self) -> impl Iterator<Item = (PartitionId, Delivery)> {

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use klamm_coordinator::queue::{Cursor, Queue};
+use klamm_coordinator::queue::Cursor;
 use klamm_coordinator::{Claim, CursorError};
 use klamm_metadata::settings::{DeliveryRules, OffsetReset};
-use klamm_protocol::{Offset, PartitionId};
+use klamm_protocol::PartitionId;
 
 use super::feed::{Feed, is_same_reign};
 use super::state::isolation;
-use super::{ShareError, Subscription};
+use super::{ShareError, Start, Subscription};
 use crate::groups::{CursorAct, CursorAsk};
-use crate::{Engine, Partition, PartitionError, Target, now_ms};
+use crate::{Engine, Partition, PartitionError};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -56,11 +56,8 @@ impl Subscription {
             let id = partition.id();
             let found = self.started(engine, rules, &partition, claim, answer).await;
             self.with(engine, |state| {
-                let feed = found.and_then(|(cursor, claim)| {
-                    let end = partition.bounds()?.end;
-                    let queue = Queue::restore(Arc::clone(&state.rules), &cursor, end);
-                    Ok(Feed::new(&engine.subscriptions, partition, queue, claim))
-                });
+                let feed = found
+                    .and_then(|it| Ok(Feed::new(&engine.subscriptions, state, partition, it)?));
                 state.install(id, feed);
             });
         };
@@ -80,7 +77,8 @@ impl Subscription {
         if let Some(cursor) = answer? {
             return Ok((cursor, claim));
         }
-        let cursor = Cursor::at(first_offset(engine, partition, rules).await?);
+        let cursor =
+            Cursor::at(engine.find(partition, first_place(rules), isolation(rules)).await?);
         let claim = Claim { sequence: claim.sequence + 1, ..claim };
         let ask =
             CursorAsk { partition: partition.id(), claim, act: CursorAct::Store(cursor.clone()) };
@@ -138,6 +136,9 @@ impl Subscription {
 
     /// Asks until the coordinator answers, or none of the partitions is led here any more.
     async fn insist(&self, engine: &Arc<Engine>, asks: Vec<CursorAsk>) -> Option<Vec<Answer>> {
+        if self.alias.is_some() {
+            return Some(vec![Ok(None); asks.len()]);
+        }
         let is_led = |ask: &CursorAsk| {
             engine
                 .partition(ask.partition)
@@ -156,23 +157,10 @@ impl Subscription {
 }
 
 /// As `share.auto.offset.reset` has it.
-async fn first_offset(
-    engine: &Engine,
-    partition: &Partition,
-    rules: &DeliveryRules,
-) -> Result<Offset, PartitionError> {
-    let target = match rules.reset {
-        OffsetReset::Earliest => Target::EarliestStored,
-        OffsetReset::Latest => Target::Latest,
-        OffsetReset::Before(span) => Target::Time(
-            now_ms().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)).max(0),
-        ),
-    };
-    // The end comes first, so that a record which arrives between the two is not passed over.
-    let asks = [Target::Latest, target].map(|target| Ok((partition.clone(), target)));
-    let mut found = None;
-    for answer in engine.look_up(asks.into(), isolation(rules)).await {
-        found = answer?.or(found);
+fn first_place(rules: &DeliveryRules) -> Start {
+    match rules.reset {
+        OffsetReset::Earliest => Start::Earliest,
+        OffsetReset::Latest => Start::Latest,
+        OffsetReset::Before(span) => Start::ago(span),
     }
-    Ok(found.map(|found| found.offset).unwrap_or_default())
 }

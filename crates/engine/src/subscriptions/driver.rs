@@ -53,7 +53,8 @@ impl Subscription {
     }
 
     fn end_if_unused(&self, engine: &Engine) -> bool {
-        let mut by_group = engine.subscriptions.by_group.lock();
-        self.state.lock().is_unused() && by_group.remove(&self.group).is_some()
+        let mut roll = engine.subscriptions.roll(self.alias.is_none()).lock();
+        let name = self.alias.as_ref().unwrap_or(&self.group);
+        self.state.lock().is_unused() && roll.remove(name).is_some()
     }
 }

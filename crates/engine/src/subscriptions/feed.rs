@@ -4,15 +4,17 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use klamm_coordinator::queue::{Look, Queue, Taker};
+use klamm_coordinator::queue::{Cursor, Look, Queue, Taker};
 use klamm_coordinator::{Claim, CursorError, Now};
 use klamm_metadata::GroupName;
+use klamm_metadata::settings::SubscriptionType;
 use klamm_protocol::{LeaderEpoch, Offset};
 use klamm_storage::Isolation;
 use tokio::sync::watch;
 
 use super::basket::Basket;
 use super::page::{Page, Pages};
+use super::state::State;
 use super::trees::Lineage;
 use super::{ShareError, Subscriptions};
 use crate::memory_share::MemoryShare;
@@ -39,13 +41,15 @@ pub(super) fn is_same_reign(earlier: LeaderEpoch, later: LeaderEpoch) -> bool {
 pub(super) struct Feed {
     pub(super) partition: Partition,
     pub(super) queue: Queue,
+    /// The type of the subscribers that its queue was set up for.
+    pub(super) kind: Option<SubscriptionType>,
     pub(super) isolation: Isolation,
     /// With the number of the last update that was taken.
     pub(super) claim: Claim,
     /// The number of the last update that is durable, or why no more will be.
     pub(super) stored: watch::Sender<Result<u64, CursorError>>,
     pages: Pages,
-    memory: MemoryShare,
+    pub(super) memory: MemoryShare,
     /// Alive while a fetch reads on for the queue.
     scan: Weak<()>,
     /// The sessions that are fetching it.
@@ -67,11 +71,10 @@ pub(super) struct Errand {
     _scan: Option<Arc<()>>,
 }
 
-impl Errand {
-    pub(super) fn is_before(&self, offset: Offset) -> bool {
-        self.from < offset
-    }
+/// What an errand has brought.
+pub(super) type Fresh = (Result<Page, PartitionError>, Errand);
 
+impl Errand {
     /// The job that waits for the disk. The errand stays with its fetch, so that when that is
     /// dropped, another can take the scan over at once.
     pub(super) fn reading(
@@ -109,15 +112,18 @@ impl Receipt {
 }
 
 impl Feed {
+    /// It is for the partition's subscribers, if there are any.
     pub(super) fn new(
         node: &Subscriptions,
+        state: &State,
         partition: Partition,
-        queue: Queue,
-        claim: Claim,
-    ) -> Self {
-        Self {
+        (cursor, claim): (Cursor, Claim),
+    ) -> Result<Self, PartitionError> {
+        let kind = state.parties.get(&partition.id()).map(|party| party.kind);
+        Ok(Self {
+            queue: Queue::restore(state.rules_for(kind), &cursor, partition.bounds()?.end),
             partition,
-            queue,
+            kind,
             isolation: Isolation::Uncommitted,
             claim,
             stored: watch::Sender::new(Ok(claim.sequence)),
@@ -129,7 +135,7 @@ impl Feed {
             deserted_at: Instant::now(),
             timer: None,
             watch: None,
-        }
+        })
     }
 
     /// Takes on the partition as a request has just found it, in the same reign.
@@ -152,7 +158,18 @@ impl Feed {
         next.as_leader(|_| ()).map(|()| self.partition = next).is_ok()
     }
 
-    pub(super) fn take_in(&mut self, errand: &Errand, page: Page, now: Now) {
+    pub(super) fn take_in(
+        &mut self,
+        (page, errand): Fresh,
+        now: Now,
+    ) -> Result<(), PartitionError> {
+        let page = match page {
+            // The log's start has passed it meanwhile, and the queue has followed.
+            Err(PartitionError::OutOfRange) if errand.from < self.partition.bounds()?.start => {
+                return Ok(());
+            }
+            page => page?,
+        };
         let read_with = &errand.partition;
         if (read_with.leader_epoch, read_with.settings.ttl_ms, errand.isolation)
             == (self.partition.leader_epoch, self.partition.settings.ttl_ms, self.isolation)
@@ -161,6 +178,7 @@ impl Feed {
             self.queue.read(page.span.clone(), sightings, now.unix_ms);
             self.pages.add(page);
         }
+        Ok(())
     }
 
     /// Fills the basket as far as the pages at hand allow. Returns whether that gave anything, and

@@ -13,8 +13,7 @@ use klamm_security::Session;
 use tokio::sync::Notify;
 
 use super::basket::{Appetite, Basket, Delivery};
-use super::feed::{Errand, Receipt, is_same_reign};
-use super::page::Page;
+use super::feed::{Errand, Fresh, Receipt, is_same_reign};
 use super::sessions::Visit;
 use super::state::State;
 use super::{ShareError, ShareSessionError, ShareSessions, ShareTurn};
@@ -187,7 +186,7 @@ impl State {
         result.unwrap_or(Err(AcknowledgeError::NotHeld(first).into()))
     }
 
-    fn retire_if_stale(&mut self, partition: &Partition) -> PartitionId {
+    pub(super) fn retire_if_stale(&mut self, partition: &Partition) -> PartitionId {
         let id = partition.id();
         let epoch = self.feeds.get(&id).map(|feed| feed.partition.leader_epoch);
         if epoch.is_some_and(|epoch| !is_same_reign(epoch, partition.leader_epoch)) {
@@ -200,11 +199,7 @@ impl State {
 impl Gathering<'_> {
     /// Goes through the session's lively partitions. The first of them is the one that a `fresh` page
     /// belongs to, so nobody can push that page out before it has been used.
-    fn advance(
-        &mut self,
-        state: &mut State,
-        mut fresh: Option<(Result<Page, PartitionError>, Errand)>,
-    ) -> Next {
+    fn advance(&mut self, state: &mut State, mut fresh: Option<Fresh>) -> Next {
         loop {
             let Some(session) = state.session(self.taker, self.opening) else {
                 return Next::Answer;
@@ -249,25 +244,22 @@ impl Gathering<'_> {
         &mut self,
         state: &mut State,
         id: PartitionId,
-        fresh: Option<(Result<Page, PartitionError>, Errand)>,
+        fresh: Option<Fresh>,
     ) -> Result<(bool, Option<Errand>), PartitionError> {
         let (partition, max_memory_bytes) = ((self.find)(id)?, state.max_memory_bytes);
         state.retire_if_stale(&partition);
+        if state.parties.contains_key(&id) {
+            return Ok((false, None));
+        } else if state.feeds.get(&id).is_some_and(|feed| feed.kind.is_some()) {
+            state.retire(id);
+        }
         let has_trees = state.rules.trees.is_some();
         let served = state.change(id, |feed, now| {
             feed.follow(partition)?;
             if feed.takers.insert(self.taker) {
                 feed.queue.join(self.taker);
             }
-            if let Some((page, errand)) = fresh {
-                match page {
-                    Ok(page) => feed.take_in(&errand, page, now),
-                    // The log's start has passed it meanwhile, and the queue has followed.
-                    Err(PartitionError::OutOfRange)
-                        if errand.is_before(feed.partition.bounds()?.start) => {}
-                    Err(error) => return Err(error),
-                }
-            }
+            fresh.map_or(Ok(()), |fresh| feed.take_in(fresh, now))?;
             let (has_given, errand) =
                 feed.serve(self.taker, &mut self.basket, now, max_memory_bytes);
             if has_given && has_trees {
@@ -282,6 +274,8 @@ impl Gathering<'_> {
     fn await_more(&self, state: &mut State, id: PartitionId) {
         let session = state.sessions.get_mut(&self.taker).expect("it is being served");
         match state.feeds.get_mut(&id) {
+            // It stands by until the subscribers have gone.
+            _ if state.parties.contains_key(&id) => session.postponed.push(id),
             Some(feed) => {
                 // Memory may be freed by any other feed, which would not tell this one.
                 session.postponed.extend(feed.lacks_memory(state.max_memory_bytes).then_some(id));

@@ -5,7 +5,10 @@
 //! under a lock that is never held across the disk or the network. One driver task runs its timers,
 //! stores its cursors, writes its dead letters and notices and tells other trees' roots, and ends a minute
 //! after the last consumer.
+//!
+//! A partition's consumers are either Kafka's, which fetch in share sessions, or [`Subscriber`]s.
 
+mod attendance;
 mod basket;
 mod cursors;
 mod dead_letters;
@@ -14,8 +17,11 @@ mod feed;
 mod fetch;
 mod notices;
 mod page;
+mod party;
+mod places;
 mod sessions;
 mod state;
+mod subscriber;
 mod trees;
 mod writing;
 
@@ -30,10 +36,15 @@ use klamm_protocol::PartitionId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::attendance::{Among, Attendee};
 pub use self::basket::{Appetite, Delivery};
 pub use self::fetch::{Served, ShareAsk, ShareReply};
+pub use self::places::{Extent, Start};
 pub use self::sessions::{ShareSessions, ShareTurn};
 use self::state::State;
+pub use self::subscriber::{
+    Acceptance, Confirmation, SubscribeError, Subscriber, SubscriberAsk, Taking,
+};
 pub(crate) use self::trees::Tidings;
 use crate::watch::Watcher;
 use crate::{Engine, PartitionError};
@@ -67,10 +78,14 @@ pub enum ShareError {
     Unconfirmed,
 }
 
+type Roll = Mutex<HashMap<GroupName, Arc<Subscription>>>;
+
 #[derive(Default)]
 pub(crate) struct Subscriptions {
-    /// Its lock comes before any subscription's.
-    by_group: Mutex<HashMap<GroupName, Arc<Subscription>>>,
+    /// Their locks come before any subscription's.
+    by_group: Roll,
+    /// Those that store no cursor, and have nothing to do with a group of their name.
+    transient: Roll,
     /// How many each namespace has.
     sessions: Mutex<HashMap<Namespace, Arc<AtomicUsize>>>,
     queue_bytes: Arc<AtomicUsize>,
@@ -78,7 +93,10 @@ pub(crate) struct Subscriptions {
 }
 
 struct Subscription {
+    /// A transient one has the empty name here, which no tree's stage and no settings can have.
     group: GroupName,
+    /// The name of a transient one.
+    alias: Option<GroupName>,
     state: Mutex<State>,
     /// Tells the driver that it has work, or an earlier deadline.
     wakeup: Notify,
@@ -98,6 +116,19 @@ pub struct SubscriptionStats {
 }
 
 impl Subscription {
+    /// Its roll must stay locked until it has a consumer, or its driver would find it unused.
+    fn start(engine: &Arc<Engine>, name: &GroupName, is_durable: bool) -> Arc<Self> {
+        let (group, alias) = match is_durable {
+            true => (name.clone(), None),
+            false => (GroupName::new(&name.namespace, ""), Some(name.clone())),
+        };
+        let watcher = Arc::<Watcher>::default();
+        let state = Mutex::new(State::new(engine, &group, is_durable, Arc::clone(&watcher)));
+        let new = Arc::new(Self { group, alias, state, wakeup: Notify::new(), watcher });
+        engine.groups.spawn(Arc::clone(&new).drive(Arc::clone(engine)));
+        new
+    }
+
     /// Every change goes through here, so that it sees the time and the settings as they are.
     fn with<T>(&self, engine: &Engine, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
@@ -107,6 +138,12 @@ impl Subscription {
             self.wakeup.notify_one();
         }
         result
+    }
+}
+
+impl Subscriptions {
+    fn roll(&self, is_durable: bool) -> &Roll {
+        if is_durable { &self.by_group } else { &self.transient }
     }
 }
 

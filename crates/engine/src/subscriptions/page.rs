@@ -116,7 +116,7 @@ impl Page {
                 Some(ttl_ms) => due_ms.max(appended_ms()?).saturating_add(ttl_ms),
                 None => i64::MAX,
             };
-            let (offset, key) = (record.offset, record.key.map(Key::of));
+            let (offset, key) = (record.offset, record.ordering_key().map(Key::of));
             // What a link has brought names the roots of another cluster.
             if record.headers().len() > 0
                 && Origin::of(&header).is_none()

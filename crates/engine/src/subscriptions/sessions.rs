@@ -19,7 +19,6 @@ use super::state::State;
 use super::{ShareError, ShareSessionError, Subscription};
 use crate::Engine;
 use crate::memory_share::MemoryShare;
-use crate::watch::Watcher;
 
 /// About what a session takes for each of its partitions, here and in their feeds.
 const PARTITION_BYTES: usize = 96;
@@ -27,7 +26,7 @@ const PARTITION_BYTES: usize = 96;
 const FEW_PARTITIONS: usize = 1000;
 
 /// Numbers takers and openings.
-static SERIAL: AtomicU64 = AtomicU64::new(1);
+pub(super) static SERIAL: AtomicU64 = AtomicU64::new(1);
 
 /// Where a request stands in its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,7 +186,6 @@ impl Engine {
         member: &str,
     ) -> Result<(Arc<Subscription>, (Taker, u64)), ShareSessionError> {
         let node = &self.subscriptions;
-        // Under this lock, no driver can find the subscription unused.
         let mut by_group = node.by_group.lock();
         let mut counts = node.sessions.lock();
         counts.retain(|_, count| Arc::strong_count(count) > 1);
@@ -199,18 +197,8 @@ impl Engine {
             return Err(ShareSessionError::TooMany);
         }
         seat.resize(1);
-        let subscription = by_group.entry(group).or_insert_with_key(|group| {
-            let watcher = Arc::<Watcher>::default();
-            let state = Mutex::new(State::new(self, group, Arc::clone(&watcher)));
-            let new = Arc::new(Subscription {
-                group: group.clone(),
-                state,
-                wakeup: Notify::new(),
-                watcher,
-            });
-            self.groups.spawn(Arc::clone(&new).drive(Arc::clone(self)));
-            new
-        });
+        let subscription =
+            by_group.entry(group).or_insert_with_key(|it| Subscription::start(self, it, true));
         let memory = MemoryShare::of(&node.queue_bytes);
         let entered = subscription.with(self, |state| state.open(member, seat, memory));
         Ok((Arc::clone(subscription), entered))

@@ -11,12 +11,13 @@ use std::time::Instant;
 use klamm_coordinator::queue::{Taker, Tally};
 use klamm_coordinator::{Now, Text};
 use klamm_metadata::GroupName;
-use klamm_metadata::settings::{DeliveryRules, GroupConfig};
+use klamm_metadata::settings::{DeliveryRules, GroupConfig, SubscriptionType};
 use klamm_protocol::PartitionId;
 use klamm_storage::Isolation;
 
 use super::ShareError;
 use super::feed::Feed;
+use super::party::Party;
 use super::sessions::Session;
 use super::trees::Outbox;
 use crate::watch::Watcher;
@@ -25,12 +26,15 @@ use crate::{Engine, now_ms};
 pub(super) struct State {
     pub(super) now: Now,
     pub(super) rules: Arc<DeliveryRules>,
+    pub(super) is_durable: bool,
     /// Of the image that the rules come from.
     version: u64,
     pub(super) max_memory_bytes: usize,
     pub(super) feeds: HashMap<PartitionId, Feed>,
     pub(super) sessions: HashMap<Taker, Session>,
     pub(super) by_member: HashMap<Text, Taker>,
+    /// The partitions that have subscribers.
+    pub(super) parties: HashMap<PartitionId, Party>,
     /// The partitions whose cursor is being claimed, with the sessions that wait for each.
     pub(super) unclaimed: HashMap<PartitionId, Vec<Taker>>,
     /// The feeds that have an update to store, and dead letters or notices to write.
@@ -51,16 +55,23 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(engine: &Engine, group: &GroupName, watcher: Arc<Watcher>) -> Self {
+    pub(super) fn new(
+        engine: &Engine,
+        group: &GroupName,
+        is_durable: bool,
+        watcher: Arc<Watcher>,
+    ) -> Self {
         let image = engine.image();
         Self {
             now: now(),
             rules: Arc::new(GroupConfig::new(&engine.settings, &image, group).delivery()),
+            is_durable,
             version: image.version(),
             max_memory_bytes: engine.settings.groups.max_subscription_bytes,
             feeds: HashMap::new(),
             sessions: HashMap::new(),
             by_member: HashMap::new(),
+            parties: HashMap::new(),
             unclaimed: HashMap::new(),
             unstored: BTreeSet::new(),
             unwritten: BTreeSet::new(),
@@ -96,8 +107,16 @@ impl State {
         }
     }
 
+    /// The group's rules, or what they are for subscribers of a type.
+    pub(super) fn rules_for(&self, kind: Option<SubscriptionType>) -> Arc<DeliveryRules> {
+        match kind {
+            Some(kind) => Arc::new(self.rules.for_subscribers(kind, self.is_durable)),
+            None => Arc::clone(&self.rules),
+        }
+    }
+
     fn apply_rules(&mut self, id: PartitionId) {
-        let rules = Arc::clone(&self.rules);
+        let rules = self.rules_for(self.feeds.get(&id).and_then(|feed| feed.kind));
         self.change(id, |feed, _| {
             feed.isolation = isolation(&rules);
             feed.queue.set_rules(rules);
@@ -111,16 +130,17 @@ impl State {
                 session.claimed(id, feed.as_ref().err());
             }
         }
-        if let Ok(feed) = feed {
-            self.retire(id);
-            self.feeds.insert(id, feed);
-            self.apply_rules(id);
-        }
+        let Ok(feed) = feed else { return self.disband(id) };
+        self.retire(id);
+        self.feeds.insert(id, feed);
+        self.apply_rules(id);
+        self.parties.get(&id).inspect(|party| party.wake_all());
     }
 
     /// Drops a feed. Whoever still wants the partition claims its cursor anew.
     pub(super) fn retire(&mut self, id: PartitionId) {
         let Some(feed) = self.feeds.remove(&id) else { return };
+        self.disband(id);
         feed.timer.inspect(|&due| _ = self.timers.remove(&(due, id)));
         feed.watch.inspect(|number| _ = self.watches.remove(number));
         self.unstored.remove(&id);
@@ -176,7 +196,7 @@ impl State {
         }
         let can_scan = feed.next_scan().is_some() && !feed.lacks_memory(self.max_memory_bytes);
         let (queue, mut has_common) = (&feed.queue, can_scan || feed.queue.has_common());
-        if !has_common && !self.rules.is_keyed {
+        if !has_common && !queue.rules().is_keyed {
             return;
         }
         feed.hungry.retain(|&taker| {
@@ -184,7 +204,10 @@ impl State {
             if !(has_own || has_common) || queue.free_locks(taker) == 0 {
                 return true;
             }
-            let will_look = self.sessions.get_mut(&taker).is_some_and(|it| it.enliven(id));
+            let will_look = match self.parties.get(&id) {
+                Some(party) => party.wake(taker),
+                None => self.sessions.get_mut(&taker).is_some_and(|it| it.enliven(id)),
+            };
             has_common &= has_own || !will_look;
             false
         });
@@ -214,7 +237,10 @@ impl State {
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.sessions.is_empty() && self.feeds.is_empty() && self.unclaimed.is_empty()
+        self.sessions.is_empty()
+            && self.parties.is_empty()
+            && self.feeds.is_empty()
+            && self.unclaimed.is_empty()
     }
 }
 

@@ -74,6 +74,7 @@ pub(super) fn build(image: &Image, new: NewTopic, quotas: Quotas) -> Result<Topi
         }
     };
     let mut topic = Topic::new(id, name, overrides);
+    topic.generation = image.version();
     topic.extend(&partitions);
     Ok(topic)
 }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
+use serde::{Deserialize, Serialize};
 
 use super::{Layers, NodeSettings, Scope, Setting, split_list};
 use crate::{Feature, GroupName, Image, Overrides, Refusal, TopicName};
 
 const DEAD_LETTER_TOPIC: &str = "errors.deadletterqueue.topic.name";
 
-/// Who gets which records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Who gets which records. This is a stored format: add a variant at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SubscriptionType {
     /// As in Kafka: the group is what its first consumer makes it.
     #[default]
@@ -85,8 +86,12 @@ pub struct DeliveryRules {
     pub is_keyed: bool,
     pub max_in_flight_per_key: usize,
     pub lock_duration: Duration,
+    /// `u16::MAX` is no limit.
     pub max_deliveries: u16,
     pub max_locks: usize,
+    /// What that is for subscribers who share a partition.
+    pub max_unacked: usize,
+    pub heeds_delays: bool,
     pub look_ahead: usize,
     pub backoff_ms: i64,
     pub max_backoff_ms: i64,
@@ -95,6 +100,31 @@ pub struct DeliveryRules {
     pub allows_renewal: bool,
     pub dead_letters: Option<DeadLetters>,
     pub trees: Option<TreeRules>,
+}
+
+impl DeliveryRules {
+    /// The rules for *subscribers*, which are Pulsar's consumers: each holds a record for as long as it
+    /// is connected. A record is given up only where there is a dead-letter topic for it.
+    pub fn for_subscribers(&self, kind: SubscriptionType, is_durable: bool) -> Self {
+        const FOR_EVER: Duration = Duration::from_hours(24 * 365 * 30);
+        let dead_letters = self.dead_letters.clone().filter(|_| is_durable && !kind.is_solo());
+        Self {
+            is_keyed: kind == SubscriptionType::KeyShared,
+            lock_duration: FOR_EVER,
+            max_deliveries: if dead_letters.is_some() { self.max_deliveries } else { u16::MAX },
+            max_locks: if kind.is_solo() { usize::MAX } else { self.max_unacked },
+            heeds_delays: !kind.is_solo(),
+            reads_committed: true,
+            dead_letters,
+            trees: None,
+            ..*self
+        }
+    }
+
+    /// Whether a record that has been delivered this often gets no further delivery.
+    pub fn is_spent(&self, deliveries: u16) -> bool {
+        deliveries >= self.max_deliveries && self.max_deliveries < u16::MAX
+    }
 }
 
 /// For a group whose records are the roots of tuple trees.
@@ -186,6 +216,8 @@ impl<'a> GroupConfig<'a> {
             lock_duration: Duration::from_millis(self.bounded("share.record.lock.duration.ms")),
             max_deliveries: self.bounded("share.delivery.count.limit") as u16,
             max_locks: self.bounded("share.partition.max.record.locks") as usize,
+            max_unacked: self.get("klamm.pulsar.max.unacked"),
+            heeds_delays: true,
             look_ahead: self.get("klamm.subscription.look.ahead"),
             backoff_ms: self.get("klamm.redelivery.backoff.ms"),
             max_backoff_ms: self.get("klamm.redelivery.backoff.max.ms"),

@@ -52,6 +52,8 @@ pub(super) const ALL: &[Setting] = &[
         "Under key_shared, the most records of one key that are held at once. 1 keeps the order through redeliveries."),
     Setting::new("klamm.subscription.look.ahead", Kind::Int { min: 100, max: 10_000_000 }, "100000",
         "The most records of one partition that are due, and wait for their key or for a dead-letter topic, before reading stops."),
+    Setting::new("klamm.pulsar.max.unacked", Kind::int(1), "200000",
+        "The most records of one partition that Pulsar's Shared or Key_Shared consumers hold at once."),
     Setting::new("klamm.redelivery.backoff.ms", Kind::int(0), "0",
         "The wait before a record's second delivery. It doubles for each one after."),
     Setting::new("klamm.redelivery.backoff.max.ms", Kind::int(0), "600000",

@@ -2,12 +2,16 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use klamm_protocol::Release;
 
 use super::security::{self, Protocol};
 use super::sources::Checked;
-use super::{HTTP_LISTENER, ListenerSecurity, Mechanism, SettingError, split_list};
+use super::{
+    EntranceSettings, HTTP_LISTENER, ListenerSecurity, Mechanism, PULSAR_LISTENER, SettingError,
+    split_list,
+};
 use crate::{Endpoint, Namespace};
 
 const LISTENERS: &str = "listeners";
@@ -34,6 +38,24 @@ impl Address {
         let host = if host.is_empty() { "0.0.0.0" } else { host };
         let port = port.parse().ok()?;
         host.chars().all(is_legal).then(|| Self { host: host.to_owned(), port })
+    }
+
+    /// `None` if the setting is empty.
+    pub(super) fn of_setting(settings: &Checked, key: &str) -> Result<Option<Self>, SettingError> {
+        match settings.text(key) {
+            "" => Ok(None),
+            text => Self::parse(text).map(Some).ok_or_else(|| {
+                settings.error(key, format!("{text:?} is not host:port, or empty to turn it off"))
+            }),
+        }
+    }
+
+    fn endpoint(&self, name: &str, bound_port: u16, machine: impl FnOnce() -> String) -> Endpoint {
+        Endpoint {
+            listener: name.to_owned(),
+            host: if self.is_every_interface() { machine() } else { self.host.clone() },
+            port: if self.port == 0 { bound_port } else { self.port },
+        }
     }
 
     pub(crate) fn is_every_interface(&self) -> bool {
@@ -71,12 +93,50 @@ impl Listener {
 
     /// The address for clients. `machine_name` is asked only if no host was given that they could use.
     pub fn endpoint(&self, bound_port: u16, machine_name: impl FnOnce() -> String) -> Endpoint {
-        let Address { host, port } = &self.advertised;
-        Endpoint {
-            listener: self.name.clone(),
-            host: if self.advertised.is_every_interface() { machine_name() } else { host.clone() },
-            port: if *port == 0 { bound_port } else { *port },
+        self.advertised.endpoint(&self.name, bound_port, machine_name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PulsarSettings {
+    pub bind: Address,
+    advertised: Address,
+    pub entrance: EntranceSettings,
+    pub keep_alive: Duration,
+    /// For each namespace.
+    pub max_attachments: usize,
+}
+
+impl PulsarSettings {
+    pub const LISTENER: &str = "klamm.pulsar.listener";
+    const ADVERTISED: &str = "klamm.pulsar.advertised.listener";
+
+    /// `None` if the listener is off, as it is on a node that has no `others` for clients.
+    pub(super) fn load(
+        settings: &Checked,
+        others: &[Listener],
+        controller: Option<&Listener>,
+    ) -> Result<Option<Self>, SettingError> {
+        let advertised = Address::of_setting(settings, Self::ADVERTISED)?;
+        let bind = Address::of_setting(settings, Self::LISTENER)?.filter(|_| !others.is_empty());
+        let Some(bind) = bind else { return Ok(None) };
+        if others.iter().chain(controller).any(|it| it.name == PULSAR_LISTENER) {
+            let reason =
+                format!("{} has the name {PULSAR_LISTENER}; choose another", Self::LISTENER);
+            return Err(settings.error(LISTENERS, reason));
         }
+        Ok(Some(Self {
+            advertised: advertised.unwrap_or_else(|| bind.clone()),
+            bind,
+            entrance: EntranceSettings::load(settings, PULSAR_LISTENER, others, controller)?,
+            keep_alive: Duration::from_millis(settings.get("klamm.pulsar.keep.alive.ms")),
+            max_attachments: settings.get("klamm.pulsar.max.attachments"),
+        }))
+    }
+
+    /// As [`Listener::endpoint`].
+    pub fn endpoint(&self, bound_port: u16, machine_name: impl FnOnce() -> String) -> Endpoint {
+        self.advertised.endpoint(PULSAR_LISTENER, bound_port, machine_name)
     }
 }
 
@@ -169,7 +229,8 @@ pub(super) fn check_listener_keys(settings: &Checked) -> Result<(), SettingError
         return Err(settings.error(NAMESPACE, "put listener.name.NAME. before it"));
     }
     let is_known = |name: &str| {
-        let mut others = split_list(settings.text(CONTROLLERS)).chain([HTTP_LISTENER]);
+        let mut others =
+            split_list(settings.text(CONTROLLERS)).chain([HTTP_LISTENER, PULSAR_LISTENER]);
         mapped(settings, name).is_some() || others.any(|it| it.eq_ignore_ascii_case(name))
     };
     for key in settings.keys() {

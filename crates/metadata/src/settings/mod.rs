@@ -31,7 +31,7 @@ pub use kind::{InvalidValue, Kind};
 pub use layers::{Described, Layers, Source, Synonym};
 pub use limits::{Limits, QuotaAction};
 pub(crate) use listeners::parse_listeners;
-pub use listeners::{ADVERTISED, Address, Listener};
+pub use listeners::{ADVERTISED, Address, Listener, PulsarSettings};
 pub use live::LiveSettings;
 pub use node::{
     GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,
@@ -39,8 +39,8 @@ pub use node::{
 pub use registry::{Scope, Setting};
 pub use security::{
     ClientAuth, ClientLogin, ClientSecurity, EntranceSettings, HTTP_LISTENER, ListenerSecurity,
-    Mechanism, Place, PrincipalRules, SaslSettings, Secret, Store, StoreContents, TlsSettings,
-    TokenSettings, TokenSource, Url,
+    Mechanism, PULSAR_LISTENER, Place, PrincipalRules, SaslSettings, Secret, Store, StoreContents,
+    TlsSettings, TokenSettings, TokenSource, Url,
 };
 pub use sources::{SettingError, Sources};
 pub use topic::{CleanupPolicy, Durability, Throttled, TimestampType, TopicSettings};

@@ -7,8 +7,8 @@ use klamm_protocol::NodeId;
 
 use super::sources::Checked;
 use super::{
-    Address, EntranceSettings, HTTP_LISTENER, Listener, QuorumSettings, ReplicationSettings,
-    Secret, SettingError, Sources, cluster, listeners, security, split_list,
+    Address, EntranceSettings, HTTP_LISTENER, Listener, PulsarSettings, QuorumSettings,
+    ReplicationSettings, Secret, SettingError, Sources, cluster, listeners, security, split_list,
 };
 use crate::image::ELECTION_KEYS;
 use crate::{Overrides, User};
@@ -32,6 +32,7 @@ pub struct NodeSettings {
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
     pub http: EntranceSettings,
+    pub pulsar: Option<PulsarSettings>,
     /// With their passwords.
     pub initial_users: Vec<(User, Secret)>,
     /// `None` keeps a silent connection for ever.
@@ -193,10 +194,11 @@ impl NodeSettings {
                 &listeners,
                 quorum.listener.as_ref(),
             )?,
+            pulsar: PulsarSettings::load(&settings, &listeners, quorum.listener.as_ref())?,
             quorum,
             initial_users: security::initial_users(&settings)?,
             listeners,
-            http_listener: http_listener(&settings)?,
+            http_listener: Address::of_setting(&settings, "klamm.http.listener")?,
             connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
             max_request_bytes,
             max_queued_request_bytes: queued_bytes
@@ -327,15 +329,5 @@ fn data_dir(settings: &Checked) -> Result<PathBuf, SettingError> {
     match split_list(settings.text(key)).collect::<Vec<_>>()[..] {
         [dir] => Ok(dir.into()),
         _ => Err(settings.error(key, "name exactly one directory")),
-    }
-}
-
-fn http_listener(settings: &Checked) -> Result<Option<Address>, SettingError> {
-    const KEY: &str = "klamm.http.listener";
-    match settings.text(KEY) {
-        "" => Ok(None),
-        text => Address::parse(text).map(Some).ok_or_else(|| {
-            settings.error(KEY, format!("{text:?} is not host:port, or empty to turn it off"))
-        }),
     }
 }

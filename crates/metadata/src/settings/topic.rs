@@ -43,6 +43,8 @@ pub struct TopicSettings {
     pub takes_dead_letters: bool,
     /// Whether each value must fit one of the topic's schemas.
     pub checks_payloads: bool,
+    /// Whether the sequence ids of Pulsar's producers count.
+    pub deduplicates: bool,
     /// Whether its bytes count against a namespace's or a tenant's quota.
     pub is_metered: bool,
 }
@@ -175,6 +177,7 @@ impl TopicSettings {
             },
             is_metered: limits.bytes.is_some() && !topic.is_in_memory(),
             checks_payloads: text("klamm.schema.validation") == "payload",
+            deduplicates: values.get("klamm.pulsar.deduplication"),
             takes_dead_letters: values.get("errors.deadletterqueue.group.enable"),
         }
     }

@@ -15,6 +15,10 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { records: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     pub fn push(
         &mut self,
         timestamp: i64,
@@ -120,6 +124,15 @@ impl BatchBuilder {
     pub fn clear(&mut self) {
         self.records.clear();
         self.count = 0;
+    }
+
+    pub(super) fn into_body(self, compression: Compression) -> Bytes {
+        if compression == Compression::None {
+            return self.records.into();
+        }
+        let mut body = Vec::new();
+        compression.compress(&self.records, &mut body);
+        body.into()
     }
 
     pub(super) fn encoded_records(&self) -> &[u8] {

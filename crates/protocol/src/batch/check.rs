@@ -4,7 +4,10 @@
 use bytes::Bytes;
 
 use super::origin::is_origin_header;
-use super::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Origin, Records, Timing};
+use super::{
+    Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Origin, ProducerStamp, Publisher,
+    Records, Timing,
+};
 use crate::compression::Plain;
 use crate::{Compression, Offset};
 
@@ -90,22 +93,27 @@ impl CheckedBatch {
     }
 
     /// Checks records that are already apart, and makes a batch of them.
-    pub(super) fn built(
-        builder: &BatchBuilder,
+    pub fn built(
+        builder: BatchBuilder,
         compression: Compression,
+        producer: Option<ProducerStamp>,
         rules: &Rules,
     ) -> Result<Self, BatchError> {
-        let mut header = builder.header(rules.compression.unwrap_or(compression), None);
+        let mut header = builder.header(rules.compression.unwrap_or(compression), producer);
         let records = Records::new(header, Plain::Borrowed(builder.encoded_records()));
-        let timing = survey(&records, rules)?.timing;
+        let Survey { timing, has_roots, needs_rewrite, .. } = survey(&records, rules)?;
+        let body = if needs_rewrite {
+            reencoded(&records, &mut header)?
+        } else {
+            drop(records);
+            builder.into_body(header.compression)
+        };
         if let Timestamps::Append { now_ms } = rules.timestamps {
             header.set_append_time(now_ms);
         }
-        let mut body = Vec::new();
-        header.compression.compress(builder.encoded_records(), &mut body);
         header.seal(&body);
         check_size(&header, rules)?;
-        Ok(Self { header, body: body.into(), timing, has_roots: false })
+        Ok(Self { header, body, timing, has_roots })
     }
 
     pub(super) fn sealed(mut header: BatchHeader, body: &[u8]) -> Self {
@@ -164,6 +172,8 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
         "it is transactional, but has no producer id"
     } else if Origin::of(header).is_some() {
         "its producer id is one of those that Klamm keeps for links"
+    } else if header.producer().is_some_and(|stamp| Publisher::with_id(stamp.id).is_some()) {
+        "its producer id is one of those that Klamm keeps for Pulsar's producers"
     } else {
         return Ok(());
     };
@@ -229,7 +239,5 @@ fn reencoded(records: &Records<'_>, header: &mut BatchHeader) -> Result<Bytes, B
         headers.extend(record.headers().filter(|&header| !is_origin_header(header)));
         builder.push(record.timestamp, record.key, record.value, &headers);
     }
-    let mut body = Vec::new();
-    header.compression.compress(builder.encoded_records(), &mut body);
-    Ok(body.into())
+    Ok(builder.into_body(header.compression))
 }

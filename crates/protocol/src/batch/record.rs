@@ -20,6 +20,11 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Reads again what [`Self::encoded`] held.
+    pub fn decode(encoded: &'a [u8], batch: &BatchHeader) -> Option<Self> {
+        Cursor(encoded).record(batch)
+    }
+
     pub fn headers(&self) -> impl ExactSizeIterator<Item = Header<'a>> + Clone + use<'a> {
         let mut cursor = Cursor(self.headers);
         (0..self.header_count).map(move |_| cursor.header().expect("checked when it was read"))

@@ -1,4 +1,5 @@
-//! The headers by which a producer says when a record is due, and how long it lives.
+//! The headers by which a producer says when a record is due, how long it lives, and which records it
+//! follows.
 
 use super::Record;
 
@@ -6,6 +7,8 @@ use super::Record;
 pub const DELIVER_AT_HEADER: &str = "klamm-deliver-at";
 /// Milliseconds, as decimal text.
 pub const TTL_HEADER: &str = "klamm-ttl-ms";
+/// Any bytes. They take the key's place where a subscription keeps keys in order.
+pub const ORDERING_KEY_HEADER: &str = "klamm-ordering-key";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
@@ -23,7 +26,12 @@ impl Timing {
     }
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    pub fn ordering_key(&self) -> Option<&'a [u8]> {
+        let named = self.headers().filter(|(name, _)| *name == ORDERING_KEY_HEADER.as_bytes());
+        named.last().and_then(|(_, value)| value).or(self.key)
+    }
+
     /// The last of a repeated header counts. The error names one that holds no whole number.
     pub fn timing(&self) -> Result<Timing, &'static str> {
         let mut timing = Timing::default();

@@ -124,7 +124,7 @@ fn a_merged_batch_names_its_origin_and_position_and_is_never_merged_again() {
     let header = headers(&ours)[0];
     let stamp = header.producer().unwrap();
     assert_eq!((Origin::of(&header), header.compression), (Some(origin), Compression::Snappy));
-    assert_eq!(Origin::position(stamp.epoch, stamp.base_sequence), Some(offset(base + 3)));
+    assert_eq!(stamp.carried(), Some(base as u64 + 3));
     let label = vec![(b"klamm-origin".to_vec(), Some(b"east".to_vec()))];
     let expected = read(&theirs).into_iter().skip(1).zip(0..);
     let expected = expected.map(|(it, place)| (place, it.1, it.2, it.3, label.clone()));

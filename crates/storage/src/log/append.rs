@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use bytes::Bytes;
-use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker, Origin};
+use klamm_protocol::batch::{BatchHeader, CheckedBatch, Marker, Origin, Publisher};
 use klamm_protocol::{LeaderEpoch, Offset};
 
 use super::{Admission, Lifespan, Log, Period, State};
@@ -80,7 +80,13 @@ impl Log {
 
     /// The offset at its source after the last batch that a link has appended from this origin.
     pub fn position(&self, origin: Origin) -> Result<Option<Offset>> {
-        Ok(self.online()?.producers.position(origin))
+        let carried = self.online()?.producers.carried(origin.id());
+        Ok(carried.and_then(|number| Offset::new(number.cast_signed())))
+    }
+
+    /// The highest sequence id that is remembered of a publisher.
+    pub fn last_sequence(&self, publisher: Publisher) -> Result<Option<u64>> {
+        Ok(self.online()?.producers.carried(publisher.id()))
     }
 
     /// Forgets the producers of the batches from before epoch `own_since`, which were another

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use klamm_protocol::batch::{BatchHeader, Marker, Origin};
+use klamm_protocol::batch::{BatchHeader, Marker, Origin, ProducerStamp, Publisher};
 use klamm_protocol::{LeaderEpoch, Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub enum Admission {
     /// Its coordinator has confirmed its transaction. That holds unless a marker has come since
     /// the log ended `at` an offset.
     Verified { at: Offset, starts_at_zero: bool },
+    /// A [`Publisher`]'s, with the lowest of its sequence ids.
+    Sequenced { lowest: u64 },
     /// A link's, which its source has checked.
     Link,
     /// The node's own. It is not checked, and goes on in reserved space while the disk is full.
@@ -144,6 +146,10 @@ impl Producers {
         let (producer, sent) = (stamp.id, stamp.base_sequence);
         if self.known.get(&producer).is_some_and(|known| known.is_silent_since(forget_before_ms)) {
             self.known.remove(&producer);
+        }
+        if let Admission::Sequenced { lowest } = admission {
+            let last = self.carried(producer).filter(|&last| last >= lowest);
+            return last.map_or(Ok(None), |last| Err(AppendError::Repeated { last }));
         }
         let known = self.known.get(&producer);
         known.map_or(Ok(()), |known| known.check_epoch(producer, stamp.epoch))?;
@@ -281,10 +287,11 @@ impl Producers {
         producer
     }
 
-    /// Where a link goes on.
-    pub(super) fn position(&self, origin: Origin) -> Option<Offset> {
-        let known = self.known.get(&origin.id())?;
-        Origin::position(known.epoch, known.batches.last()?.base_sequence)
+    /// The number that a named producer's last batch carried.
+    pub(super) fn carried(&self, id: ProducerId) -> Option<u64> {
+        let known = self.known.get(&id)?;
+        let base_sequence = known.batches.last()?.base_sequence;
+        ProducerStamp { id, epoch: known.epoch, base_sequence }.carried()
     }
 
     /// Forgets what the batches of earlier leader epochs have told, but for open transactions.
@@ -333,7 +340,8 @@ impl Producers {
             coordinator_epoch: producer.marker.map(|marker| marker.coordinator_epoch),
             open_since: producer.open_since,
         };
-        self.known.iter().filter(|(id, _)| !is_link(**id)).map(describe).collect()
+        let is_kafkas = |id| !is_link(id) && Publisher::with_id(id).is_none();
+        self.known.iter().filter(|(id, _)| is_kafkas(**id)).map(describe).collect()
     }
 
     fn forgettable(&self) -> impl Iterator<Item = &Producer> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::settings::{self, Kind};
 use super::trees::Trees;
 use super::{existing, is_subscription};
-use crate::group::describe::{Member, render_members};
+use crate::group::describe::{Member, membership, render_members};
 use crate::group::{self, cursors};
 use crate::output::{optional, table};
 
@@ -51,12 +51,14 @@ pub(super) async fn list(cluster: &Cluster) -> anyhow::Result<Vec<Summary>> {
     groups.retain(is_subscription);
     let names: Vec<_> = groups.iter().map(|it| it.group.as_str()).collect();
     let all = settings::fetch_all(cluster, &names).await?;
-    let summary = |(group, settings): (group::Summary, settings::Settings)| Summary {
-        kind: settings.kind_of(group.protocol_type == "share"),
-        subscription: group.group,
-        state: group.state,
-    };
-    Ok(groups.into_iter().zip(all).map(summary).collect())
+    let mut summaries = Vec::new();
+    for (group, settings) in groups.into_iter().zip(all) {
+        let is_share = group.protocol_type == "share";
+        let found = if is_share { membership(cluster, &group.group).await? } else { None };
+        let kind = found.map_or_else(|| settings.kind_of(is_share), |it| settings.shown_kind(&it));
+        summaries.push(Summary { subscription: group.group, kind, state: group.state });
+    }
+    Ok(summaries)
 }
 
 pub(super) async fn describe(cluster: &Cluster, name: &str) -> anyhow::Result<Description> {
@@ -79,7 +81,7 @@ pub(super) async fn describe(cluster: &Cluster, name: &str) -> anyhow::Result<De
         }
     });
     let partitions: Vec<_> = partitions.collect();
-    let kind = settings.kind_of(membership.is_share);
+    let kind = settings.shown_kind(&membership);
     Ok(Description {
         summary: Summary { subscription: name.to_owned(), kind, state: membership.state },
         backlog: partitions.iter().filter_map(|it| it.backlog).sum(),

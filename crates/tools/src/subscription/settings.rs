@@ -10,6 +10,8 @@ use klamm_protocol::messages::incremental_alter_configs_request::{
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use serde::Serialize;
 
+use crate::group::describe::Membership;
+
 pub(super) const TYPE_KEY: &str = "klamm.subscription.type";
 const GROUP_RESOURCE: i8 = 32;
 const DYNAMIC_GROUP_CONFIG: i8 = 8;
@@ -57,7 +59,15 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// The type of a group that exists. One that has none set is what its consumers have made it.
+    /// The type to show. A share group's assignor names the one that Pulsar's consumers last asked for.
+    pub(super) fn shown_kind(&self, group: &Membership) -> Kind {
+        let asked =
+            clap::ValueEnum::from_str(&group.assignor, false).ok().filter(|_| group.is_share);
+        asked.unwrap_or_else(|| self.kind_of(group.is_share))
+    }
+
+    /// The type of a group that exists, to Kafka's consumers. One that has none set is what they have
+    /// made it.
     pub(super) fn kind_of(&self, is_share: bool) -> Kind {
         let plain = if is_share { Kind::Shared } else { Kind::Partitioned };
         self.kind.filter(|kind| kind.is_per_record() == is_share).unwrap_or(plain)

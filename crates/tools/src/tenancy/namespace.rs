@@ -117,7 +117,7 @@ fn describe(subject: &Subject<'_>) -> anyhow::Result<Description> {
     let count = |kind| {
         subject
             .api
-            .get(&format!("{kind}/{}/partitioned", subject.name))
+            .get(&format!("{kind}/{}/partitioned?includeNonPartitioned=true", subject.name))
             .map(|it: Vec<String>| it.len())
     };
     Ok(Description {

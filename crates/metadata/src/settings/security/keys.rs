@@ -96,4 +96,8 @@ pub(in crate::settings) const OF_THE_NODE: &[Setting] = &[
         "Takes HTTP requests without a login as those of User:ANONYMOUS. If unset, only while no listener has logins."),
     Setting::new("klamm.http.tls", Kind::Bool, "false",
         "Serves klamm.http.listener over TLS, with the ssl.* settings or those of listener.name.http."),
+    Setting::optional("klamm.pulsar.anonymous", Kind::Bool,
+        "Takes Pulsar clients without a login as User:ANONYMOUS. If unset, only while no listener has logins."),
+    Setting::new("klamm.pulsar.tls", Kind::Bool, "false",
+        "Serves klamm.pulsar.listener over TLS, with the ssl.* settings or those of listener.name.pulsar."),
 ];

@@ -21,8 +21,9 @@ use super::sources::Checked;
 use super::{Listener, SettingError, Sources, split_list};
 use crate::User;
 
-/// The name under which the HTTP listener has settings of its own.
+/// The names under which these listeners have settings of their own.
 pub const HTTP_LISTENER: &str = "HTTP";
+pub const PULSAR_LISTENER: &str = "PULSAR";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Protocol {

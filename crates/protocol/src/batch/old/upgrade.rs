@@ -40,7 +40,7 @@ impl CheckedBatch {
         };
         let gathered = gather();
         *budget -= limit - left;
-        gathered.and_then(|()| Self::built(&builder, compression, rules))
+        gathered.and_then(|()| Self::built(builder, compression, None, rules))
     }
 }
 
