@@ -1,4 +1,4 @@
-"""`--broker` and `--nodes`: a plugin, because pytest parses options before it finds conftest.py."""
+"""The options: a plugin, because pytest parses them before it finds conftest.py."""
 
 import pytest
 
@@ -6,7 +6,8 @@ pytest.register_assert_rewrite("harness")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--broker", choices=["klamm", "kafka"], default="klamm")
+    parser.addoption("--broker", choices=["klamm", "kafka", "pulsar"], default="klamm")
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
     parser.addoption(
         "--nodes",
         type=int,
@@ -18,6 +19,10 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
+        if item.get_closest_marker("long") and not config.getoption("long"):
+            return True
+        if config.getoption("broker") == "pulsar":
+            return not item.get_closest_marker("also_on_pulsar")
         if config.getoption("broker") == "kafka" and item.get_closest_marker("klamm_only"):
             return True
         return config.getoption("nodes") > 1 and not item.get_closest_marker("also_on_three_nodes")

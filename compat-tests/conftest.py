@@ -6,8 +6,10 @@ import re
 import pytest
 
 from harness.broker import Broker
+from harness.certificates import Authority
 from harness.cluster import Cluster
 from harness.routing import ClusterAsBroker
+from harness.tokens import Issuer
 
 _serial_numbers = itertools.count()
 
@@ -78,6 +80,17 @@ def start_broker(new_broker, broker_kind, tmp_path):
 def start_cluster(broker_kind, tmp_path):
     """Starts a cluster of the test's own: `start_cluster({"num.partitions": 3}, brokers=1)`."""
     yield from _starter(Cluster, broker_kind, tmp_path, "cluster")
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="session")
+def issuer(tmp_path_factory):
+    with Issuer(tmp_path_factory.mktemp("issuer")) as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Starts Klamm and Apache Kafka in turn, loads both alike, and prints a table with ratios."""
+"""Starts Klamm and Apache Kafka or Pulsar in turn, loads both alike, and prints their ratios."""
 
 import argparse
 import sys
@@ -17,6 +17,7 @@ from . import (
     backups,
     coordinators,
     links,
+    pulsars,
     replicated,
     schemas,
     security,
@@ -95,7 +96,7 @@ def run_round(kind: Kind, chosen: list[str], load: Load, parent: Path, note: Not
 
 def main() -> None:
     names = [*works.WORKS, *coordinators.WORKS, *subscriptions.WORKS, *replicated.WORKS]
-    names += [*trees.WORKS, *links.WORKS, *KLAMM_ALONE, "tls", "rights", "start", "idle"]
+    names += [*trees.WORKS, *links.WORKS, *KLAMM_ALONE, "pulsar", "tls", "rights", "start", "idle"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -113,7 +114,7 @@ def main() -> None:
     options = parser.parse_args()
     samples: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
 
-    def note(kind: Kind, work: str, figures: works.Figures) -> None:
+    def note(kind: str, work: str, figures: works.Figures) -> None:
         shown = (f"{figure}={table.number(value)}" for figure, value in figures.items())
         print(kind, work, *shown, file=sys.stderr)
         for figure, value in figures.items():
@@ -132,7 +133,10 @@ def main() -> None:
     for kind in options.brokers if "idle" in options.only else []:
         with fresh_broker(kind, options.dir, {}) as broker:
             note(kind, "idle", works.idle_partitions(broker.start()))
-    print(table.render(samples))
+    for result in pulsars.run(options.rounds, options.dir) if "pulsar" in options.only else []:
+        note(*result)
+    tables = [table.render(samples), table.render(samples, pulsars.ROWS, "pulsar")]
+    print("\n\n".join(filter(None, tables)))
 
 
 main()

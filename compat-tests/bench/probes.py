@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -32,11 +33,13 @@ def memory_mib(pid: int, *, peak: bool = False) -> float:
 class Load:
     """A Java program that answers each line with figures, in one JVM for all its runs."""
 
-    def __init__(self, program: str) -> None:
+    def __init__(self, program: str, jars: Path | None = None, options: Sequence[str] = ()) -> None:
+        """It has Kafka's jars, and those in the folder `jars`."""
         source = str(Path(__file__).with_name(program))
-        heap = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
+        heap = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", *options]
+        more = [jars / "*"] if jars else []
         self._process = subprocess.Popen(
-            peers.java(source, jvm_options=heap, log_level="error"),
+            peers.java(source, jvm_options=heap, class_path=more, log_level="error"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

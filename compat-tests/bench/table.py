@@ -13,7 +13,7 @@ class Row:
     label: str
     work: str
     figure: str
-    # Limits on Klamm's median divided by Kafka's, and on Klamm's median itself.
+    # Limits on Klamm's median divided by its peer's, and on Klamm's median itself.
     min_ratio: float | None = None
     max_ratio: float | None = None
     below: float | None = None
@@ -188,20 +188,18 @@ def spread(values: Sequence[float]) -> str:
     return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
 
 
-def render(samples: Samples) -> str:
+def render(samples: Samples, rows: Sequence[Row] = ROWS, peer: str = "kafka") -> str:
     """A Markdown table of medians, each with its lowest and highest value."""
-    lines = ["| Work | Klamm | Kafka | Ratio | Goal |", "|---|---|---|---|---|"]
-    for row in ROWS:
-        klamm, kafka = (
-            samples.get((kind, row.work, row.figure), []) for kind in ("klamm", "kafka")
-        )
-        ratio = median(klamm) / median(kafka) if klamm and kafka and median(kafka) else None
+    lines = [f"| Work | Klamm | {peer.title()} | Ratio | Goal |", "|---|---|---|---|---|"]
+    for row in rows:
+        klamm, other = (samples.get((kind, row.work, row.figure), []) for kind in ("klamm", peer))
+        ratio = median(klamm) / median(other) if klamm and other and median(other) else None
         comparison = [
             "" if ratio is None else number(ratio),
             row.verdict(median(klamm), ratio) if klamm else "",
         ]
-        if klamm or kafka:
+        if klamm or other:
             lines.append(
-                f"| {' | '.join([row.label, spread(klamm), spread(kafka), *comparison])} |"
+                f"| {' | '.join([row.label, spread(klamm), spread(other), *comparison])} |"
             )
-    return "\n".join(lines)
+    return "\n".join(lines) if len(lines) > 2 else ""

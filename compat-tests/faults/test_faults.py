@@ -37,6 +37,7 @@ def test_nothing_is_lost_under_every_kind_of_fault(soak):
     assert figures["dead letters"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("sabotage", "anomalies"),
     [

@@ -77,6 +77,7 @@ class Broker:
         host: str = HOST,
         wrapper: Sequence[str] = (),
         security: Security | None = None,
+        has_pulsar: bool = False,
     ) -> None:
         """`wrapper` is a command that execs the broker's, such as `nsenter`."""
         self.kind = kind
@@ -88,6 +89,7 @@ class Broker:
         self.jvm_options = jvm_options
         self.environment = dict(environment or {})
         self.port, self.controller_port, self.http_port = free_port(), free_port(), free_port()
+        self.pulsar_port = free_port() if has_pulsar else None
         self.listener = "CLIENT" if security else "PLAINTEXT"
         self.ports = {self.listener: self.port, "CONTROLLER": self.controller_port}
         self.ports |= {name: free_port() for name in (security.listeners if security else ())}
@@ -117,6 +119,7 @@ class Broker:
             "transaction.state.log.num.partitions": 3,
             "group.initial.rebalance.delay.ms": 0,
             "klamm.http.listener": f"{self.host}:{self.http_port}",
+            "klamm.pulsar.listener": self.pulsar_port and f"{self.host}:{self.pulsar_port}",
             **share_state_settings(self.kind, copies=1),
             **(self.security.settings() if self.security else {}),
         }
@@ -131,6 +134,11 @@ class Broker:
     @property
     def id(self) -> int:
         return int(str(self.settings["node.id"]))
+
+    @property
+    def pulsar_url(self) -> str:
+        scheme = "pulsar+ssl" if self.settings.get("klamm.pulsar.tls") else "pulsar"
+        return f"{scheme}://{self.host}:{self.pulsar_port}"
 
     @property
     def roles(self) -> list[str]:

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Pulsar's admin client, in one jar. -->
+<!-- Pulsar's admin client, in one jar that has its ordinary client too. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>klamm.peers</groupId>

@@ -84,9 +84,9 @@ def test_a_namespace_decides_only_for_the_topics_made_afterwards(broker):
     klamm("namespace", "alter", "acme/fleeting", "--delete-config", "klamm.storage")
 
     on_disk = [f"persistent://acme/fleeting/{name}" for name in ("asked", "before")]
-    assert admin("GET", "persistent/acme/fleeting/partitioned") == on_disk
+    assert admin("GET", "persistent/acme/fleeting") == on_disk
     in_memory = ["non-persistent://acme/fleeting/on-first-use"]
-    assert admin("GET", "non-persistent/acme/fleeting/partitioned") == in_memory
+    assert admin("GET", "non-persistent/acme/fleeting") == in_memory
     assert klamm.json("namespace", "describe", "acme/fleeting")["topics"] == 3
     with steps.enter(broker.connect(), "acme/fleeting") as wire:
         refusal = steps.alter(wire, "before", "klamm.storage", "memory")

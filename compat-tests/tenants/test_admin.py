@@ -50,7 +50,12 @@ ROUTES = [
     ("DELETE", "namespaces/{tenant}/{namespace}/permissions/{role}", None, "namespace"),
     ("GET", "namespaces/{tenant}/{namespace}/topics", None, "member"),
     ("GET", "persistent/{tenant}/{namespace}/partitioned", None, "member"),
-    ("GET", "non-persistent/{tenant}/{namespace}/partitioned", None, "member"),
+    ("GET", "non-persistent/{tenant}/{namespace}", None, "member"),
+    ("POST", "namespaces/{tenant}/{namespace}/deduplication", True, "tenant"),
+    ("GET", "namespaces/{tenant}/{namespace}/deduplication", None, "namespace"),
+    ("DELETE", "namespaces/{tenant}/{namespace}/deduplication", None, "tenant"),
+    ("POST", "namespaces/{tenant}/{namespace}/replication", [CLUSTER_ID], "tenant"),
+    ("GET", "namespaces/{tenant}/{namespace}/replication", None, "namespace"),
     ("DELETE", "namespaces/{tenant}/{namespace}-new", None, "tenant"),
     ("DELETE", "tenants/{tenant}-new", None, "cluster"),
 ]
@@ -136,6 +141,8 @@ def test_pulsars_own_admin_client_works(broker, admin, tmp_path):
 
 def test_no_route_is_left_out():
     source = (REPOSITORY / "crates/web/src/admin/mod.rs").read_text()
+    # pulsar_clients/test_security.py has those of a single topic.
+    source = source.partition('.route(&topic("")')[0]
     served = re.findall(r"\b(?:get|put|post|patch|delete)\(([\w:]+)", source)
     open_to_all = ["clusters", "tenants::list"]
     # links/test_security.py has these.
@@ -180,7 +187,9 @@ def test_rights_narrow_by_layer_and_a_refusal_changes_and_reveals_nothing(broker
         assert state() == before
 
         Admin(broker, ranks[least])(method, path, body)
-        assert (state() == before) == (method == "GET"), (method, path)
+        # The only list of clusters that can be set is the one that there is.
+        is_change = method != "GET" and not path.endswith("replication")
+        assert (state() != before) == is_change, (method, path)
 
     assert Admin(broker, login("cy"))("GET", "tenants") == [f"{tenant}-rival"]
     assert Admin(broker, ranks["namespace"])("GET", "tenants") == []
@@ -266,7 +275,7 @@ def test_a_permission_lets_a_user_of_the_cluster_in(broker, admin, space):
         assert calls.produce_raw(wire, "paid", b"").error_code == 29
         assert len(calls.read_records(wire, "paid")) == 1
         calls.commit_offsets(wire, "billing", "paid", {0: 1})
-    listed = Admin(broker, login("ben"))("GET", f"persistent/{space}/partitioned")
+    listed = Admin(broker, login("ben"))("GET", f"persistent/{space}")
     assert listed == [f"persistent://{space}/paid"]
 
     admin("DELETE", path)

@@ -34,6 +34,7 @@ def test_no_root_is_acknowledged_early_and_none_is_left(start_cluster, tmp_path,
     assert joins and len(acknowledged) > counts["stored"] / 4
 
 
+@pytest.mark.long
 def test_the_checker_fails_trees_that_do_not_wait_for_a_stage(start_cluster, tmp_path):
     run = Run(start_cluster(SETTINGS, size=1), tmp_path / "history", seed=0)
     run.set_up([stage for stage in STAGES if stage != (JOINED, SINK)])

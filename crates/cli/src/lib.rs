@@ -61,6 +61,11 @@ impl Broker {
         self.http_address().map(|address| format!("{scheme}://{address}"))
     }
 
+    /// What Pulsar's clients take as their service URL, if `klamm.pulsar.listener` is set.
+    pub fn pulsar_url(&self) -> Option<&str> {
+        self.0.addresses.pulsar_url.as_deref()
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.0.data_dir
     }

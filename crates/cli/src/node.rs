@@ -24,6 +24,7 @@ pub(crate) struct Addresses {
     pub(crate) bootstrap_server: String,
     pub(crate) http: Option<SocketAddr>,
     pub(crate) is_https: bool,
+    pub(crate) pulsar_url: Option<String>,
 }
 
 #[derive(Debug)]
@@ -101,6 +102,7 @@ async fn run(
     // Ports come first: a start that cannot have them leaves no trace on the disk.
     let listeners = Listeners::bind(&settings).await.map_err(Error::new)?;
     let controller = klamm_broker::bind_controller(&settings).await.map_err(Error::new)?;
+    let pulsar = klamm_pulsar::Listener::bind(&settings).await.map_err(Error::new)?;
     let (mut web, mut http) = (None, None);
     if let Some(address) = &settings.http_listener {
         let door = Door::new(&settings).map_err(Error::new)?;
@@ -110,8 +112,10 @@ async fn run(
         (web, http) = (Some(Web::start(listener, door)), Some(local));
     }
 
-    let endpoints = listeners.endpoints();
+    let mut endpoints = listeners.endpoints();
     let addresses: Vec<_> = endpoints.iter().map(Endpoint::address).collect();
+    let pulsar_url = pulsar.as_ref().map(klamm_pulsar::Listener::url);
+    endpoints.extend(pulsar.as_ref().map(|it| it.endpoint.clone()));
     let meters: Meters =
         web.as_ref().map_or_else(|| Arc::new(metrics::NoopRecorder) as _, Web::meters);
     let engine =
@@ -121,10 +125,12 @@ async fn run(
     let following = log.map(|log| tokio::spawn(log.follow(Arc::clone(&engine))));
     // First, since a client that has been answered may call an admin route next.
     web.iter().for_each(|web| web.ready(Arc::clone(&engine)));
-    let broker = listeners.serve(Arc::clone(&engine));
+    let mut acceptors = listeners.serve(Arc::clone(&engine));
+    pulsar.into_iter().for_each(|it| it.serve(&engine, &mut acceptors));
     tracing::info!(
         version = %env!("CARGO_PKG_VERSION"),
         kafka = %addresses.join(","),
+        pulsar = pulsar_url.as_ref().map(tracing::field::display),
         http = http.map(tracing::field::display),
         data = %engine.settings().data_dir.display(),
         millis = began.elapsed().as_millis() as u64,
@@ -134,13 +140,14 @@ async fn run(
         bootstrap_server: addresses.into_iter().next().unwrap_or_default(),
         http,
         is_https: engine.settings().http.security.tls.is_some(),
+        pulsar_url,
     });
     let printing = is_in_container.then(|| tokio::spawn(phrases::print(Arc::clone(&engine))));
 
     let _ = stop.await;
     web.iter().for_each(Web::stopping);
     engine.hand_over().await;
-    broker.shutdown().await;
+    acceptors.shutdown().await;
     let is_clean = engine.shutdown().await;
     following.iter().chain(&printing).for_each(|task| task.abort());
     if let Some(web) = web {

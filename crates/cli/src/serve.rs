@@ -79,6 +79,7 @@ impl Serve {
             let addresses = serde_json::json!({
                 "bootstrap_server": broker.bootstrap_server(),
                 "http": broker.http_url(),
+                "pulsar": broker.pulsar_url(),
                 "data_dir": broker.data_dir().display().to_string(),
             });
             writeln!(std::io::stdout(), "{addresses}").context("cannot print the addresses")?;

@@ -2,13 +2,15 @@
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use klamm_coordinator::SteeringError;
 use klamm_engine::{AdminError, Denied, NotAdmitted, SubmitError};
 use klamm_metadata::Refusal;
 use serde_json::json;
 
 use super::Json;
+use crate::login;
 
 pub(super) struct Failure {
     status: StatusCode,
@@ -20,8 +22,21 @@ impl Failure {
         Self { status, reason: reason.to_string() }
     }
 
-    pub(super) fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "Klamm does not serve this route.")
+    pub(super) fn no_route(status: StatusCode, method: &Method, uri: &Uri) -> Self {
+        Self::new(status, format!("Klamm does not serve {method} {}.", uri.path()))
+    }
+
+    pub(super) fn not_served(what: &str) -> Self {
+        Self::invalid(format!("Klamm does not serve {what}."))
+    }
+
+    pub(super) fn needs_a_partition() -> Self {
+        let reason = "The topic is partitioned. Name one of its partitions, as TOPIC-partition-0.";
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason)
+    }
+
+    pub(super) fn no_answer() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "A leader or a coordinator does not answer.")
     }
 
     /// The request is well formed, and asks for what cannot be.
@@ -32,7 +47,8 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({"reason": self.reason}))).into_response()
+        (self.status, login::challenge(self.status), Json(json!({"reason": self.reason})))
+            .into_response()
     }
 }
 
@@ -51,10 +67,13 @@ impl From<AdminError> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::UnknownTenant | Refusal::UnknownNamespace | Refusal::UnknownLink => {
-                Self::new(StatusCode::NOT_FOUND, refusal)
+            Refusal::UnknownTenant
+            | Refusal::UnknownTopic
+            | Refusal::UnknownNamespace
+            | Refusal::UnknownLink => Self::new(StatusCode::NOT_FOUND, refusal),
+            Refusal::Exists(_) | Refusal::TopicExists(_) | Refusal::NotEmpty(_) => {
+                Self::new(StatusCode::CONFLICT, refusal)
             }
-            Refusal::Exists(_) | Refusal::NotEmpty(_) => Self::new(StatusCode::CONFLICT, refusal),
             _ => Self::invalid(refusal),
         }
     }
@@ -69,5 +88,26 @@ impl From<Denied> for Failure {
 impl From<NotAdmitted> for Failure {
     fn from(error: NotAdmitted) -> Self {
         Self::new(StatusCode::FORBIDDEN, error)
+    }
+}
+
+impl From<SteeringError> for Failure {
+    fn from(error: SteeringError) -> Self {
+        let status = match error {
+            SteeringError::Missing => StatusCode::NOT_FOUND,
+            SteeringError::Exists => StatusCode::CONFLICT,
+            SteeringError::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            SteeringError::InUse | SteeringError::ConsumerGroup | SteeringError::Refused(_) => {
+                StatusCode::PRECONDITION_FAILED
+            }
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<login::Refusal> for Failure {
+    fn from(refusal: login::Refusal) -> Self {
+        let (status, reason) = refusal.explain();
+        Self::new(status, reason)
     }
 }

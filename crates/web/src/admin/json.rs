@@ -34,16 +34,29 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
         let text = match bare(&body) {
             b"" => b"null",
             text if is_json => text,
-            // A web page can post any other type to any address, with the browser's credentials.
-            _ => {
-                let reason = format!("The body must have the header Content-Type: {JSON}.");
-                return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
-            }
+            _ => return Err(not_json()),
         };
         serde_json::from_slice(text).map(Self).map_err(|error| {
             Failure::new(StatusCode::BAD_REQUEST, format!("The body is not valid here: {error}."))
         })
     }
+}
+
+/// A POST that needs no body, and is marked as JSON all the same.
+pub(super) struct NotAForm;
+
+impl<S: Sync> FromRequestParts<S> for NotAForm {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        if media_type(&parts.headers) == JSON { Ok(Self) } else { Err(not_json()) }
+    }
+}
+
+/// A web page can post any other type to any address, with the browser's credentials.
+fn not_json() -> Failure {
+    let reason = format!("The request must have the header Content-Type: {JSON}.");
+    Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason)
 }
 
 pub(super) struct Query<T>(pub T);
@@ -69,8 +82,15 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
             tenant: String,
             namespace: String,
         }
-        let path = extract::Path::<Names>::from_request_parts(parts, state).await;
-        let names = path.map_err(|error| Failure::new(error.status(), error.body_text()))?;
+        let names: Names = path(parts, state).await?;
         Namespace::new(&names.tenant, &names.namespace).map(Self).map_err(Failure::invalid)
     }
+}
+
+pub(super) async fn path<T: DeserializeOwned + Send>(
+    parts: &mut Parts,
+    state: &(impl Send + Sync),
+) -> Result<T, Failure> {
+    let found = extract::Path::from_request_parts(parts, state).await;
+    found.map(|it| it.0).map_err(|error| Failure::new(error.status(), error.body_text()))
 }

@@ -178,7 +178,7 @@ pub(super) async fn order(
         }
         (Some("promote"), topics) => LinkOrder::Promote(topics),
         (Some("failover"), topics) => LinkOrder::FailOver(topics),
-        _ => return Err(Failure::no_route()),
+        _ => return Err(Failure::new(StatusCode::NOT_FOUND, "Klamm does not serve this order.")),
     };
     let chosen = caller.engine.order_link(&caller.enter(&namespace)?, &which.link, order).await?;
     Ok(Json(json!({"topics": chosen})))

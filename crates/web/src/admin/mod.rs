@@ -1,5 +1,5 @@
-//! `/admin/v2`: tenants, namespaces and links, in the shapes of Pulsar's admin API. `docs/admin-api.md` is
-//! the manual.
+//! `/admin/v2`: tenants, namespaces, topics, subscriptions and links, in the shapes of Pulsar's admin
+//! API. `docs/admin-api.md` is the manual.
 //!
 //! The engine checks the right to each change. The right to read is checked here, before anything is
 //! looked up, so that a 404 tells nothing to a stranger.
@@ -11,14 +11,17 @@ mod namespaces;
 mod permissions;
 mod policies;
 mod settings;
+mod subscriptions;
 mod tenants;
+mod topic_policies;
+mod topics;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::extract::{DefaultBodyLimit, OriginalUri};
+use axum::http::{Method, StatusCode};
+use axum::routing::{get, post, put};
 use klamm_metadata::{Command, Namespace, Operation, Refusal, Space, Tenant};
 use klamm_security::{Resource, Session};
 use serde::Deserialize;
@@ -78,11 +81,66 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
             get(links::status).put(links::create).patch(links::alter).delete(links::delete),
         )
         .route(&namespace("/links/{link}/{order}"), post(links::order))
-        .route(&namespace("/topics"), get(namespaces::partitions))
-        .route("/persistent/{tenant}/{namespace}/partitioned", get(namespaces::topics))
-        .route("/non-persistent/{tenant}/{namespace}/partitioned", get(namespaces::memory_topics))
-        .fallback(async || Failure::no_route())
+        .route(&namespace("/replication"), get(namespaces::clusters).post(namespaces::set_clusters))
+        .route(
+            &namespace("/deduplication"),
+            get(policies::deduplication)
+                .post(policies::set_deduplication)
+                .delete(policies::remove_deduplication),
+        )
+        .route(&namespace("/topics"), get(topics::of_namespace))
+        .merge(topic_routes("persistent"))
+        .merge(topic_routes("non-persistent"))
+        .fallback(async |method: Method, OriginalUri(uri)| {
+            Failure::no_route(StatusCode::NOT_FOUND, &method, &uri)
+        })
+        .method_not_allowed_fallback(async |method: Method, OriginalUri(uri)| {
+            Failure::no_route(StatusCode::METHOD_NOT_ALLOWED, &method, &uri)
+        })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+}
+
+fn topic_routes(domain: &str) -> Router<Arc<Node>> {
+    let namespace = |rest: &str| format!("/{domain}/{{tenant}}/{{namespace}}{rest}");
+    let topic = |rest: &str| namespace(&format!("/{{topic}}{rest}"));
+    let subscription = |rest: &str| topic(&format!("/subscription/{{subscription}}{rest}"));
+    Router::new()
+        .route(&namespace(""), get(topics::list))
+        .route(&namespace("/partitioned"), get(topics::list_partitioned))
+        .route(&topic(""), put(topics::create).delete(topics::delete))
+        .route(
+            &topic("/partitions"),
+            get(topics::count_partitions)
+                .put(topics::create_partitioned)
+                .post(topics::grow)
+                .delete(topics::delete_partitioned),
+        )
+        .route(&topic("/lastMessageId"), get(topics::last_message_id))
+        .route(
+            &topic("/retention"),
+            get(topic_policies::retention)
+                .post(topic_policies::set_retention)
+                .delete(topic_policies::remove_retention),
+        )
+        .route(
+            &topic("/messageTTL"),
+            get(topic_policies::ttl)
+                .post(topic_policies::set_ttl)
+                .delete(topic_policies::remove_ttl),
+        )
+        .route(
+            &topic("/deduplicationEnabled"),
+            get(topic_policies::deduplication)
+                .post(topic_policies::set_deduplication)
+                .delete(topic_policies::remove_deduplication),
+        )
+        .route(&topic("/stats"), get(subscriptions::stats))
+        .route(&topic("/partitioned-stats"), get(subscriptions::partitioned_stats))
+        .route(&topic("/subscriptions"), get(subscriptions::list))
+        .route(&subscription(""), put(subscriptions::create).delete(subscriptions::delete))
+        .route(&subscription("/resetcursor"), post(subscriptions::seek_id))
+        .route(&subscription("/resetcursor/{time}"), post(subscriptions::seek_time))
+        .route(&subscription("/skip_all"), post(subscriptions::skip_all))
 }
 
 async fn clusters(caller: Caller) -> Json<[String; 1]> {
@@ -105,7 +163,8 @@ impl Caller {
         let [own] = self.clusters();
         match named.iter().find(|name| **name != own) {
             Some(other) => Err(Failure::invalid(format!(
-                "There is no cluster {other:?}. This one is {own:?}, and none need be named."
+                "There is no cluster {other:?}. This one is {own:?}, and none need be named. To \
+                 replicate a namespace, use `klamm namespace set-clusters`."
             ))),
             None => Ok(()),
         }

@@ -1,16 +1,15 @@
-//! `/namespaces`, and the topics in one.
+//! `/namespaces`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use axum::extract::Path;
-use klamm_metadata::{Command, Namespace, Operation, TenancyChange, Topic};
-use klamm_security::Resource;
+use axum::http::StatusCode;
+use klamm_metadata::{Command, Namespace, Operation, TenancyChange};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json::{Json, Named, Query};
-use super::policies::{Quota, QuotaType, Retention, Ttl};
+use super::policies::{DEDUPLICATION, Quota, QuotaType, Retention, Ttl, deduplicates};
 use super::settings::Changes;
 use super::{Deletion, Done, Failure, Reply, permissions};
 use crate::login::Caller;
@@ -21,29 +20,13 @@ pub(super) struct Policies {
     retention_policies: Option<Retention>,
     message_ttl_in_seconds: Option<Ttl>,
     backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
+    #[serde(rename = "deduplicationEnabled")]
+    deduplicates: Option<bool>,
     replication_clusters: Option<Vec<String>>,
     /// Klamm's own.
     settings: Option<Changes>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Listing {
-    #[serde(default)]
-    mode: Mode,
-    #[serde(default)]
-    include_system_topic: bool,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-enum Mode {
-    #[default]
-    Persistent,
-    NonPersistent,
-    All,
 }
 
 pub(super) async fn list(caller: Caller, Path(tenant): Path<String>) -> Reply<Vec<Namespace>> {
@@ -60,6 +43,7 @@ pub(super) async fn read(caller: Caller, Named(namespace): Named) -> Reply<Value
         "replication_clusters": caller.clusters(),
         "retention_policies": Retention::of(&caller, &namespace, &space),
         "message_ttl_in_seconds": Ttl::of(&space),
+        "deduplicationEnabled": deduplicates(&space),
         "backlog_quota_map": Quota::of(&space),
     })))
 }
@@ -80,6 +64,9 @@ pub(super) async fn create(
     }
     if let Some(ttl) = policies.message_ttl_in_seconds {
         changes.extend(ttl.changes()?);
+    }
+    if let Some(is_on) = policies.deduplicates {
+        changes.extend(Changes::of([DEDUPLICATION], [Some(is_on.to_string())]));
     }
     for (kind, quota) in policies.backlog_quota_map.unwrap_or_default() {
         changes.extend(quota.changes(kind)?);
@@ -111,49 +98,18 @@ pub(super) async fn delete(
     caller.carry_out(Command::ChangeTenancy(change)).await
 }
 
-pub(super) async fn topics(
+pub(super) async fn clusters(caller: Caller, Named(namespace): Named) -> Reply<[String; 1]> {
+    caller.inspect(&namespace, Operation::Describe)?;
+    Ok(Json(caller.clusters()))
+}
+
+/// There is nothing to change, since no other cluster can be named.
+pub(super) async fn set_clusters(
     caller: Caller,
     Named(namespace): Named,
-    Query(listing): Query<Listing>,
-) -> Reply<Vec<String>> {
-    Ok(Json(visible(&caller, &namespace, &listing)?.iter().map(|it| full_name(it)).collect()))
-}
-
-pub(super) async fn memory_topics(caller: Caller, namespace: Named) -> Reply<Vec<String>> {
-    let listing = Listing { mode: Mode::NonPersistent, include_system_topic: false };
-    topics(caller, namespace, Query(listing)).await
-}
-
-/// To Pulsar each partition is a topic.
-pub(super) async fn partitions(
-    caller: Caller,
-    Named(namespace): Named,
-    Query(listing): Query<Listing>,
-) -> Reply<Vec<String>> {
-    let names = |topic: Arc<Topic>| {
-        let name = full_name(&topic);
-        (0..topic.partition_count()).map(move |index| format!("{name}-partition-{index}"))
-    };
-    Ok(Json(visible(&caller, &namespace, &listing)?.into_iter().flat_map(names).collect()))
-}
-
-fn visible(
-    caller: &Caller,
-    namespace: &Namespace,
-    listing: &Listing,
-) -> Result<Vec<Arc<Topic>>, Failure> {
-    let session = caller.enter(namespace)?;
-    let (rights, image) = (caller.engine.rights(&session), caller.engine.image());
-    let is_shown = |topic: &&Arc<Topic>| {
-        let other = if topic.is_in_memory() { Mode::Persistent } else { Mode::NonPersistent };
-        listing.mode != other
-            && (listing.include_system_topic || !topic.name.is_internal())
-            && rights.allows(Operation::Describe, Resource::Topic(topic.name.as_str()))
-    };
-    Ok(image.topics_in(namespace).filter(is_shown).cloned().collect())
-}
-
-fn full_name(topic: &Topic) -> String {
-    let scheme = if topic.is_in_memory() { "non-persistent" } else { "persistent" };
-    format!("{scheme}://{}/{}", topic.name.namespace(), topic.name.as_str())
+    Json(named): Json<Vec<String>>,
+) -> Done {
+    caller.engine.check_administers(&caller.session, &namespace)?;
+    caller.space(&namespace)?;
+    caller.check_clusters(&named).map(|()| StatusCode::NO_CONTENT)
 }

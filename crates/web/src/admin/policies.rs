@@ -1,4 +1,5 @@
-//! Pulsar's `retention`, `messageTTL` and `backlogQuota`: other names for a namespace's settings.
+//! Pulsar's `retention`, `messageTTL`, `deduplication` and `backlogQuota`: other names for a
+//! namespace's settings.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +14,10 @@ use super::settings::{self, Changes};
 use super::{Done, Failure, Reply};
 use crate::login::Caller;
 
-const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
+pub(super) const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const RETENTION_UNITS: [u64; 2] = [60_000, 1 << 20];
-const TTL: &str = "klamm.ttl.ms";
+pub(super) const TTL: &str = "klamm.ttl.ms";
+pub(super) const DEDUPLICATION: &str = "klamm.pulsar.deduplication";
 const QUOTA: [&str; 2] = ["klamm.quota.bytes", "klamm.quota.action"];
 const UNLIMITED: i64 = -1;
 
@@ -36,14 +38,18 @@ impl Retention {
             (settings::of_its_tenant(caller, namespace), caller.engine.image());
         overrides.extend(space.overrides.clone());
         let layers = Layers::new(caller.engine.settings(), &image);
-        let [minutes, mebibytes] = [0, 1].map(|at| {
+        Some(Self::new(RETENTION.map(|key| {
             let mut all = layers.describe(Scope::Topic, &overrides);
-            let value = all.find(|it| it.setting.name == RETENTION[at]).and_then(|it| it.value);
-            let amount = value.and_then(|value| value.parse::<u64>().ok());
-            amount.map_or(UNLIMITED, |amount| amount.div_ceil(RETENTION_UNITS[at]) as i64)
-        });
+            all.find(|it| it.setting.name == key)?.value?.parse().ok()
+        })))
+    }
+
+    /// From milliseconds and bytes.
+    pub(super) fn new(limits: [Option<u64>; 2]) -> Self {
+        let scale =
+            |at: usize| limits[at].map_or(UNLIMITED, |it| it.div_ceil(RETENTION_UNITS[at]) as i64);
         // Pulsar's clients have 32 bits for it.
-        Some(Self { minutes: minutes.min(i32::MAX.into()), mebibytes })
+        Self { minutes: scale(0).min(i32::MAX.into()), mebibytes: scale(1) }
     }
 
     pub(super) fn changes(self) -> Result<Changes, Failure> {
@@ -69,7 +75,7 @@ pub(super) async fn retention(
     Ok(if_set(Retention::of(&caller, &namespace, &space)))
 }
 
-fn if_set(policy: Option<impl Serialize>) -> Response {
+pub(super) fn if_set(policy: Option<impl Serialize>) -> Response {
     policy.map_or_else(|| StatusCode::NO_CONTENT.into_response(), |it| Json(it).into_response())
 }
 
@@ -91,8 +97,11 @@ pub(super) struct Ttl(i32);
 
 impl Ttl {
     pub(super) fn of(space: &Space) -> Option<Self> {
-        let ms: u64 = space.overrides.get(TTL)?.parse().unwrap_or(0);
-        Some(Self(ms.div_ceil(1_000).try_into().unwrap_or(i32::MAX)))
+        Some(Self::new(space.overrides.get(TTL)?.parse().unwrap_or(0)))
+    }
+
+    pub(super) fn new(ms: u64) -> Self {
+        Self(ms.div_ceil(1_000).try_into().unwrap_or(i32::MAX))
     }
 
     pub(super) fn changes(self) -> Result<Changes, Failure> {
@@ -113,6 +122,30 @@ pub(super) async fn set_ttl(caller: Caller, Named(namespace): Named, Json(ttl): 
 
 pub(super) async fn remove_ttl(caller: Caller, Named(namespace): Named) -> Done {
     Changes::of([TTL], [None]).apply(&caller, ConfigResource::Namespace(namespace)).await
+}
+
+pub(super) fn deduplicates(space: &Space) -> Option<bool> {
+    space.overrides.get(DEDUPLICATION)?.parse().ok()
+}
+
+pub(super) async fn deduplication(
+    caller: Caller,
+    Named(namespace): Named,
+) -> Result<Response, Failure> {
+    Ok(if_set(deduplicates(&*caller.inspect(&namespace, Operation::DescribeConfigs)?)))
+}
+
+pub(super) async fn set_deduplication(
+    caller: Caller,
+    Named(namespace): Named,
+    Json(is_on): Json<bool>,
+) -> Done {
+    let changes = Changes::of([DEDUPLICATION], [Some(is_on.to_string())]);
+    changes.apply(&caller, ConfigResource::Namespace(namespace)).await
+}
+
+pub(super) async fn remove_deduplication(caller: Caller, Named(namespace): Named) -> Done {
+    Changes::of([DEDUPLICATION], [None]).apply(&caller, ConfigResource::Namespace(namespace)).await
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]

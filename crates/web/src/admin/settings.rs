@@ -46,9 +46,13 @@ impl Changes {
 
     /// Makes all of them, or none.
     pub(super) async fn apply(self, caller: &Caller, resource: ConfigResource) -> Done {
+        caller.carry_out(self.into_command(resource)).await
+    }
+
+    pub(super) fn into_command(self, resource: ConfigResource) -> Command {
         let change = |value: Option<_>| value.map_or(ConfigChange::Delete, ConfigChange::Set);
         let changes = self.0.into_iter().map(|(key, value)| (key, change(value))).collect();
-        caller.carry_out(Command::AlterConfigs { resource, changes, replace: false }).await
+        Command::AlterConfigs { resource, changes, replace: false }
     }
 }
 
