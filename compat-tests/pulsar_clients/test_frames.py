@@ -17,7 +17,7 @@ from pulsar_clients.steps import read_topic, send, values
 pytestmark = pytest.mark.klamm_only
 
 CONNECT, CONNECTED, SUBSCRIBE, PRODUCER, SEND, RECEIPT, SEND_ERROR = range(2, 9)
-FLOW, SUCCESS, ERROR, PRODUCER_SUCCESS, PING, NEW_TXN = 11, 13, 14, 17, 18, 50
+FLOW, SUCCESS, ERROR, PRODUCER_SUCCESS, PING, REDELIVER, NEW_TXN = 11, 13, 14, 17, 18, 20, 50
 MIB = 1 << 20
 
 
@@ -164,6 +164,15 @@ def test_of_a_batch_that_overlaps_only_the_new_messages_are_kept(broker, wire, c
     assert [kind for kind, _ in answers] == [RECEIPT] * 4 + [SEND_ERROR]
     assert decode(answers[3][1][3])[2] == 4
     assert values(read_topic(client, name)) == [b"1", b"2", b"3", b"4", b"5"]
+
+
+def test_messages_carry_the_epoch_of_the_last_request_for_all_of_them(broker, client, name):
+    send(client, name, [b"a", b"b", b"c"])
+    flow, again = frame(FLOW, {1: 1, 2: 2}), frame(REDELIVER, {1: 1, 3: 1})
+    with Raw(broker) as raw:
+        assert raw.call(frame(SUBSCRIBE, {1: name, 2: "s", 4: 1, 13: 1, 19: 0}))[0] == SUCCESS
+        got = [raw.call(flow), raw.receive(), raw.call(again + flow), raw.receive()]
+    assert [(decode(it[2])[2], it[5]) for _, it in got] == [(0, 0), (1, 0), (0, 1), (1, 1)]
 
 
 def test_silence_too_many_attachments_and_not_reading_are_each_bounded(start_broker, connect):
