@@ -50,6 +50,8 @@ struct Producer<'a> {
     name: Arc<str>,
     pace: &'a Mutex<Pace>,
     pending: VecDeque<Pending>,
+    /// An order that has been taken, and did not fit into the last batch.
+    next: Option<(Order, Ticket)>,
     held: HeldName<'a>,
     _attachment: Attachment<'a>,
 }
@@ -61,20 +63,21 @@ pub(crate) async fn serve(
     mut orders: Orders<Order>,
 ) {
     let (id, request_id, pace) = (ask.producer_id, ask.request_id, Mutex::default());
-    let mut close = None;
+    let mut last = None;
     match Box::pin(Producer::open(&peer, ask, &pace)).await {
         Ok((mut producer, success)) => {
             peer.send(success).await;
             drop(ticket);
             let outcome = Pace::timing(&pace, producer.run(&mut orders)).await;
-            close = outcome.as_ref().ok().copied().flatten();
+            last = producer.next.take().map(|(order, _)| order);
+            let is_closing = matches!(last, Some(Order::Close(_)));
             let mut pending = producer.end();
             let is_answered = answer_all(&peer, &mut pending).await.is_ok();
             if let Err(Refusal::Partition(PartitionError::Disk(cause))) = &outcome {
                 peer.engine().disk_failed(cause);
             }
             // Its number may have passed to a successor, which is not the one to close.
-            if close.is_none() && !orders.is_closed() && (outcome.is_err() || !is_answered) {
+            if !is_closing && !orders.is_closed() && (outcome.is_err() || !is_answered) {
                 peer.send(Reply::CloseProducer(Target { id, request_id: u64::MAX })).await;
             }
         }
@@ -82,7 +85,7 @@ pub(crate) async fn serve(
     }
     orders.close();
     let unheard = std::iter::from_fn(|| orders.try_recv().ok()).map(|(order, _)| order);
-    for order in close.map(Order::Close).into_iter().chain(unheard) {
+    for order in last.into_iter().chain(unheard) {
         if let Order::Close(request_id) = order {
             peer.answer(request_id, Ok(())).await;
         }
@@ -114,7 +117,7 @@ impl<'a> Producer<'a> {
         let held = server.hold_name((partition, Arc::clone(&name)), holder, is_made_up)?;
         let (ledger, pending) = (Ledger::of(&place.topic), VecDeque::new());
         let producer =
-            Self { peer, session, partition, ledger, name, pace, pending, held, _attachment };
+            Self { peer, session, partition, ledger, name, pace, pending, next: None, held, _attachment };
         let target = producer.target()?;
         engine.check_takes_records(&target)?;
         if !ask.initial_subscription.is_empty() {
@@ -134,15 +137,15 @@ impl<'a> Producer<'a> {
         Ok((producer, success))
     }
 
-    /// Ends with the connection, with the id of a request to close, or with a failure.
-    async fn run(&mut self, orders: &mut Orders<Order>) -> Result<Option<u64>, Refusal> {
-        let (mut next, mut pause) = (None, self.pace.lock().first_wait(QuotaKind::Produce));
+    /// Ends with the connection, with a request to close as the next order, or with a failure.
+    async fn run(&mut self, orders: &mut Orders<Order>) -> Result<(), Refusal> {
+        let mut pause = self.pace.lock().first_wait(QuotaKind::Produce);
         loop {
             let take = async {
                 if !pause.is_zero() {
                     tokio::time::sleep(pause).await;
                 }
-                if next.is_some() { next.take() } else { orders.recv().await }
+                if self.next.is_some() { self.next.take() } else { orders.recv().await }
             };
             let has_room = self.pending.len() < MAX_PENDING;
             tokio::select! {
@@ -150,9 +153,11 @@ impl<'a> Producer<'a> {
                 answers = oldest(&mut self.pending) => answer_ready(self.peer, &mut self.pending, answers).await?,
                 () = self.held.replaced.cancelled() => return Err(Refusal::NameTaken),
                 order = take, if has_room => match order {
-                    Some((Order::Send(first), ticket)) => next = self.append_waiting(first, ticket, orders).await?,
-                    Some((Order::Close(request_id), _)) => return Ok(Some(request_id)),
-                    None => return Ok(None),
+                    Some((Order::Send(first), ticket)) => self.append_waiting(first, ticket, orders).await?,
+                    last => {
+                        self.next = last;
+                        return Ok(());
+                    }
                 },
             }
             pause = self.pace.lock().muted_for();
@@ -164,17 +169,17 @@ impl<'a> Producer<'a> {
         self.pending
     }
 
-    /// Appends a send with those that wait behind it. Returns the first order that did not fit.
+    /// Appends a send with those that wait behind it.
     async fn append_waiting(
         &mut self,
         first: Sent,
         mut ticket: Ticket,
         orders: &mut Orders<Order>,
-    ) -> Result<Option<(Order, Ticket)>, Refusal> {
+    ) -> Result<(), Refusal> {
         self.pace.lock().follow(self.peer.engine(), &self.session, &self.name);
         let limit = self.pace.lock().burst(QuotaKind::Produce).unwrap_or(RUN_BYTES).min(RUN_BYTES);
         let (mut bytes, mut run) = (first.plain_bytes(), vec![first]);
-        let next = loop {
+        self.next = loop {
             match orders.try_recv().ok() {
                 Some((Order::Send(sent), more))
                     if bytes + sent.plain_bytes() <= limit && sent.follows(&run[run.len() - 1]) =>
@@ -192,13 +197,13 @@ impl<'a> Producer<'a> {
             match self.append(&run, 0..run.len(), None).await {
                 // Each is tried by itself, to find the one that it is about.
                 Err(refusal) if refusal.is_final() || repeated(&refusal).is_some() => {}
-                outcome => return outcome.map(|()| next),
+                outcome => return outcome,
             }
         }
         for at in 0..run.len() {
             self.append_alone(&run, at).await?;
         }
-        Ok(next)
+        Ok(())
     }
 
     async fn append_alone(&mut self, run: &Arc<[Sent]>, at: usize) -> Result<(), Refusal> {
