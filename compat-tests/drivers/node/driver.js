@@ -21,7 +21,7 @@ async function produce(kafka, { topic, codec }) {
   const lines = fs.readFileSync(0, "utf8").split("\n").filter(Boolean);
   const messages = lines.map(JSON.parse).map((record) => {
     const headers = {};
-    for (const [name, value] of record.headers) (headers[name] ??= []).push(value);
+    for (const [name, value] of record.headers) headers[name] = [...(headers[name] ?? []), value];
     return { ...record, headers };
   });
   const compression = ["none", "gzip", "snappy", "lz4", "zstd"].indexOf(codec);

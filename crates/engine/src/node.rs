@@ -82,6 +82,7 @@ pub struct Engine {
     pub(crate) transactions: Shards<Transactions>,
     pub(crate) background: Background,
     pub(crate) meters: Meters,
+    pub(crate) started: std::time::Instant,
     data_dir: DataDir,
 }
 
@@ -169,6 +170,7 @@ impl Engine {
             store,
             pool,
             meters,
+            started: std::time::Instant::now(),
             data_dir,
         });
         if let Err(error) = engine.start_background().await {

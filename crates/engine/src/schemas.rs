@@ -81,6 +81,11 @@ impl Engine {
         }
     }
 
+    /// As this node has them just now.
+    pub fn known_schemas(&self, namespace: &Namespace) -> Option<Catalog> {
+        Some(self.catalog(&self.image(), namespace).ok()?.0)
+    }
+
     /// For work that is too slow for an async thread, such as parsing or comparing a schema.
     pub async fn compare_schemas<T: Send + 'static>(
         &self,

@@ -99,6 +99,17 @@ impl Engine {
         logs.filter_map(|log| Some((log.id().index, log.bounds().ok()?.bytes))).collect()
     }
 
+    pub(crate) fn traffic_of(&self, topic: TopicId) -> crate::overview::Traffic {
+        let state = self.topics.0.read().get(&topic).cloned().unwrap_or_default();
+        let logs = self.store.logs_of(topic).into_iter();
+        crate::overview::Traffic {
+            records_in: state.records_in.load(Relaxed),
+            bytes_in: state.bytes_in.load(Relaxed),
+            bytes_out: state.bytes_out.load(Relaxed),
+            stored_bytes: logs.filter_map(|log| Some(log.bounds().ok()?.bytes)).sum(),
+        }
+    }
+
     /// Costs time for every topic and partition.
     pub fn topic_stats(&self) -> Vec<TopicStats> {
         let stats = |topic: &Arc<Topic>| {

@@ -18,7 +18,7 @@ pub struct ListClientsResponse {
     pub refusal: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClientConnection {
     pub host: String,

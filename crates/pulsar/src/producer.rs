@@ -116,8 +116,18 @@ impl<'a> Producer<'a> {
         let holder = (peer.address, ask.producer_id);
         let held = server.hold_name((partition, Arc::clone(&name)), holder, is_made_up)?;
         let (ledger, pending) = (Ledger::of(&place.topic), VecDeque::new());
-        let producer =
-            Self { peer, session, partition, ledger, name, pace, pending, next: None, held, _attachment };
+        let producer = Self {
+            peer,
+            session,
+            partition,
+            ledger,
+            name,
+            pace,
+            pending,
+            next: None,
+            held,
+            _attachment,
+        };
         let target = producer.target()?;
         engine.check_takes_records(&target)?;
         if !ask.initial_subscription.is_empty() {

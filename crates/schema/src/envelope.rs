@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::catalog::format_of;
 use crate::compiler::compile;
-use crate::{Catalog, Fault, Found, Pick};
+use crate::{Budget, Catalog, Fault, Found, Pick};
 
 /// Where Confluent's serializers can put what they otherwise put before the value.
 const HEADER: &[u8] = b"__value_schema_id";
@@ -105,6 +105,18 @@ impl Catalog {
                 self.registry.ids_of(guid).filter_map(find).find(|it| it.schema.guid == guid)
             }
         }
+    }
+
+    /// The value as JSON, or why it cannot be. `None` unless it names one of the subject's schemas.
+    pub fn decode(
+        &self,
+        subject: &str,
+        Envelope { key, body }: &Envelope<'_>,
+        budget: &mut Budget,
+    ) -> Option<(SchemaId, Result<String, String>)> {
+        let Found { version, schema, .. } = self.named(subject, *key, true)?;
+        let schema = self.compiled_within(&schema, budget).map_err(|why| why.to_string());
+        Some((version.id, schema.and_then(|it| it.decode(body).map_err(|why| why.to_string()))))
     }
 
     /// One of a subject's schemas, or with no key its latest.

@@ -1,8 +1,9 @@
-//! The HTTP listener: `/metrics`, `/healthz`, `/readyz`, `/admin/v2` and the schema registry.
+//! The HTTP listener: `/metrics`, `/healthz`, `/readyz`, `/admin/v2`, the schema registry and the console.
 
 mod admin;
 mod body;
 mod cluster;
+mod console;
 mod exposition;
 mod links;
 mod login;
@@ -10,6 +11,7 @@ mod metrics;
 mod namespaces;
 mod registry;
 mod server;
+mod sites;
 mod subscriptions;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -39,6 +41,7 @@ struct Node {
     is_stopping: AtomicBool,
     has_caught_up: AtomicBool,
     metrics: Metrics,
+    tickets: console::Tickets,
 }
 
 impl Web {
@@ -48,6 +51,7 @@ impl Web {
             is_stopping: false.into(),
             has_caught_up: false.into(),
             metrics: Metrics::new(),
+            tickets: Default::default(),
         });
         let routes = Router::new()
             .route("/healthz", get(health))
@@ -56,6 +60,8 @@ impl Web {
             .nest("/admin/v2", admin::routes())
             .nest("/registry/{tenant}/{namespace}", registry::routes())
             .merge(registry::routes())
+            .merge(console::routes())
+            .layer(axum::middleware::from_fn(sites::guard))
             .with_state(Arc::clone(&node));
         let mut tasks = JoinSet::new();
         tasks.spawn(server::serve(listener, door.into(), routes));

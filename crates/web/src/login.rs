@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
@@ -16,11 +17,13 @@ use klamm_metadata::{NodeSettings, Operation};
 use klamm_security::{Certified, Resource, Session, SetupError};
 
 use crate::Node;
+use crate::sites::OwnNames;
 
 /// What the HTTP listener asks of its clients.
 pub struct Door {
     pub(crate) entrance: Entrance,
     has_authorizer: bool,
+    pub(crate) names: OwnNames,
 }
 
 impl Door {
@@ -29,6 +32,7 @@ impl Door {
         Ok(Self {
             entrance: Entrance::new(&settings.http)?,
             has_authorizer: settings.access.has_authorizer,
+            names: OwnNames::new(settings),
         })
     }
 }
@@ -45,6 +49,8 @@ pub(crate) struct Visitor {
 pub(crate) struct Caller {
     pub(crate) engine: Arc<Engine>,
     pub(crate) session: Session,
+    /// How long until it would have to log in again, if it stayed.
+    pub(crate) lifetime: Option<Duration>,
 }
 
 /// Somebody who may read the metrics, which tell of every namespace.
@@ -62,8 +68,9 @@ impl FromRequestParts<Arc<Node>> for Caller {
 
     async fn from_request_parts(request: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
         let engine = Arc::clone(node.engine.get().ok_or(Refusal::Starting)?);
-        let session = visitor(request).sign_in(&engine, request.headers.get(AUTHORIZATION)).await?;
-        Ok(Self { engine, session })
+        let header = request.headers.get(AUTHORIZATION);
+        let (session, lifetime) = visitor(request).sign_in(&engine, header).await?;
+        Ok(Self { engine, session, lifetime })
     }
 }
 
@@ -75,7 +82,7 @@ impl FromRequestParts<Arc<Node>> for Scraper {
         if door.entrance.takes_anonymous && !door.has_authorizer {
             return Ok(Self);
         }
-        let Caller { engine, session } = Caller::from_request_parts(request, node).await?;
+        let Caller { engine, session, .. } = Caller::from_request_parts(request, node).await?;
         match engine.authorize(&session, Operation::Describe, Resource::Cluster) {
             Ok(()) => Ok(Self),
             Err(_) if session.is_anonymous() => Err(Refusal::NoLogin),
@@ -84,7 +91,7 @@ impl FromRequestParts<Arc<Node>> for Scraper {
     }
 }
 
-fn visitor(request: &Parts) -> &Visitor {
+pub(crate) fn visitor(request: &Parts) -> &Visitor {
     request.extensions.get().expect("the server adds it to every request")
 }
 
@@ -93,7 +100,7 @@ impl Visitor {
         &self,
         engine: &Engine,
         header: Option<&HeaderValue>,
-    ) -> Result<Session, Refusal> {
+    ) -> Result<(Session, Option<Duration>), Refusal> {
         let parts = header.map(|it| it.to_str().unwrap_or_default().split_once(' '));
         let (scheme, value) = parts.flatten().unwrap_or_default();
         let pair = (scheme.eq_ignore_ascii_case("Basic"))
@@ -107,7 +114,7 @@ impl Visitor {
             _ => Credential::Unreadable("the Authorization header is neither Basic nor Bearer"),
         };
         match self.door.entrance.log_in(engine, self.host, shown).await {
-            Ok((session, _)) => Ok(session),
+            Ok((session, proof)) => Ok((session, proof.and_then(|it| it.lifetime))),
             Err(LoginRefusal::Missing) => Err(Refusal::NoLogin),
             Err(LoginRefusal::Failed(_)) => Err(Refusal::BadLogin),
         }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use klamm_metadata::settings::SubscriptionType;
 use klamm_metadata::{Feature, Image};
 use klamm_protocol::TopicId;
 use klamm_protocol::batch::Marker;
@@ -37,6 +38,17 @@ pub struct Listing {
     pub protocol_type: Text,
     /// `classic`, `consumer` or `share`.
     pub kind: &'static str,
+}
+
+impl Listing {
+    fn of(Group { id, members, .. }: &Group) -> Self {
+        let (kind, protocol_type) = match members {
+            Membership::Classic(group) => ("classic", group.protocol_type().clone()),
+            Membership::Consumer(_) => ("consumer", "consumer".into()),
+            Membership::Share(_) => ("share", "share".into()),
+        };
+        Self { id: id.clone(), state: members.state(), protocol_type, kind }
+    }
 }
 
 #[derive(Debug)]
@@ -281,14 +293,16 @@ impl Coordinator {
     }
 
     pub fn list(&self) -> impl Iterator<Item = Listing> {
-        self.groups.values().map(|Group { id, members, .. }| {
-            let (kind, protocol_type) = match members {
-                Membership::Classic(group) => ("classic", group.protocol_type().clone()),
-                Membership::Consumer(_) => ("consumer", "consumer".into()),
-                Membership::Share(_) => ("share", "share".into()),
-            };
-            Listing { id: id.clone(), state: members.state(), protocol_type, kind }
-        })
+        self.groups.values().map(Listing::of)
+    }
+
+    pub fn listing(&self, group: &str) -> Option<Listing> {
+        self.groups.get(group).map(Listing::of)
+    }
+
+    /// As the group's settings have it.
+    pub fn subscription_type(&self, group: &Text) -> SubscriptionType {
+        self.around.config(group).subscription_type()
     }
 
     /// About how much memory it holds.

@@ -100,7 +100,7 @@ impl Coordinator {
                 Membership::Share(share) => (true, share.kind(|it| it.topic == topic)),
                 _ => (false, None),
             };
-            let kind = asked.unwrap_or_else(|| self.around.config(id).subscription_type());
+            let kind = asked.unwrap_or_else(|| self.subscription_type(id));
             Some(Standing { group: id.clone(), is_share, kind, positions })
         };
         self.groups.iter().filter_map(standing).collect()

@@ -19,6 +19,7 @@ use crate::backups::{CutCall, CutReply};
 use crate::groups::{CursorAnswers, CursorAsk, Followed, Following, HoldsAsk};
 use crate::lag::Distance;
 use crate::links::{Ending, LinkReport};
+use crate::overview::{Answer, Question};
 use crate::subscriptions::Tidings;
 use crate::transactions::{Marking, MarkingFault, Stamp};
 use crate::{Among, Attendee, Engine, Extent, Start, Transactor};
@@ -68,6 +69,7 @@ pub(crate) enum Call {
     Standings(Namespace, TopicId),
     Attendance(Among),
     Survey(Vec<PartitionId>, Start),
+    Overview(Question),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,7 +79,7 @@ pub(crate) enum Reply {
     Marked(Vec<Result<(), MarkingFault>>, Stamp),
     Measured(Vec<Option<Distance>>),
     Cursors(CursorAnswers),
-    Appended(Result<(), String>),
+    Appended(Result<Offset, String>),
     Noted,
     Heard(bool),
     Trees(Vec<OpenTrees>),
@@ -89,6 +91,7 @@ pub(crate) enum Reply {
     Standings(Option<Vec<Standing>>),
     Attendance(Vec<Attendee>),
     Surveyed(Option<Vec<Extent>>),
+    Overview(Answer),
 }
 
 /// A connection carries one call at a time: a call that waits may be waiting for the next.
@@ -217,6 +220,9 @@ impl Engine {
             }
             Call::Attendance(among) => Reply::Attendance(self.attendance_here(&among)),
             Call::Survey(ids, place) => Reply::Surveyed(self.survey_here(&ids, place).await),
+            Call::Overview(question) => {
+                Reply::Overview(Box::pin(self.answer_for_overview(question)).await)
+            }
             Call::Tell(tidings) => Reply::Heard(self.hear(tidings).await),
             Call::Trees(group, partitions) => Reply::Trees(self.trees_here(&group, &partitions)),
             Call::Report(node, reports) => {

@@ -157,7 +157,7 @@ impl Engine {
     }
 
     /// Answers once all that the coordinator has written so far is committed.
-    async fn with_group<T>(
+    pub(crate) async fn with_group<T>(
         self: &Arc<Self>,
         namespace: &Namespace,
         group: &str,

@@ -39,6 +39,7 @@ use tokio::sync::Notify;
 pub use self::attendance::{Among, Attendee};
 pub use self::basket::{Appetite, Delivery};
 pub use self::fetch::{Served, ShareAsk, ShareReply};
+pub(crate) use self::page::Page;
 pub use self::places::{Extent, Start};
 pub use self::sessions::{ShareSessions, ShareTurn};
 use self::state::State;

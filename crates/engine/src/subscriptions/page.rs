@@ -13,7 +13,7 @@ use klamm_protocol::{Compression, Offset};
 use klamm_storage::{Aborted, Isolation};
 
 use crate::memory_share::MemoryShare;
-use crate::{Partition, PartitionError};
+use crate::{Partition, PartitionError, now_ms};
 
 /// A page ends once its records and their entries take this much, in mid-batch if need be. So even
 /// a page of a huge batch is small enough to be kept.
@@ -22,19 +22,19 @@ const MAX_RECORD_BYTES: usize = 4 << 20;
 const MAX_FEED_BYTES: usize = 32 << 20;
 const MAX_NODE_BYTES: usize = 128 << 20;
 
-pub(super) struct Page {
+pub(crate) struct Page {
     /// It has every record within this that is to be delivered.
-    pub(super) span: Range<Offset>,
+    pub(crate) span: Range<Offset>,
     pub(super) batches: Vec<PageBatch>,
     /// In order of offset.
     pub(super) records: Vec<PageRecord>,
     /// By their place there, what the records that belong to trees derive from.
     pub(super) anchors: BTreeMap<usize, Arc<[Anchor]>>,
-    pub(super) size_bytes: usize,
+    pub(crate) size_bytes: usize,
 }
 
 /// Finds the trees that wait for a record.
-pub(super) type Anchoring<'a> = dyn FnMut(&Record<'_>) -> Option<Arc<[Anchor]>> + 'a;
+pub(crate) type Anchoring<'a> = dyn FnMut(&Record<'_>) -> Option<Arc<[Anchor]>> + 'a;
 
 pub(super) struct PageBatch {
     pub(super) header: BatchHeader,
@@ -51,7 +51,7 @@ pub(super) struct PageRecord {
 
 impl Page {
     /// This waits for the disk.
-    pub(super) fn read(
+    pub(crate) fn read(
         partition: &Partition,
         from: Offset,
         max_bytes: usize,
@@ -142,6 +142,15 @@ impl Page {
         };
         self.batches.push(PageBatch { header, stored, plain });
         Ok(())
+    }
+
+    /// The records whose time to live has not ended.
+    pub(crate) fn alive(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
+        let now_ms = now_ms();
+        self.records.iter().filter(move |it| it.sighting.expires_ms > now_ms).filter_map(|it| {
+            let PageBatch { header, plain, .. } = &self.batches[it.batch];
+            Record::decode(&plain[it.place.clone()], header)
+        })
     }
 
     pub(super) fn find(&self, offset: Offset) -> Option<usize> {

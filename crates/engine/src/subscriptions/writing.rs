@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use klamm_coordinator::queue::Queue;
 use klamm_metadata::settings::DeliveryRules;
 use klamm_metadata::{
@@ -14,15 +13,12 @@ use klamm_protocol::{Offset, PartitionId, TopicId};
 use klamm_storage::Isolation;
 
 use super::{ShareError, Subscription};
-use crate::cluster::peers::{Call, Reply};
-use crate::{Engine, Formats, Partition, PartitionError, SubmitError};
+use crate::{Engine, Partition, PartitionError, SubmitError};
 
 const READ_BYTES: usize = 64 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The failure is logged once in this many tries.
 const TRIES_PER_WARNING: usize = 60;
-/// Below a peer's own patience.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Destination {
     pub(super) topic: Arc<Topic>,
@@ -170,41 +166,4 @@ pub(super) fn visit_records<T>(
         }
     }
     Ok(())
-}
-
-impl Engine {
-    /// Returns once the batch is committed, wherever its partition is led.
-    pub(super) async fn append_anywhere(
-        self: &Arc<Self>,
-        id: PartitionId,
-        batch: Bytes,
-    ) -> Result<(), String> {
-        let leader = self.image().partition(id).and_then(|(_, placement)| placement.leader);
-        match leader.ok_or("their partition has no leader")? {
-            leader if leader == self.settings.node_id => self.append_here(id, batch).await,
-            leader => match self.call_peer(leader, Call::Append(id, batch.into())).await {
-                Some(Reply::Appended(result)) => result,
-                _ => Err(format!("broker {leader} does not answer")),
-            },
-        }
-    }
-
-    /// The batch passes every check that a producer's would.
-    pub(crate) async fn append_here(
-        self: &Arc<Self>,
-        id: PartitionId,
-        batch: Bytes,
-    ) -> Result<(), String> {
-        let partition = self.partition(id).and_then(Partition::with_enough_in_sync);
-        let append = async {
-            for written in
-                self.produce(vec![partition.map(|it| (it, batch))], Formats::Batch, None).await
-            {
-                written?.committed().await?;
-            }
-            Ok(())
-        };
-        let result = tokio::time::timeout(COMMIT_PATIENCE, append).await;
-        result.unwrap_or(Err(PartitionError::TimedOut)).map_err(|error| error.to_string())
-    }
 }

@@ -85,7 +85,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::optional("klamm.protocol.release", Kind::Text,
         "A Kafka release, such as 0.10.2 or 2.8, to whose API versions the broker keeps. With listener.name.NAME. before it, for one listener."),
     Setting::new("klamm.http.listener", Kind::Text, "127.0.0.1:9644",
-        "The host:port of metrics and health checks. Empty turns them off."),
+        "The host:port of the console, the admin API, the schema registry, metrics and health checks. Empty turns them off."),
     Setting::new("klamm.pulsar.listener", Kind::Text, "",
         "The host:port at which Pulsar's clients are served, such as 127.0.0.1:6650. Empty turns that off."),
     Setting::new("klamm.pulsar.advertised.listener", Kind::Text, "",

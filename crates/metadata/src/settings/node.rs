@@ -32,6 +32,7 @@ pub struct NodeSettings {
     pub listeners: Vec<Listener>,
     pub http_listener: Option<Address>,
     pub http: EntranceSettings,
+    pub http_hosts: Vec<String>,
     pub pulsar: Option<PulsarSettings>,
     /// With their passwords.
     pub initial_users: Vec<(User, Secret)>,
@@ -198,6 +199,7 @@ impl NodeSettings {
             quorum,
             initial_users: security::initial_users(&settings)?,
             listeners,
+            http_hosts: split_list(settings.text("klamm.http.hosts")).map(Into::into).collect(),
             http_listener: Address::of_setting(&settings, "klamm.http.listener")?,
             connection_max_idle: positive("connections.max.idle.ms").map(Duration::from_millis),
             max_request_bytes,

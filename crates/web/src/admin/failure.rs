@@ -12,35 +12,35 @@ use serde_json::json;
 use super::Json;
 use crate::login;
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     status: StatusCode,
     reason: String,
 }
 
 impl Failure {
-    pub(super) fn new(status: StatusCode, reason: impl Display) -> Self {
+    pub(crate) fn new(status: StatusCode, reason: impl Display) -> Self {
         Self { status, reason: reason.to_string() }
     }
 
-    pub(super) fn no_route(status: StatusCode, method: &Method, uri: &Uri) -> Self {
+    pub(crate) fn no_route(status: StatusCode, method: &Method, uri: &Uri) -> Self {
         Self::new(status, format!("Klamm does not serve {method} {}.", uri.path()))
     }
 
-    pub(super) fn not_served(what: &str) -> Self {
+    pub(crate) fn not_served(what: &str) -> Self {
         Self::invalid(format!("Klamm does not serve {what}."))
     }
 
-    pub(super) fn needs_a_partition() -> Self {
+    pub(crate) fn needs_a_partition() -> Self {
         let reason = "The topic is partitioned. Name one of its partitions, as TOPIC-partition-0.";
         Self::new(StatusCode::METHOD_NOT_ALLOWED, reason)
     }
 
-    pub(super) fn no_answer() -> Self {
+    pub(crate) fn no_answer() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "A leader or a coordinator does not answer.")
     }
 
     /// The request is well formed, and asks for what cannot be.
-    pub(super) fn invalid(reason: impl Display) -> Self {
+    pub(crate) fn invalid(reason: impl Display) -> Self {
         Self::new(StatusCode::PRECONDITION_FAILED, reason)
     }
 }

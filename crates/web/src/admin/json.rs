@@ -15,7 +15,7 @@ use crate::body::{bare, media_type};
 const JSON: &str = "application/json";
 
 /// No body at all reads as `null`.
-pub(super) struct Json<T>(pub T);
+pub(crate) struct Json<T>(pub T);
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
@@ -43,7 +43,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
 }
 
 /// A POST that needs no body, and is marked as JSON all the same.
-pub(super) struct NotAForm;
+pub(crate) struct NotAForm;
 
 impl<S: Sync> FromRequestParts<S> for NotAForm {
     type Rejection = Failure;
@@ -59,7 +59,7 @@ fn not_json() -> Failure {
     Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason)
 }
 
-pub(super) struct Query<T>(pub T);
+pub(crate) struct Query<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Failure;
@@ -71,7 +71,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 }
 
 /// The namespace that a path names.
-pub(super) struct Named(pub Namespace);
+pub(crate) struct Named(pub Namespace);
 
 impl<S: Send + Sync> FromRequestParts<S> for Named {
     type Rejection = Failure;
@@ -87,7 +87,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     }
 }
 
-pub(super) async fn path<T: DeserializeOwned + Send>(
+pub(crate) async fn path<T: DeserializeOwned + Send>(
     parts: &mut Parts,
     state: &(impl Send + Sync),
 ) -> Result<T, Failure> {

@@ -72,8 +72,8 @@ impl Body {
 
 pub(super) async fn list(caller: Caller, Named(namespace): Named) -> Reply<Vec<Value>> {
     let (space, image) = (caller.inspect(&namespace, Operation::Describe)?, caller.engine.image());
-    let describe = |link: &Arc<Link>| summary(link, Engine::link_state(&image, &namespace, link));
-    Ok(Json(space.links.values().map(describe).collect()))
+    let sum_up = |link: &Arc<Link>| summary(link, Engine::link_state(&image, &namespace, link));
+    Ok(Json(space.links.values().map(sum_up).collect()))
 }
 
 pub(super) async fn status(
@@ -83,8 +83,11 @@ pub(super) async fn status(
 ) -> Reply<Value> {
     let space = caller.inspect(&namespace, Operation::Describe)?;
     let link = space.links.get(&which.link).ok_or(Refusal::UnknownLink)?;
-    let LinkStatus { state, report, total, topics } =
-        caller.engine.link_status(&namespace, link).await;
+    Ok(Json(describe(&caller.engine, &namespace, link).await))
+}
+
+pub(crate) async fn describe(engine: &Arc<Engine>, namespace: &Namespace, link: &Link) -> Value {
+    let LinkStatus { state, report, total, topics } = engine.link_status(namespace, link).await;
     let topic = |(name, (state, source_name, partitions)): (String, _)| {
         let head = json!({"topic": name, "sourceTopic": source_name, "state": state, "partitions": partitions});
         joined(head, standing(&report.topics[&name]))
@@ -97,7 +100,7 @@ pub(super) async fn status(
         "warnings": report.warnings,
         "topicStatus": topics,
     });
-    Ok(Json(joined(joined(summary(link, state), standing(&total)), rest)))
+    joined(joined(summary(link, state), standing(&total)), rest)
 }
 
 fn summary(link: &Link, state: &str) -> Value {
@@ -160,7 +163,7 @@ pub(super) async fn alter(
     if body.mode.is_some() || body.rename.is_some() || body.source_namespace.is_some() {
         return Err(Failure::invalid("A link's mode, rename and sourceNamespace cannot change."));
     }
-    let Caller { engine, session } = caller;
+    let Caller { engine, session, .. } = caller;
     Ok(answer(engine.alter_link(&session, &namespace, &which.link, body.options()?).await?))
 }
 

@@ -5,8 +5,8 @@
 //! looked up, so that a 404 tells nothing to a stranger.
 
 mod failure;
-mod json;
-mod links;
+pub(crate) mod json;
+pub(crate) mod links;
 mod namespaces;
 mod permissions;
 mod policies;
@@ -26,15 +26,15 @@ use klamm_metadata::{Command, Namespace, Operation, Refusal, Space, Tenant};
 use klamm_security::{Resource, Session};
 use serde::Deserialize;
 
-use self::failure::Failure;
+pub(crate) use self::failure::Failure;
 use self::json::Json;
 use crate::Node;
 use crate::login::Caller;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-type Reply<T> = Result<Json<T>, Failure>;
-type Done = Result<StatusCode, Failure>;
+pub(crate) type Reply<T> = Result<Json<T>, Failure>;
+pub(crate) type Done = Result<StatusCode, Failure>;
 
 pub(crate) fn routes() -> Router<Arc<Node>> {
     let namespace = |rest| format!("/namespaces/{{tenant}}/{{namespace}}{rest}");
@@ -179,7 +179,7 @@ impl Caller {
         Ok(self.engine.image().tenancy().tenant(name).cloned().ok_or(Refusal::UnknownTenant)?)
     }
 
-    fn enter(&self, namespace: &Namespace) -> Result<Session, Failure> {
+    pub(crate) fn enter(&self, namespace: &Namespace) -> Result<Session, Failure> {
         if self.engine.rights(&self.session).administers_namespace(namespace) {
             self.space(namespace)?;
         }
@@ -203,7 +203,7 @@ impl Caller {
         self.carry_out_as(&self.session, vec![command]).await
     }
 
-    async fn carry_out_as(&self, session: &Session, commands: Vec<Command>) -> Done {
+    pub(crate) async fn carry_out_as(&self, session: &Session, commands: Vec<Command>) -> Done {
         let commands = commands.into_iter().map(Ok).collect();
         for outcome in self.engine.administer(session, commands, false).await {
             outcome?;

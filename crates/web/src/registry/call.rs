@@ -72,7 +72,7 @@ impl FromRequestParts<Arc<Node>> for Call {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Failure> {
-        let Caller { engine, mut session } = Caller::from_request_parts(parts, node).await?;
+        let Caller { engine, mut session, .. } = Caller::from_request_parts(parts, node).await?;
         let path = Path::<Names>::from_request_parts(parts, node).await;
         let Path(path) = path.map_err(|error| Failure::plain(error.status(), error.body_text()))?;
         let query = Query::try_from_uri(&parts.uri);

@@ -94,6 +94,8 @@ pub(in crate::settings) const OF_THE_NODE: &[Setting] = &[
         "With listener.name.NAME. before it, confines that listener's clients to one tenant/namespace."),
     Setting::optional("klamm.http.anonymous", Kind::Bool,
         "Takes HTTP requests without a login as those of User:ANONYMOUS. If unset, only while no listener has logins."),
+    Setting::new("klamm.http.hosts", Kind::List, "",
+        "The domain names by which browsers may reach klamm.http.listener while it has neither logins nor TLS, or * for any."),
     Setting::new("klamm.http.tls", Kind::Bool, "false",
         "Serves klamm.http.listener over TLS, with the ssl.* settings or those of listener.name.http."),
     Setting::optional("klamm.pulsar.anonymous", Kind::Bool,

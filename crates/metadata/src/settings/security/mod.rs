@@ -83,6 +83,7 @@ pub struct EntranceSettings {
     pub name: &'static str,
     pub security: ListenerSecurity,
     pub takes_anonymous: bool,
+    pub max_session: Option<std::time::Duration>,
 }
 
 impl EntranceSettings {
@@ -122,7 +123,8 @@ impl EntranceSettings {
             || !for_clients.iter().chain(controller).any(|it| it.security.has_logins()),
             |given| given == "true",
         );
-        Ok(Self { name, security, takes_anonymous })
+        let max_session = Some(view.millis("connections.max.reauth.ms")).filter(|it| !it.is_zero());
+        Ok(Self { name, security, takes_anonymous, max_session })
     }
 }
 

@@ -1,0 +1,47 @@
+//! Appends a batch that this node has made, wherever its partition is led.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use klamm_protocol::{Offset, PartitionId};
+
+use crate::cluster::peers::{Call, Reply};
+use crate::{Engine, Formats, Partition, PartitionError};
+
+/// Below a peer's own patience.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Engine {
+    /// Returns the batch's first offset, once it is committed.
+    pub async fn append_anywhere(
+        self: &Arc<Self>,
+        id: PartitionId,
+        batch: Bytes,
+    ) -> Result<Offset, String> {
+        let leader = self.image().partition(id).and_then(|(_, placement)| placement.leader);
+        match leader.ok_or("the partition has no leader")? {
+            leader if leader == self.settings.node_id => self.append_here(id, batch).await,
+            leader => match self.call_peer(leader, Call::Append(id, batch.into())).await {
+                Some(Reply::Appended(result)) => result,
+                _ => Err(format!("broker {leader} does not answer")),
+            },
+        }
+    }
+
+    /// The batch passes every check that a producer's would.
+    pub(crate) async fn append_here(
+        self: &Arc<Self>,
+        id: PartitionId,
+        batch: Bytes,
+    ) -> Result<Offset, String> {
+        let partition = self.partition(id).and_then(Partition::with_enough_in_sync);
+        let append = async {
+            let batches = vec![partition.map(|it| (it, batch))];
+            let written = self.produce(batches, Formats::Batch, None).await.remove(0)?;
+            written.committed().await.map(|()| written.base_offset())
+        };
+        let result = tokio::time::timeout(COMMIT_PATIENCE, append).await;
+        result.unwrap_or(Err(PartitionError::TimedOut)).map_err(|error| error.to_string())
+    }
+}
