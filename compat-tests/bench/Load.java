@@ -76,7 +76,6 @@ public final class Load {
                 case "produce" -> produce(run, false);
                 case "produce-keyed" -> produce(run, true);
                 case "consume" -> consume(run);
-                case "latency" -> latency(run);
                 case "transact" -> transact(run);
                 case "outage" -> outage(run);
                 default -> throw new IllegalArgumentException(line);
@@ -180,24 +179,6 @@ public final class Load {
             }
             return moved(bytes, began);
         }
-    }
-
-    /** One record at a time, from the call to send until a waiting consumer has it. */
-    private static String latency(Run run) {
-        List<Long> nanos = new ArrayList<>();
-        try (KafkaProducer<byte[], byte[]> producer = producer(run);
-                KafkaConsumer<byte[], byte[]> consumer = consumer(run)) {
-            long began = System.nanoTime();
-            while (nanos.size() < run.records && System.nanoTime() - began < run.nanos) {
-                long sent = System.nanoTime();
-                producer.send(new ProducerRecord<>(run.topic, VALUES[0]));
-                if (consumer.poll(Duration.ofSeconds(60)).count() != 1) {
-                    throw new IllegalStateException("a record did not arrive");
-                }
-                nanos.add(System.nanoTime() - sent);
-            }
-        }
-        return "{%s}".formatted(percentiles(nanos));
     }
 
     /** Several producers, each committing one small transaction after another. */

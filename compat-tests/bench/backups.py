@@ -8,18 +8,12 @@ from pathlib import Path
 
 from harness.commands import Klamm
 
-from .probes import memory_mib
-from .works import LARGE_BATCHES, Figures, Rig
+from .machine import forget_cached
+from .probes import Figures, memory_mib
+from .works import LARGE_BATCHES, Rig
 
 FILLS = 2
 CHUNK = 4 << 20
-
-
-def forget_cached(folder: Path) -> None:
-    os.sync()
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def bare_copy(source: Path, target: Path) -> float:

@@ -8,8 +8,8 @@ from statistics import median
 from harness import calls
 from harness.broker import HOST, Kind
 
-from .probes import Load, cpu_seconds
-from .works import MAX_SECONDS, RECORDS, Figures, Rig
+from .probes import Figures, Load, cpu_seconds
+from .works import MAX_SECONDS, RECORDS, Rig
 
 MEMBERS = 1000
 # At the default of 5 s, or 3 s for classic members, waiting for heartbeats would hide all else.

@@ -24,8 +24,7 @@ from harness.waiting import wait_for
 from harness.wire import Connection
 
 from .long_line import FAR_END, long_line
-from .probes import KAFKA_JVM, Load, cpu_seconds
-from .works import Figures
+from .probes import KAFKA_JVM, Figures, Load, cpu_seconds
 
 WORKS = ("link", "link-far")
 TOPIC, PARTITIONS, RECORDS = "events", 16, 4_000_000

@@ -1,14 +1,19 @@
 """The load, and what Linux tells of a process."""
 
 import json
-import os
 import re
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Self
 
 from harness import peers
+
+Figures = dict[str, float]
+# Figures, under the name that the table's rows know them by.
+Results = Iterator[tuple[str, Figures]]
 
 # What Kafka's own start script passes.
 KAFKA_JVM = (
@@ -17,10 +22,16 @@ KAFKA_JVM = (
 )
 
 
+def medians(measure: Callable[[], Figures]) -> Figures:
+    """Of five passes, for a work that is over too soon to be measured by one."""
+    passes = [measure() for _ in range(5)]
+    return {figure: median(each[figure] for each in passes) for figure in passes[0]}
+
+
 def cpu_seconds(pid: int) -> float:
     """User and system time of all the process's threads, living or not."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    # The id that clock_getcpuclockid gives. The times in /proc are whole hundredths of a second.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory_mib(pid: int, *, peak: bool = False) -> float:

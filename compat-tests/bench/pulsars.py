@@ -1,7 +1,6 @@
 """The Pulsar listener beside a standalone Pulsar, with Pulsar's Java client. Both brokers sync."""
 
 import itertools
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,9 @@ from harness import peers
 from harness.broker import Broker
 from harness.standalone import OPENED_PACKAGES, Standalone
 
-from .probes import KAFKA_JVM, Load, cpu_seconds, memory_mib
+from .machine import settle
+from .probes import KAFKA_JVM, Figures, Load, cpu_seconds, memory_mib
 from .table import Row
-from .works import Figures
 
 MESSAGES = {"batched": 500_000, "single": 200_000}
 # Pulsar's own script gives it twice the heap, and 4 GB beside that.
@@ -48,7 +47,7 @@ ROWS = [
 
 def _works(broker: Broker, load: Load) -> Iterator[tuple[str, Figures]]:
     def measure(topic: str, count: int, writing: str, reading: str) -> Figures:
-        os.sync()
+        settle()
         before = cpu_seconds(broker.pid), cpu_seconds(load.pid)
         figures = load.run(broker.pulsar_url, topic, count, writing, reading)
         return figures | {

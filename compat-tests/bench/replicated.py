@@ -1,7 +1,7 @@
 """Works for three nodes with replication factor 3. Each has a cluster of its own."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from harness import calls
@@ -10,19 +10,16 @@ from harness.cluster import PREFERRED, Cluster
 from harness.routing import RoutingConnection
 from harness.waiting import wait_for
 
-from .probes import Load, memory_mib
-from .works import SYNCED, Figures, move
+from .loads import Generator, Shape, measure
+from .probes import Figures, Load, Results, memory_mib
+from .works import SYNCED
 
 # Each is stored three times.
-RECORDS = 500_000
-WARM_UP_RECORDS, WARM_UP_SECONDS = 2_000_000, 60
+RECORDS = 300_000
 # Kafka refuses to make 10,000 partitions at once.
 PARTITIONS_AT_ONCE = 5000
 SECONDS_BEFORE_A_KILL = 5
 PATIENCE_SECONDS = 600
-
-# Figures, under the name that the table's rows know them by.
-Results = Iterator[tuple[str, Figures]]
 
 
 def new_topic(cluster: Cluster, name: str, partitions: int, configs: Mapping[str, str]) -> str:
@@ -45,23 +42,27 @@ def elections(cluster: Cluster) -> int:
     return sum(epochs) + int(cluster.quorum().leader_epoch)
 
 
-def produce(cluster: Cluster, load: Load) -> Results:
+def produce(cluster: Cluster, generators: Sequence[Generator]) -> Results:
     pids = [node.pid for node in cluster]
     unsynced = {"klamm.durability": "os"} if cluster.kind == "klamm" else {}
     plain = new_topic(cluster, "plain", 12, unsynced)
     synced = new_topic(cluster, "synced", 12, SYNCED[cluster.kind])
     before = elections(cluster)
 
-    def run(topic: str) -> Figures:
-        return move(pids, load, "produce", cluster.address, topic, RECORDS)
+    def run(generator: Generator, topic: str, records: int) -> Figures:
+        shape = Shape(records=records)
+        return measure(
+            pids, generator, shape, lambda: generator.produce(cluster.address, topic, shape)
+        )
 
-    def memory() -> Figures:
-        return {"memory": sum(memory_mib(pid, peak=True) for pid in pids)}
-
-    load.run("produce", cluster.address, plain, WARM_UP_RECORDS, WARM_UP_SECONDS)
-    yield "cluster-produce", run(plain) | memory()
-    yield "cluster-produce-sync", run(synced) | memory()
-    yield "cluster-steady", {"changes": elections(cluster) - before}
+    for generator in generators:
+        run(generator, plain, RECORDS)
+    for generator in generators:
+        yield f"{generator.name}-cluster", run(generator, plain, RECORDS)
+    yield "cluster", {"memory": sum(memory_mib(pid, peak=True) for pid in pids)}
+    records = RECORDS if cluster.kind == "klamm" else RECORDS // 10
+    yield f"{generators[0].name}-cluster-sync", run(generators[0], synced, records)
+    yield "cluster", {"changes": elections(cluster) - before}
 
 
 def fail_over(partitions: int, cluster: Cluster, load: Load) -> Results:
@@ -91,8 +92,7 @@ def fail_over(partitions: int, cluster: Cluster, load: Load) -> Results:
     yield f"failover-{partitions}", figures
 
 
-WORKS: dict[str, Callable[[Cluster, Load], Results]] = {
-    "cluster-produce": produce,
+FAILOVERS: dict[str, Callable[[Cluster, Load], Results]] = {
     "failover": partial(fail_over, 12),
     "failover-wide": partial(fail_over, 10_000),
 }

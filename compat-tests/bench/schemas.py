@@ -11,7 +11,8 @@ import fastavro
 from harness import calls
 from harness.registry import Registry, envelope, record
 
-from .works import Figures, Rig
+from .probes import Figures
+from .works import Rig
 
 RECORD_BYTES, RECORDS = 1024, 1024
 Datum = dict[str, Any]

@@ -14,8 +14,8 @@ from harness.logins import Login
 from harness.processes import run
 from harness.security import ADMIN, Security, login
 
-from .probes import Load
-from .works import WORKS, Figures, Rig
+from .probes import Figures, Load
+from .works import WORKS, Rig
 
 ACLS = NAMESPACES = 1000
 REQUESTS = 5000

@@ -10,8 +10,8 @@ from harness import calls, shares
 from harness.broker import Kind
 
 from .coordinators import SYNCED, UNSYNCED
-from .probes import Load, cpu_seconds, memory_mib
-from .works import MAX_SECONDS, RECORDS, Figures, Rig
+from .probes import Figures, Load, cpu_seconds, memory_mib
+from .works import MAX_SECONDS, RECORDS, Rig
 
 Results = Iterator[tuple[str, Figures]]
 

@@ -1,4 +1,4 @@
-"""The rows of the result, each with the goal that Klamm has for it."""
+"""Rows with the goal that Klamm has for each, those of the features, and their table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,19 +18,26 @@ class Row:
     max_ratio: float | None = None
     below: float | None = None
     at_least: float | None = None
+    # Whose figure of which work it is compared with, if not the peer's of the same work.
+    against: tuple[str, str] | None = None
+
+    def values(self, samples: Samples, peer: str) -> tuple[Sequence[float], Sequence[float]]:
+        other = self.against or (peer, self.work)
+        own = samples.get(("klamm", self.work, self.figure), [])
+        return own, samples.get((*other, self.figure), [])
 
     def verdict(self, klamm: float, ratio: float | None) -> str:
         if self.min_ratio is not None and ratio is not None:
             goal, is_met = f"ratio >= {self.min_ratio:g}", ratio >= self.min_ratio
         elif self.max_ratio is not None and ratio is not None:
-            goal, is_met = f"ratio <= {self.max_ratio:g}", ratio <= self.max_ratio
+            goal, is_met = f"ratio <= {self.max_ratio:.3g}", ratio <= self.max_ratio
         elif self.below is not None:
             goal, is_met = f"< {self.below:g}", klamm < self.below
         elif self.at_least is not None:
             goal, is_met = f">= {self.at_least:g}", klamm >= self.at_least
         else:
             return ""
-        return f"{goal}: {'met' if is_met else 'MISSED'}"
+        return f"{goal}: {'met' if is_met else '**missed**'}"
 
 
 def moving(label: str, work: str, throughput: float | None, cpu: float | None) -> list[Row]:
@@ -98,15 +105,6 @@ def copying(work: str) -> list[Row]:
     ]
 
 
-def replicating(
-    durability: str, work: str, throughput: float | None, memory: float | None
-) -> list[Row]:
-    return [
-        *moving(f"Three nodes, replication factor 3, `{durability}`", work, throughput, None),
-        Row("&emsp;memory of all three, peak: MiB", work, "memory", max_ratio=memory),
-    ]
-
-
 def failing_over(partitions: int) -> list[Row]:
     work = f"failover-{partitions}"
     return [
@@ -119,14 +117,6 @@ def failing_over(partitions: int) -> list[Row]:
 
 
 ROWS = [
-    *moving("Produce, default batches, 12 partitions, `os`", "produce", 1.3, 0.5),
-    *moving("Produce, keyed, 1,000 partitions, `os`", "keyed", None, 0.5),
-    *moving("Produce, large batches, `os`", "large", 1, 1),
-    *moving("Consume", "consume", 1, 1),
-    *moving("Produce, default batches, 12 partitions, `sync`", "produce-sync", 3, None),
-    *moving("Produce, keyed, 1,000 partitions, `sync`", "keyed-sync", 5, None),
-    Row("Produce to consume, `os`: p50, ms", "latency", "p50_ms"),
-    Row("&emsp;p99, ms", "latency", "p99_ms", max_ratio=0.5),
     *transacting("Transactions, 8 producers, `os`", "transactions", 1),
     *transacting("Transactions, 8 producers, `sync`", "transactions-sync", None),
     *settling("consumer", "group"),
@@ -153,9 +143,6 @@ ROWS = [
     Row("A bare copy of 2 GB, read cold and synced: MB/s", "bare-copy", "throughput"),
     *copying("backup"),
     *copying("restore"),
-    *replicating("os", "cluster-produce", 1.3, 0.2),
-    *replicating("sync", "cluster-produce-sync", None, None),
-    Row("&emsp;leader changes under both loads", "cluster-steady", "changes", below=1),
     *failing_over(12),
     *failing_over(10_000),
     *moving("Produce over TLS, default batches, `os`", "tls-produce", 1, 1),
@@ -170,11 +157,6 @@ ROWS = [
     Row("Instructions for a produce request, with no login or ACL", "rights", "unchecked"),
     Row("&emsp;with 1,000 ACLs and 1,000 namespaces", "rights", "checked"),
     Row("&emsp;added, %", "rights", "added", below=5),
-    Row("Memory, idle: MiB", "start", "memory", max_ratio=0.05),
-    Row("Memory, peak under load: MiB", "peak", "memory", max_ratio=0.1),
-    Row("Start to first answer: ms", "start", "ms", max_ratio=0.02),
-    Row("10,000 partitions, written, then idle: MiB", "idle", "memory", below=100),
-    Row("&emsp;% of a core", "idle", "core_percent", below=1),
 ]
 
 
@@ -188,17 +170,19 @@ def spread(values: Sequence[float]) -> str:
     return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
 
 
-def render(samples: Samples, rows: Sequence[Row] = ROWS, peer: str = "kafka") -> str:
+def render(
+    samples: Samples, rows: Sequence[Row] = ROWS, peer: str = "kafka", title: str = "Work"
+) -> str:
     """A Markdown table of medians, each with its lowest and highest value."""
-    lines = [f"| Work | Klamm | {peer.title()} | Ratio | Goal |", "|---|---|---|---|---|"]
+    lines = [f"| {title} | Klamm | {peer.capitalize()} | Ratio | Goal |", "|---|---|---|---|---|"]
     for row in rows:
-        klamm, other = (samples.get((kind, row.work, row.figure), []) for kind in ("klamm", peer))
+        klamm, other = row.values(samples, peer)
         ratio = median(klamm) / median(other) if klamm and other and median(other) else None
         comparison = [
             "" if ratio is None else number(ratio),
             row.verdict(median(klamm), ratio) if klamm else "",
         ]
-        if klamm or other:
+        if klamm or (other and not row.against):
             lines.append(
                 f"| {' | '.join([row.label, spread(klamm), spread(other), *comparison])} |"
             )

@@ -12,9 +12,8 @@ from harness.trees import MAX_OPEN, OUTCOME_TOPIC, STAGES, TIMEOUT_MS
 from harness.waiting import wait_for
 
 from .coordinators import UNSYNCED
-from .probes import Load, cpu_seconds, memory_mib
+from .probes import Figures, Load, cpu_seconds, memory_mib
 from .subscriptions import HEARTBEATS, Results
-from .works import Figures
 
 ROOTS, PARTITIONS = 300_000, 4
 PASSES = 4

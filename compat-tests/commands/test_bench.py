@@ -1,12 +1,16 @@
 """`klamm bench` does the work that it reports. No test here judges a speed."""
 
+import json
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 
 from harness import calls
+from harness.commands import Klamm
+from harness.waiting import wait_for
 
 
 @pytest.mark.parametrize("options", ["", "--keyed --connections 3 -z lz4", "--acks 0"])
@@ -52,3 +56,33 @@ def test_progress_goes_to_a_terminal_and_the_table_to_standard_output(klamm, nam
     assert table.split()[:5] == ["RECORDS", "SECONDS", "RECORDS/S", "MB/S", "1000"]
     os.close(screen)
     os.close(terminal)
+
+
+def test_values_come_from_a_file_and_a_request_can_hold_one_record(klamm, wire, name, tmp_path):
+    (tmp_path / "values").write_bytes("\ufeffa\r\n\r\nbcd\r\n".encode())
+    one_by_one = ["--request-size", 1, "--in-flight", 1, "--values", tmp_path / "values"]
+
+    report = klamm.json("bench", "produce", name, "-p", 1, "-n", 5, *one_by_one)
+
+    batches = [[it.value for it in batch.records] for batch in calls.read_batches(wire, name)]
+    assert batches == [[b"a"], [b"bcd"], [b"a"], [b"bcd"], [b"a"]]
+    assert report["bytes"] == 9
+    (tmp_path / "values").write_text("\n")
+    assert "holds no value" in klamm.error("bench", "produce", name, *one_by_one)
+
+
+@pytest.mark.klamm_only
+def test_at_a_fixed_rate_a_stall_counts_against_all_that_fall_due_in_it(start_broker):
+    broker = start_broker()
+    command = Klamm(broker).command("bench", "latency", "paced", "-n", 300, "--rate", 100, "--json")
+    with broker.connect() as wire, subprocess.Popen(command, stdout=subprocess.PIPE) as bench:
+        wait_for(
+            "a record", lambda: calls.list_offsets(wire, "paced", [0], calls.LATEST)[0].offset > 0
+        )
+        broker.pause()
+        time.sleep(3)
+        broker.resume()
+        report = json.loads(bench.communicate()[0])
+
+    assert report["records"] == 300
+    assert report["latency_ms"]["p50"] > 100

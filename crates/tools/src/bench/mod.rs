@@ -1,8 +1,11 @@
 //! `klamm bench`: a load generator that costs little, so that the broker is what gets measured.
 
+mod latency;
 mod report;
+mod values;
 
 use std::ops::{ControlFlow, Range};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,19 +13,17 @@ use anyhow::ensure;
 use clap::value_parser;
 use indicatif::ProgressBar;
 use klamm_client::{ClientError, Cluster, Topic};
-use klamm_protocol::batch::Record;
 use report::Report;
 use tokio::task::JoinSet;
+use values::Values;
 
 use crate::connect::Connect;
 use crate::consume::Fetcher;
 use crate::offsets::{Offsets, Place, locate, now_ms};
 use crate::output::{Output, progress};
-use crate::produce::{NewRecord, Producer, Settings, latencies};
+use crate::produce::{Producer, Settings, latencies};
 use crate::topic::{self, NewTopic};
 
-/// Values are cut from a pool this large, so that no codec finds one value in another.
-const POOL_BYTES: usize = 4 << 20;
 const RECORDS_PER_CLOCK_READ: u64 = 64;
 
 #[derive(Debug, clap::Args)]
@@ -57,7 +58,7 @@ enum Work {
         #[command(flatten)]
         parallel: Parallel,
     },
-    /// Time records, one at a time, from the producer to a waiting consumer
+    /// Time records from the producer to a waiting consumer
     Latency {
         #[command(flatten)]
         load: Load,
@@ -65,6 +66,9 @@ enum Work {
         #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10_000)]
         #[arg(value_parser = value_parser!(u64).range(1..))]
         records: u64,
+        /// Send this many a second whether or not they arrive, and not each after the last
+        #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+        rate: Option<u32>,
     },
 }
 
@@ -76,8 +80,20 @@ struct Load {
     #[arg(short = 's', long, value_name = "BYTES", default_value_t = 1024)]
     #[arg(value_parser = value_parser!(u32).range(..=100 << 20))]
     record_size: u32,
+    /// Send this file's lines as values, over and over
+    #[arg(long, value_name = "FILE", conflicts_with = "record_size")]
+    values: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
+}
+
+impl Load {
+    async fn values(&self) -> anyhow::Result<Values> {
+        match &self.values {
+            Some(path) => Values::read(path).await,
+            None => Ok(Values::random(self.record_size as usize)),
+        }
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -86,26 +102,6 @@ struct Parallel {
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     connections: u16,
-}
-
-/// Random capital letters, as in Kafka's own tool.
-struct Values {
-    pool: Vec<u8>,
-    size: usize,
-}
-
-impl Values {
-    fn new(size: usize) -> Self {
-        let mut pool = vec![0; POOL_BYTES + size];
-        fastrand::Rng::with_seed(0).fill(&mut pool);
-        pool.iter_mut().for_each(|byte| *byte = b'A' + *byte % 26);
-        Self { pool, size }
-    }
-
-    fn record<'a>(&'a self, number: u64, timestamp: i64, key: Option<&'a [u8]>) -> NewRecord<'a> {
-        let start = (number as usize).wrapping_mul(self.size) % POOL_BYTES;
-        NewRecord { timestamp, key, value: Some(&self.pool[start..][..self.size]), headers: &[] }
-    }
 }
 
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
@@ -124,7 +120,7 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
         Work::Consume { topic, parallel } => {
             consume(cluster, &topic, parallel.connections.into()).await
         }
-        Work::Latency { load, records } => latency(&cluster, load, records).await,
+        Work::Latency { load, records, rate } => latency::run(&cluster, load, records, rate).await,
     };
     args.output.print(&report?, Report::render)
 }
@@ -157,8 +153,8 @@ async fn produce(
     keyed: bool,
     clients: u64,
 ) -> anyhow::Result<Report> {
+    let values = Arc::new(load.values().await?);
     let (topic, _) = prepare(&cluster, &load.topic).await?;
-    let values = Arc::new(Values::new(load.record_size as usize));
     let progress = progress(Some(records));
     let started = Instant::now();
     let mut tasks = JoinSet::new();
@@ -179,8 +175,7 @@ async fn produce(
     while let Some(latencies) = tasks.join_next().await {
         all.add(latencies??)?;
     }
-    let bytes = all.len() * u64::from(load.record_size);
-    Ok(Report::new(all.len(), bytes, started.elapsed()).with_latencies(&all))
+    Ok(Report::new(all.len(), values.bytes_of(all.len()), started.elapsed()).with_latencies(&all))
 }
 
 async fn flood(
@@ -241,41 +236,4 @@ async fn drain(mut fetcher: Fetcher<'_>, progress: &ProgressBar) -> anyhow::Resu
         progress.inc(records - before);
     }
     Ok((records, bytes))
-}
-
-async fn latency(cluster: &Cluster, load: Load, records: u64) -> anyhow::Result<Report> {
-    let (topic, mut ends) = prepare(cluster, &load.topic).await?;
-    ends.retain(|&index, _| index == 0);
-    let mut producer = Producer::new(cluster, topic.clone(), vec![0], load.settings).await?;
-    let mut fetcher = Fetcher::new(cluster, topic, ends, None);
-    let values = Values::new(load.record_size as usize);
-    let progress = progress(Some(records));
-    // The keys tell our records from those of anyone else who writes to the topic.
-    let first_key = fastrand::u64(..);
-    let mut all = latencies();
-    let started = Instant::now();
-    for number in 0..records {
-        let key = first_key.wrapping_add(number).to_be_bytes();
-        let sent = Instant::now();
-        let arrival = async {
-            let is_ours = |_, record: &Record<'_>| {
-                Ok(if record.key == Some(&key) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            };
-            while fetcher.poll(is_ours).await?.is_continue() {}
-            anyhow::Ok(sent.elapsed())
-        };
-        let departure = async {
-            producer.push(&values.record(number, now_ms(), Some(&key))).await?;
-            anyhow::Ok(producer.finish().await?)
-        };
-        let (elapsed, ()) = tokio::try_join!(arrival, departure)?;
-        all.record(elapsed.as_micros() as u64)?;
-        progress.inc(1);
-    }
-    let bytes = records * u64::from(load.record_size);
-    Ok(Report::new(records, bytes, started.elapsed()).with_latencies(&all))
 }

@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 use klamm_protocol::batch::{BatchBuilder, Header};
 use klamm_protocol::partition_of_key;
 
-/// Keeps requests well under a broker's limit, however many partitions there are.
-const MAX_WAVE_BYTES: usize = 4 << 20;
 /// The most that a record's framing, or a header's, adds to it.
 const FRAMING_BYTES: usize = 21;
 
@@ -36,16 +34,25 @@ pub(super) struct Accumulator {
     batch_bytes: usize,
     wave: BTreeMap<i32, BatchBuilder>,
     wave_bytes: usize,
+    max_wave_bytes: usize,
     /// Records without keys stay with one partition for a batch's worth, as in KIP-794.
     sticky: usize,
     sticky_bytes: usize,
 }
 
 impl Accumulator {
-    pub(super) fn new(partitions: Vec<i32>, batch_bytes: usize) -> Self {
+    pub(super) fn new(partitions: Vec<i32>, batch_bytes: usize, max_wave_bytes: usize) -> Self {
         let sticky = fastrand::usize(..partitions.len());
         let wave = BTreeMap::new();
-        Self { partitions, batch_bytes, wave, wave_bytes: 0, sticky, sticky_bytes: 0 }
+        Self {
+            partitions,
+            batch_bytes,
+            wave,
+            wave_bytes: 0,
+            max_wave_bytes,
+            sticky,
+            sticky_bytes: 0,
+        }
     }
 
     /// Returns false if the wave must be taken first. An empty wave accepts any record.
@@ -58,7 +65,7 @@ impl Accumulator {
             record.key.map_or(self.sticky, |key| partition_of_key(key, self.partitions.len()));
         let index = self.partitions[place];
         let overfills_batch = |batch: &BatchBuilder| batch.size() + size > self.batch_bytes;
-        let overfills_wave = self.wave_bytes > 0 && self.wave_bytes + size > MAX_WAVE_BYTES;
+        let overfills_wave = self.wave_bytes > 0 && self.wave_bytes + size > self.max_wave_bytes;
         if overfills_wave || self.wave.get(&index).is_some_and(overfills_batch) {
             return false;
         }
@@ -88,7 +95,7 @@ mod tests {
 
     #[test]
     fn records_without_keys_fill_one_batch_for_each_partition() {
-        let mut accumulator = Accumulator::new(vec![0, 1, 2], 1000);
+        let mut accumulator = Accumulator::new(vec![0, 1, 2], 1000, 5000);
         while accumulator.try_push(&record(&[0; 100])) {}
 
         let sizes: Vec<_> = accumulator.take_wave().values().map(BatchBuilder::size).collect();
@@ -98,8 +105,8 @@ mod tests {
 
     #[test]
     fn a_record_larger_than_any_limit_gets_a_wave_to_itself() {
-        let large = vec![0; MAX_WAVE_BYTES + 1];
-        let mut accumulator = Accumulator::new(vec![0, 1], 1000);
+        let large = vec![0; 5001];
+        let mut accumulator = Accumulator::new(vec![0, 1], 1000, 5000);
         assert!(accumulator.try_push(&record(b"small")));
         assert!(!accumulator.try_push(&record(&large)));
 

@@ -12,17 +12,17 @@ const READ_BYTES: usize = 256 << 10;
 const MAX_QUEUED_CHUNKS: usize = 16;
 
 /// Whole lines, as many as were at hand.
-pub(super) struct Chunk(Vec<u8>);
+pub(crate) struct Chunk(Vec<u8>);
 
 impl Chunk {
     /// Each line without its LF, CRLF or CR, as Kafka's console producer cuts them.
-    pub(super) fn lines(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let lines = self.0.strip_suffix(b"\n").unwrap_or(&self.0).split(|&byte| byte == b'\n');
         lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
     }
 }
 
-pub(super) fn read(input: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Chunk>> {
+pub(crate) fn read(input: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Chunk>> {
     let (sender, receiver) = mpsc::channel(MAX_QUEUED_CHUNKS);
     thread::spawn(move || {
         // Bytes pass through untouched, unless a byte-order mark says what they are.

@@ -1,7 +1,7 @@
 //! `klamm produce`.
 
 mod accumulator;
-mod lines;
+pub(crate) mod lines;
 mod producer;
 
 use std::fs::File;

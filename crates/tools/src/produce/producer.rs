@@ -22,7 +22,7 @@ use crate::offsets::request_timeout_ms;
 use crate::output::warn;
 
 /// A broker recognises a repeat only of a producer's last five batches.
-const MAX_WAVES_IN_FLIGHT: usize = 5;
+const MAX_WAVES_IN_FLIGHT: u8 = 5;
 /// Later versions add only transactions and topic ids.
 const MAX_VERSION: i16 = 11;
 const FIRST_WITH_BATCHES: i16 = 3;
@@ -52,6 +52,13 @@ pub(crate) struct Settings {
     /// The most bytes in one partition's batch, before compression
     #[arg(long, value_name = "BYTES", default_value_t = 64 << 10)]
     batch_size: u32,
+    /// The most bytes in the requests that go out together, one to each leader
+    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20)]
+    request_size: u32,
+    /// How many requests to one leader may wait for their answers
+    #[arg(long, value_name = "COUNT", default_value_t = MAX_WAVES_IN_FLIGHT)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=MAX_WAVES_IN_FLIGHT.into()))]
+    in_flight: u8,
 }
 
 fn codec(name: &str) -> Result<Compression, String> {
@@ -122,7 +129,11 @@ impl<'a> Producer<'a> {
             not_idempotent,
             has_headers: false,
             sequences: HashMap::new(),
-            accumulator: Accumulator::new(partitions, settings.batch_size as usize),
+            accumulator: Accumulator::new(
+                partitions,
+                settings.batch_size as usize,
+                settings.request_size as usize,
+            ),
             wave_opened: None,
             connections: HashMap::new(),
             in_flight: VecDeque::new(),
@@ -161,7 +172,8 @@ impl<'a> Producer<'a> {
         Ok(())
     }
 
-    async fn send_wave(&mut self) -> Result<(), ClientError> {
+    /// Sends what has been pushed, and waits only if too much is in flight.
+    pub(crate) async fn send_wave(&mut self) -> Result<(), ClientError> {
         let Some(opened) = self.wave_opened.take() else { return Ok(()) };
         let known_partitions = self.sequences.len();
         let mut wave = Vec::new();
@@ -170,7 +182,7 @@ impl<'a> Producer<'a> {
             let bytes = batch.build(self.settings.compression, stamp);
             wave.push(Sealed { partition, bytes, record_count: batch.record_count(), opened });
         }
-        self.settle(MAX_WAVES_IN_FLIGHT - 1).await?;
+        self.settle(usize::from(self.settings.in_flight) - 1).await?;
         let flights = self.dispatch(wave).await;
         self.in_flight.push_back(flights);
         // A broker takes any sequence number from a producer that it does not know, so a second
