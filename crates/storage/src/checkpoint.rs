@@ -7,11 +7,15 @@ use std::time::Duration;
 use klamm_protocol::PartitionId;
 use parking_lot::{Condvar, Mutex};
 
+use crate::disk::release_free_memory;
 use crate::error::Result;
 use crate::layout::Part;
 use crate::log::Capture;
 use crate::manifest::Frame;
 use crate::store::Store;
+
+/// A checkpoint copies the state of each log that has changed, which for this many is worth giving back.
+const MANY_LOGS: usize = 4096;
 
 /// The logs that the next checkpoint has to record.
 #[derive(Default)]
@@ -123,6 +127,11 @@ impl Store {
         journal.release_before(frame.journal_start);
         if scrubs || reserve.is_full() {
             journal.shrink_to(0);
+        }
+        let is_large = frame.logs.len() >= MANY_LOGS;
+        drop((journal, frame));
+        if is_large {
+            release_free_memory();
         }
         Ok(())
     }

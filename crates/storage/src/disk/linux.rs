@@ -59,3 +59,16 @@ impl Linux {
         on_linux!(self, (file, to, at, len), rustix::fs::sendfile(to, file, Some(&mut { at }), len))
     }
 }
+
+/// Gives the heap's free pages back to the system. glibc does so by itself only for those at its end.
+#[allow(unsafe_code)]
+pub(crate) fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            // It takes the allocator's own locks, and touches no memory that is in use.
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}

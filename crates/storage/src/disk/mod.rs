@@ -8,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use linux::release_free_memory;
 pub(crate) use os::OsFile;
 pub use os::{OsDisk, OsDiskOptions};
 

@@ -175,7 +175,12 @@ impl Log {
         let (segment_base, position) = written.map_err(|error| reserve.refusal(error))?;
 
         let (from, size) = (state.bounds.end, run.bytes());
+        let is_durable = is_in_memory || options.durability == Durability::Os;
         for (header, marker) in run.batches {
+            // What is committed as soon as it is written would drop its undo at once.
+            if !is_durable || header.next_offset() > state.commit_limit {
+                state.producers.prepare_undo(header);
+            }
             state.take_in(header, *marker, run.due_ms, options.index_interval_bytes, now_ms);
         }
         let (branch, end) = (state.branch, state.bounds.end);
@@ -294,7 +299,6 @@ impl State {
         self.bounds.end = header.next_offset();
         self.bounds.bytes += header.size as u64;
         self.epochs.observe(header, self.bounds.start);
-        self.producers.prepare_undo(header);
         let at = header.base_offset;
         if let Some(marker) = marker {
             if let Some(first) = self.producers.observe_marker(header, &marker, now_ms) {

@@ -47,7 +47,8 @@ pub struct ActiveProducer {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Producers {
-    known: HashMap<ProducerId, Producer>,
+    /// Boxed, since most logs have one, and a table has room for four at the least.
+    known: HashMap<ProducerId, Box<Producer>>,
     /// For the batches that are not committed, oldest first.
     undo: VecDeque<Undo>,
 }
@@ -57,7 +58,7 @@ pub(super) struct Producers {
 struct Undo {
     end: Offset,
     id: ProducerId,
-    before: Option<Producer>,
+    before: Option<Box<Producer>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -144,14 +145,15 @@ impl Producers {
     ) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = header.producer() else { return Ok(None) };
         let (producer, sent) = (stamp.id, stamp.base_sequence);
-        if self.known.get(&producer).is_some_and(|known| known.is_silent_since(forget_before_ms)) {
+        let mut known = self.known.get(&producer).map(Box::as_ref);
+        if known.is_some_and(|known| known.is_silent_since(forget_before_ms)) {
             self.known.remove(&producer);
+            known = None;
         }
         if let Admission::Sequenced { lowest } = admission {
             let last = self.carried(producer).filter(|&last| last >= lowest);
             return last.map_or(Ok(None), |last| Err(AppendError::Repeated { last }));
         }
-        let known = self.known.get(&producer);
         known.map_or(Ok(()), |known| known.check_epoch(producer, stamp.epoch))?;
         let same_epoch = known.filter(|known| known.epoch == stamp.epoch);
         let is_open = |known: &Producer| known.open_since.is_some();
@@ -278,7 +280,7 @@ impl Producers {
         if self.known.len() >= MAX_PRODUCERS && !self.known.contains_key(&id) {
             self.forget_oldest(MAX_PRODUCERS / 8);
         }
-        let producer = self.known.entry(id).or_insert_with(|| Producer::new(epoch));
+        let producer = self.known.entry(id).or_insert_with(|| Producer::new(epoch).into());
         if std::mem::replace(&mut producer.epoch, epoch) != epoch {
             producer.batches.clear();
         }
@@ -332,7 +334,7 @@ impl Producers {
     }
 
     pub(super) fn describe(&self) -> Vec<ActiveProducer> {
-        let describe = |(&id, producer): (_, &Producer)| ActiveProducer {
+        let describe = |(id, producer): (ProducerId, &Producer)| ActiveProducer {
             id,
             epoch: producer.epoch,
             last_sequence: producer.next_sequence().map(|next| next.wrapping_sub(1) & i32::MAX),
@@ -341,11 +343,15 @@ impl Producers {
             open_since: producer.open_since,
         };
         let is_kafkas = |id| !is_link(id) && Publisher::with_id(id).is_none();
-        self.known.iter().filter(|(id, _)| is_kafkas(**id)).map(describe).collect()
+        self.known
+            .iter()
+            .filter(|(id, _)| is_kafkas(**id))
+            .map(|(id, it)| describe((*id, it)))
+            .collect()
     }
 
     fn forgettable(&self) -> impl Iterator<Item = &Producer> {
-        self.known.iter().filter(|(id, known)| !must_stay(**id, known)).map(|(_, known)| known)
+        self.known.iter().filter(|(id, known)| !must_stay(**id, known)).map(|(_, known)| &**known)
     }
 
     fn forget_oldest(&mut self, count: usize) {

@@ -231,6 +231,7 @@ impl Tail<'_> {
                 );
             }
             let marker = cursor.with_batch(&header, |batch| Marker::of(&batch))?;
+            self.state.producers.prepare_undo(&header);
             self.state.take_in(
                 &header,
                 marker,
