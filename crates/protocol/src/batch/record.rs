@@ -47,6 +47,7 @@ impl<'a> Records<'a> {
     }
 
     /// Ends with an error unless the bytes hold exactly as many records as the header declares.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
         let mut cursor = Cursor(&self.plain);
         let mut left = self.header.record_count;
@@ -122,6 +123,11 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn zigzag(&mut self, bits: u32) -> Option<i64> {
+        // Most numbers take one byte.
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Some(i64::from(byte >> 1) ^ -i64::from(byte & 1));
+        }
         let mut raw = 0u64;
         let mut shift = 0;
         while shift < bits {
