@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use klamm_engine::Engine;
 use klamm_engine::connections::{
-    Acceptors, Arrival, BindError, Hangup, ListenError, bind, bind_for_clients, machine_name,
+    Acceptors, Arrival, BindError, Hangup, ListenError, Threads, bind, bind_for_clients,
+    machine_name,
 };
 use klamm_metadata::{Endpoint, NodeSettings};
 use klamm_protocol::Release;
@@ -55,9 +56,14 @@ impl Listeners {
         for (socket, endpoint, release, door) in self.0 {
             let (server, door) = (Arc::clone(&server), Arc::new(door));
             let listener = Arc::<str>::from(endpoint.listener);
-            acceptors.add(&engine, (socket, Arc::clone(&listener)), move |arrival| {
-                serve(Peer::new(&server, arrival.address, &listener, release, &door), arrival)
-            });
+            acceptors.add(
+                &engine,
+                (socket, Arc::clone(&listener)),
+                Threads::Crew,
+                move |arrival| {
+                    serve(Peer::new(&server, arrival.address, &listener, release, &door), arrival)
+                },
+            );
         }
         acceptors
     }

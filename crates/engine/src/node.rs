@@ -22,6 +22,7 @@ use crate::cluster::registration::register;
 use crate::cluster::{Membership, ReplicationCounts};
 use crate::connections::Connections;
 use crate::coordinators::Shards;
+use crate::crew::Crew;
 use crate::data_dir::DataDir;
 use crate::fetch::{ConversionMemory, Sessions};
 use crate::groups::Groups;
@@ -62,6 +63,7 @@ pub struct Engine {
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Topics,
     pub(crate) pool: DiskPool,
+    pub(crate) crew: Crew,
     pub(crate) sessions: Sessions,
     pub(crate) conversion_memory: ConversionMemory,
     clients: Clients,
@@ -91,6 +93,8 @@ impl Engine {
     /// [`Engine::shutdown`].
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
         let Options { settings, endpoints, controller, meters, sync, disk } = options;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let crew = Crew::new(cores).map_err(StartError::Thread)?;
         let identity = Identity::load(&settings).await?;
         let data_dir = DataDir::lock(&settings.data_dir)?;
         let audit = Arc::new(open_audit(&settings)?);
@@ -111,7 +115,7 @@ impl Engine {
         .await
         .map(Arc::new)?;
 
-        let pool = DiskPool::new();
+        let pool = DiskPool::new(cores);
         let opened = async {
             identity.store_initial_users(&quorum).await?;
             let image = quorum.image();
@@ -169,6 +173,7 @@ impl Engine {
             quorum,
             store,
             pool,
+            crew,
             meters,
             started: std::time::Instant::now(),
             data_dir,

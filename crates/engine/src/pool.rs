@@ -1,11 +1,14 @@
 //! Runs work that may wait for the disk, away from the async threads.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
+
+use crate::crew::current_turn;
 
 /// A job that takes longer is probably waiting for the disk, and stops counting as running.
 const STALLED_AFTER: Duration = Duration::from_millis(10);
@@ -17,12 +20,43 @@ pub struct DiskPool {
     cores: usize,
     /// Each job holds a clone until it ends, stalled or not.
     jobs: Arc<()>,
+    pace: Mutex<Pace>,
+}
+
+/// Jobs that are each too short for a stall would still hold up the crew if all were slow. So once
+/// more than one in four is, all go to the pool for a while.
+#[derive(Default)]
+struct Pace {
+    slowness: u32,
+    avoid_until: Option<Instant>,
+}
+
+impl Pace {
+    const SLOW: Duration = Duration::from_millis(1);
+    const AVOID_FOR: Duration = Duration::from_millis(100);
+
+    fn is_quick(&mut self) -> bool {
+        self.avoid_until.take_if(|until| *until <= Instant::now());
+        self.avoid_until.is_none()
+    }
+
+    fn note(&mut self, took: Duration) {
+        self.slowness =
+            if took > Self::SLOW { self.slowness + 3 } else { self.slowness.saturating_sub(1) };
+        if self.slowness > 9 {
+            (self.slowness, self.avoid_until) = (9, Some(Instant::now() + Self::AVOID_FOR));
+        }
+    }
 }
 
 impl DiskPool {
-    pub(crate) fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { running: Semaphore::new(2 * cores), cores, jobs: Arc::default() }
+    pub(crate) fn new(cores: usize) -> Self {
+        Self {
+            running: Semaphore::new(2 * cores),
+            cores,
+            jobs: Arc::default(),
+            pace: Mutex::default(),
+        }
     }
 
     /// Once started, the job runs to its end even if the caller stops waiting.
@@ -44,19 +78,38 @@ impl DiskPool {
         }
     }
 
-    /// Like [`Self::run`], for a task that has nothing else to do meanwhile. While the pool is
-    /// quiet the job stays on this thread and the runtime's other tasks move, which takes two
-    /// wake-ups off the request's way. A busy pool might have no thread for them to move to.
+    /// Like [`Self::run`], for a job that is likely to find its pages cached, of a task that has
+    /// nothing else to do meanwhile. While the disk is quick the job stays on this thread, which takes
+    /// two wake-ups off the request's way.
     pub async fn run_in_place<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let is_quiet = Arc::strong_count(&self.jobs) <= self.cores;
-        if !is_quiet || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
-            return self.run(job).await;
+        match current_turn() {
+            Some(turn) if !turn.is_beside_a_stall && self.pace.lock().is_quick() => {
+                let began = Instant::now();
+                let outcome = job();
+                self.pace.lock().note(began.elapsed());
+                outcome
+            }
+            // The runtime's other tasks move to another thread, which a busy pool might not have.
+            None if Arc::strong_count(&self.jobs) <= self.cores
+                && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread =>
+            {
+                let _counted = Arc::clone(&self.jobs);
+                tokio::task::block_in_place(job)
+            }
+            _ => self.run(job).await,
         }
-        let _counted = Arc::clone(&self.jobs);
-        tokio::task::block_in_place(job)
+    }
+
+    /// In place if the job's pages were written a moment ago, and else in the pool.
+    pub async fn run_near<T: Send + 'static>(
+        &self,
+        is_recent: bool,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if is_recent { self.run_in_place(job).await } else { self.run(job).await }
     }
 
     /// Waits for the jobs whose callers have gone.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use klamm_engine::Engine;
-use klamm_engine::connections::{Acceptors, Entrance, ListenError, bind_for_clients, machine_name};
+use klamm_engine::connections::{
+    Acceptors, Entrance, ListenError, Threads, bind_for_clients, machine_name,
+};
 use klamm_metadata::settings::{PULSAR_LISTENER, PulsarSettings};
 use klamm_metadata::{Endpoint, NodeSettings};
 use tokio::net::TcpListener;
@@ -38,9 +40,12 @@ impl Listener {
 
     pub fn serve(self, engine: &Arc<Engine>, acceptors: &mut Acceptors) {
         let server = Arc::new(Server::new(Arc::clone(engine), &self.settings, self.entrance));
-        acceptors.add(engine, (self.socket, PULSAR_LISTENER.into()), move |arrival| {
-            connection::serve(Arc::clone(&server), arrival)
-        });
+        acceptors.add(
+            engine,
+            (self.socket, PULSAR_LISTENER.into()),
+            Threads::Runtime,
+            move |arrival| connection::serve(Arc::clone(&server), arrival),
+        );
     }
 }
 

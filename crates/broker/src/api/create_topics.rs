@@ -31,7 +31,7 @@ async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsRespo
 
     let mut answers = Vec::new();
     for ((asked, _), result) in topics.into_iter().zip(results) {
-        tokio::task::coop::consume_budget().await;
+        klamm_engine::breathe().await;
         let (code, message) = cx.admin_result(&result);
         let answer = match result {
             Ok(Outcome::Created(topic)) if cx.version >= FIRST_THAT_REPORTS_SETTINGS => {

@@ -37,7 +37,7 @@ async fn handle(cx: &Context, mut request: DescribeConfigsRequest) -> DescribeCo
         distinct(resources, |resource| (resource.resource_type, resource.resource_name.clone()))
     {
         // Consoles ask about every topic at once.
-        tokio::task::coop::consume_budget().await;
+        klamm_engine::breathe().await;
         let result = describe(cx, &request, &resource);
         let (code, message) = cx.admin_result(&result);
         let answer = DescribeConfigsResult::default()

@@ -30,7 +30,7 @@ async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDir
     };
     let mut topics = Vec::new();
     for (topic, indexes) in asked {
-        tokio::task::coop::consume_budget().await;
+        klamm_engine::breathe().await;
         let indexes = indexes.unwrap_or_else(|| (0..topic.partition_count()).collect());
         topics.extend(Some(describe(cx, topic, indexes)).filter(|it| !it.partitions.is_empty()));
     }

@@ -73,7 +73,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         _ => cx.engine().fetch(cx.session(), fetch).await,
     };
 
-    let (mut slices, mut memory) = (Vec::new(), HeldMemory::default());
+    let (mut slices, mut memory, mut is_recent) = (Vec::new(), HeldMemory::default(), false);
     let response = match fetched {
         Ok(mut fetched) => {
             if !is_follower {
@@ -81,7 +81,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
                 let bytes = news.map(|news| news.records.len()).sum();
                 cx.peer.pace.lock().spend_bytes(QuotaKind::Consume, bytes);
             }
-            memory = std::mem::take(&mut fetched.memory);
+            (memory, is_recent) = (std::mem::take(&mut fetched.memory), fetched.is_recent);
             respond(&cx, fetched, read_committed, &mut slices)
         }
         Err(error) => FetchResponse::default().with_error_code(cx.code(match error {
@@ -100,6 +100,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     Ok(Reply::Now(Outgoing {
         bytes,
         slices: holes.iter().map(|hole| hole.at).zip(slices).collect(),
+        is_recent,
         _memory: memory,
     }))
 }
@@ -108,7 +109,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
 fn refuse(fetch: Fetch) -> Fetched {
     let denied = Denied { operation: Operation::Read, kind: ResourceKind::Topic };
     let partitions = fetch.wants.into_iter().map(|(key, _)| (key, Err(denied.into()))).collect();
-    Fetched { session_id: 0, partitions, memory: HeldMemory::default() }
+    Fetched { session_id: 0, partitions, memory: HeldMemory::default(), is_recent: false }
 }
 
 fn convert(cx: &Context, request: FetchRequest) -> Fetch {

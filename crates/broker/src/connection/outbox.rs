@@ -25,6 +25,8 @@ pub(crate) struct Outgoing {
     pub(crate) bytes: BytesMut,
     /// Each with its place in `bytes`, in order.
     pub(crate) slices: Vec<(usize, Slice)>,
+    /// The slices are likely to be cached.
+    pub(crate) is_recent: bool,
     /// Given back once the reply has been sent.
     pub(crate) _memory: HeldMemory,
 }
@@ -58,11 +60,12 @@ impl<'a> Outbox<'a> {
             return self.engine.send(&self.socket, &outgoing.bytes).await;
         }
         let mut transfer = Transfer::new(outgoing.bytes.freeze(), outgoing.slices);
+        let pool = self.engine.pool();
         while !transfer.is_done() {
             self.engine.writable(&self.socket).await?;
             let socket = Arc::clone(&self.socket);
             let pump = move || unless_full(transfer.pump(&socket)).map(|()| transfer);
-            transfer = self.engine.pool().run(pump).await?;
+            transfer = pool.run_near(outgoing.is_recent, pump).await?;
         }
         // TLS may hold some back.
         self.engine.send(&self.socket, &[]).await

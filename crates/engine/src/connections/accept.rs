@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -30,16 +31,26 @@ pub struct Arrival {
     pub stopping: CancellationToken,
 }
 
+/// Where a listener's connections run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    /// For one task that does all of a connection's work, its appends and reads included.
+    Crew,
+    /// For one that passes its work on to other tasks.
+    Runtime,
+}
+
 impl Acceptors {
     /// Runs `serve` for each connection, until that says why it has ended.
     pub fn add<F: Future<Output = Hangup> + Send + 'static>(
         &mut self,
         engine: &Arc<Engine>,
         (socket, listener): (TcpListener, Arc<str>),
+        threads: Threads,
         serve: impl Fn(Arrival) -> F + Send + Sync + 'static,
     ) {
         let (engine, stopping) = (Arc::clone(engine), self.stopping.clone());
-        self.tasks.spawn(engine.accept(socket, listener, stopping, Arc::new(serve)));
+        self.tasks.spawn(engine.accept(socket, listener, threads, stopping, Arc::new(serve)));
     }
 
     /// Stops accepting, answers the writes that are under way, and closes every connection.
@@ -54,10 +65,13 @@ impl Engine {
         self: Arc<Self>,
         socket: TcpListener,
         listener: Arc<str>,
+        threads: Threads,
         stopping: CancellationToken,
         serve: Arc<impl Fn(Arrival) -> F + Send + Sync + 'static>,
     ) {
-        let mut connections = JoinSet::new();
+        // Each connection holds a sender, and nothing is ever sent.
+        let ((open, mut any_open), ending) = (mpsc::channel::<()>(1), CancellationToken::new());
+        let end_all = ending.clone().drop_guard();
         let reserved = RESERVED_FILES + Self::max_http_connections();
         let files = Self::spare_files().saturating_sub(reserved).max(1);
         let is_for_brokers_alone =
@@ -65,10 +79,13 @@ impl Engine {
         loop {
             let accepted = tokio::select! {
                 accepted = socket.accept() => accepted,
-                Some(_) = connections.join_next() => continue,
                 () = stopping.cancelled() => break,
             };
-            let (tcp, address) = match accepted {
+            let adopt = |(tcp, address)| match threads {
+                Threads::Crew => Ok((self.crew.adopt(tcp)?, address)),
+                Threads::Runtime => Ok((tcp, address)),
+            };
+            let (tcp, address) = match accepted.and_then(adopt) {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%listener, "cannot accept a connection: {error}");
@@ -81,7 +98,7 @@ impl Engine {
                 Ok(seat) => {
                     let (engine, serve) = (Arc::clone(&self), Arc::clone(&serve));
                     let arrival = Arrival { tcp, address, stopping: stopping.child_token() };
-                    connections.spawn(async move {
+                    let connection = Box::pin(async move {
                         let why = match engine.await_turn(&arrival).await {
                             Ok(()) => serve(arrival).await,
                             Err(why) => why,
@@ -89,6 +106,15 @@ impl Engine {
                         engine.hung_up(address, &why);
                         drop(seat);
                     });
+                    let (open, ending) = (open.clone(), ending.child_token());
+                    let task = async move {
+                        ending.run_until_cancelled(connection).await;
+                        drop(open);
+                    };
+                    match threads {
+                        Threads::Crew => self.crew.spawn(task),
+                        Threads::Runtime => drop(tokio::spawn(task)),
+                    }
                 }
                 Err(why) => self.hung_up(address, &why),
             }
@@ -99,10 +125,10 @@ impl Engine {
                 }
             }
         }
-        drop(socket);
-        let finished = async { while connections.join_next().await.is_some() {} };
-        let _ = tokio::time::timeout(GRACE, finished).await;
-        connections.shutdown().await;
+        drop((socket, open));
+        let _ = tokio::time::timeout(GRACE, any_open.recv()).await;
+        drop(end_all);
+        any_open.recv().await;
     }
 
     async fn await_turn(&self, arrival: &Arrival) -> Result<(), Hangup> {

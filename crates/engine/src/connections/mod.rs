@@ -16,7 +16,7 @@ use klamm_metadata::NodeSettings;
 use metrics::{Gauge, with_local_recorder};
 use parking_lot::Mutex;
 
-pub use self::accept::{Acceptors, Arrival};
+pub use self::accept::{Acceptors, Arrival, Threads};
 pub use self::bind::{BindError, ListenError, bind, bind_for_clients, machine_name};
 pub use self::entrance::{Credential, Entrance, LoginRefusal};
 pub use self::hangup::Hangup;

@@ -20,7 +20,7 @@ pub use self::converting::{Conversion, HeldMemory};
 pub use self::following::Follower;
 pub(crate) use self::following::told_times;
 use self::reader::Reader;
-use self::reading::Budget;
+use self::reading::{Budget, Read};
 pub(crate) use self::sessions::Sessions;
 pub use self::sessions::{SessionAsk, SessionError};
 use crate::{Engine, EpochEnd, PartitionError, TopicKey};
@@ -82,6 +82,8 @@ pub struct Fetched {
     pub partitions: Vec<(PartitionKey, Result<News, PartitionError>)>,
     /// To be kept until the records have been sent.
     pub memory: HeldMemory,
+    /// All its records are near the ends of their logs.
+    pub is_recent: bool,
 }
 
 pub struct News {
@@ -129,13 +131,14 @@ impl Engine {
             min_bytes: if waits { fetch.min_bytes } else { 0 },
             max_bytes: fetch.max_bytes.min(self.settings.max_fetch_bytes).min(Budget::MAX_BYTES),
         };
-        let (results, memory) =
+        let ((results, memory), is_recent) =
             self.poll(&mut reader, session, budget, deadline, &fetch.abilities).await;
         let partitions = reader.report(results, &fetch.abilities);
         let session_id = lease.map_or(0, |lease| self.sessions.put_back(lease, reader));
-        Ok(Fetched { session_id, partitions, memory })
+        Ok(Fetched { session_id, partitions, memory, is_recent })
     }
 
+    /// Also tells whether all that it found is recent.
     async fn poll(
         &self,
         reader: &mut Reader,
@@ -143,7 +146,7 @@ impl Engine {
         mut budget: Budget,
         mut deadline: Instant,
         abilities: &Abilities,
-    ) -> (Vec<Result<News, PartitionError>>, HeldMemory) {
+    ) -> ((Vec<Result<News, PartitionError>>, HeldMemory), bool) {
         let mut reshuffled = abilities.follower.map(|_| self.membership.reshuffled.subscribe());
         let throttle_rate = abilities.follower.map_or(0, |_| self.live_settings().leader_throttle);
         loop {
@@ -159,17 +162,18 @@ impl Engine {
                 budget.min_bytes = 0;
             }
             let reads = reader.reads(abilities, throttle_rate);
+            let is_recent = reads.iter().all(Read::is_recent);
             let as_stored = |results| (results, HeldMemory::default());
             let read = if reads.is_empty() {
                 budget.read(reads).map(as_stored)
             } else if let Some(conversion) = abilities.conversion {
                 let memory = self.conversion_memory.clone();
-                self.pool.run_in_place(move || conversion.read(budget, &reads, &memory)).await
+                self.pool.run(move || conversion.read(budget, &reads, &memory)).await
             } else {
-                self.pool.run_in_place(move || budget.read(reads)).await.map(as_stored)
+                self.pool.run_near(is_recent, move || budget.read(reads)).await.map(as_stored)
             };
             if let Some(read) = read {
-                return read;
+                return (read, is_recent);
             }
             tokio::select! {
                 _ = tokio::time::timeout_at(deadline, reader.changed()) => {}

@@ -12,6 +12,8 @@ use crate::{Partition, PartitionError};
 const SMALL_BYTES: usize = 32 << 10;
 /// The most that one reply holds in memory. The rest stays on disk until the socket takes it.
 pub(super) const IN_MEMORY_BYTES: usize = 256 << 10;
+/// A reader that is no further behind than this is taken to find its pages cached.
+const RECENT_RECORDS: i64 = 1024;
 
 pub(super) struct Read {
     pub(super) partition: Partition,
@@ -88,6 +90,10 @@ impl Budget {
 }
 
 impl Read {
+    pub(super) fn is_recent(&self) -> bool {
+        self.partition.bounds().is_ok_and(|it| it.end.get() - self.offset.get() <= RECENT_RECORDS)
+    }
+
     fn locate(&self, room: usize, at_least_one: bool) -> Result<(News, bool), PartitionError> {
         if let Some(follower) = self.follower {
             return self.locate_for(follower, room, at_least_one);
