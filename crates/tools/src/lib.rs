@@ -7,6 +7,7 @@ mod backup;
 mod bench;
 mod clients;
 mod cluster;
+mod configs;
 mod connect;
 mod consume;
 mod data_dir;

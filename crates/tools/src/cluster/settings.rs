@@ -4,20 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use klamm_client::{ClientError, Cluster, Connection, check};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use klamm_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
+use klamm_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use klamm_protocol::{ErrorCode, NodeId};
 
 use super::namespaces::{Namespaces, batches, located, qualified};
 use super::state::{State, Targets};
+use crate::configs::{BROKER, TOPIC, alteration, keeper};
 use crate::output::optional;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 const TOPICS_PER_REQUEST: usize = 500;
 /// A longer list of replicas becomes `*`. A setting cannot have more than 32,767 bytes.
 const MAX_LIST_BYTES: usize = 30_000;
@@ -122,15 +117,7 @@ pub(super) async fn set_log_level(
     level: Option<String>,
 ) -> Result<(), ClientError> {
     let resources = [resource(BROKER, &optional(node), ["klamm.log.level"], [level])];
-    let brokers = cluster.retry(|| cluster.metadata(Some(&[]))).await?.brokers;
-    if let Some(node) = node.filter(|&id| brokers.iter().all(|broker| broker.id != id)) {
-        return Err(ClientError::BadRequest(format!("there is no broker {node} that is up")));
-    }
-    let broker = async || match node {
-        Some(node) => cluster.broker(node).await,
-        None => cluster.any().await,
-    };
-    cluster.retry(|| async { alter(&*broker().await?, &resources).await }).await
+    cluster.retry(|| async { alter(&*keeper(cluster, node).await?, &resources).await }).await
 }
 
 async fn set_replicas(
@@ -163,16 +150,7 @@ fn resource<const N: usize>(
     keys: [&'static str; N],
     values: [Option<String>; N],
 ) -> AlterConfigsResource {
-    let config = |(key, value): (&'static str, Option<String>)| {
-        AlterableConfig::default()
-            .with_config_operation(if value.is_some() { SET } else { DELETE })
-            .with_name(key.into())
-            .with_value(value.map(Into::into))
-    };
-    AlterConfigsResource::default()
-        .with_resource_type(kind)
-        .with_resource_name(name.to_owned().into())
-        .with_configs(keys.into_iter().zip(values).map(config).collect())
+    alteration(kind, name, keys.into_iter().zip(values))
 }
 
 /// The topic has been deleted since it was listed.

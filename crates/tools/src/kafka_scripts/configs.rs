@@ -1,25 +1,18 @@
 //! `kafka-configs`, for one topic, one broker, or the default of all brokers.
 
-use std::sync::Arc;
-
 use anyhow::Context;
-use klamm_client::{ClientError, Cluster, Connection, check};
+use klamm_client::{ClientError, Cluster, check};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use klamm_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsSynonym,
-};
-use klamm_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
 };
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use klamm_protocol::{NodeId, StrBytes};
 
 use super::{Server, say};
+use crate::configs::{BROKER, TOPIC, alteration, keeper};
 use crate::key_value;
 use crate::output::printable;
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
@@ -71,9 +64,9 @@ impl Entity {
     /// Its type and name on the wire, and the source of a value that is set on it.
     fn resource(&self) -> (i8, StrBytes, i8) {
         match self {
-            Self::Topic(name) => (2, name.clone().into(), 1),
-            Self::Broker(id) => (4, id.to_string().into(), 2),
-            Self::AllBrokers => (4, StrBytes::new(), 3),
+            Self::Topic(name) => (TOPIC, name.clone().into(), 1),
+            Self::Broker(id) => (BROKER, id.to_string().into(), 2),
+            Self::AllBrokers => (BROKER, StrBytes::new(), 3),
         }
     }
 
@@ -85,13 +78,8 @@ impl Entity {
         }
     }
 
-    /// A broker answers for its own settings.
-    async fn keeper(&self, cluster: &Cluster) -> Result<Arc<Connection>, ClientError> {
-        let &Self::Broker(id) = self else { return cluster.any().await };
-        if cluster.metadata(Some(&[])).await?.brokers.iter().all(|broker| broker.id != id) {
-            return Err(ClientError::BadRequest(format!("there is no broker {id} that is up")));
-        }
-        cluster.broker(id).await
+    fn broker(&self) -> Option<NodeId> {
+        if let &Self::Broker(id) = self { Some(id) } else { None }
     }
 }
 
@@ -109,24 +97,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     configs.iter().try_for_each(|config| say(printable(&line(config))))
 }
 
-fn changes(args: &Args) -> anyhow::Result<Vec<AlterableConfig>> {
-    let change = |operation, key: &str, value: Option<&str>| {
-        AlterableConfig::default()
-            .with_config_operation(operation)
-            .with_name(key.trim().to_owned().into())
-            .with_value(value.map(|it| it.to_owned().into()))
-    };
+fn changes(args: &Args) -> anyhow::Result<Vec<(String, Option<String>)>> {
     let mut is_in_list = false;
     let is_between = |it: char| {
         is_in_list = it == '[' || (is_in_list && it != ']');
         it == ',' && !is_in_list
     };
-    let mut all = Vec::from_iter(args.delete_config.iter().map(|key| change(DELETE, key, None)));
+    let mut all =
+        Vec::from_iter(args.delete_config.iter().map(|key| (key.trim().to_owned(), None)));
     let pairs = args.add_config.as_deref().unwrap_or_default().split(is_between);
     for pair in pairs.filter(|pair| !pair.trim().is_empty()) {
         let (key, value) =
             key_value(pair).map_err(|advice| anyhow::anyhow!("--add-config {pair:?}: {advice}"))?;
-        all.push(change(SET, &key, Some(value.trim().trim_matches(['[', ']']))));
+        all.push((key, Some(value.trim().trim_matches(['[', ']']).to_owned())));
     }
     Ok(all)
 }
@@ -134,15 +117,12 @@ fn changes(args: &Args) -> anyhow::Result<Vec<AlterableConfig>> {
 async fn alter(
     cluster: &Cluster,
     entity: &Entity,
-    changes: &[AlterableConfig],
+    changes: &[(String, Option<String>)],
 ) -> Result<(), ClientError> {
     let (kind, name, _) = entity.resource();
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(kind)
-        .with_resource_name(name)
-        .with_configs(changes.to_vec());
+    let resource = alteration(kind, &name, changes.to_vec());
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-    let keeper = entity.keeper(cluster).await?;
+    let keeper = keeper(cluster, entity.broker()).await?;
     let result = keeper.only(keeper.call(&request).await?.responses)?;
     check(entity.title(), result.error_code, result.error_message.as_ref())
 }
@@ -160,7 +140,7 @@ async fn describe(
     let request = DescribeConfigsRequest::default()
         .with_resources(vec![resource])
         .with_include_synonyms(true);
-    let keeper = entity.keeper(cluster).await?;
+    let keeper = keeper(cluster, entity.broker()).await?;
     let mut result = keeper.only(keeper.call(&request).await?.results)?;
     check(entity.title(), result.error_code, result.error_message.as_ref())?;
     result.configs.retain(|config| config.config_source == source);

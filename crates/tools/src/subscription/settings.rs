@@ -4,19 +4,14 @@ use std::collections::BTreeMap;
 
 use klamm_client::{ClientError, Cluster, check};
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use klamm_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
 use klamm_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use serde::Serialize;
 
+use crate::configs::{GROUP, alteration};
 use crate::group::describe::Membership;
 
 pub(super) const TYPE_KEY: &str = "klamm.subscription.type";
-const GROUP_RESOURCE: i8 = 32;
 const DYNAMIC_GROUP_CONFIG: i8 = 8;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -85,7 +80,7 @@ pub(super) async fn fetch_all(
 ) -> Result<Vec<Settings>, ClientError> {
     let resource = |group: &&str| {
         DescribeConfigsResource::default()
-            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_type(GROUP)
             .with_resource_name(group.to_string().into())
             .with_configuration_keys(None)
     };
@@ -120,16 +115,7 @@ pub(super) async fn change(
     group: &str,
     changes: impl IntoIterator<Item = (String, Option<String>)>,
 ) -> Result<(), ClientError> {
-    let config = |(key, value): (String, Option<String>)| {
-        AlterableConfig::default()
-            .with_config_operation(if value.is_some() { SET } else { DELETE })
-            .with_name(key.into())
-            .with_value(value.map(Into::into))
-    };
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(GROUP_RESOURCE)
-        .with_resource_name(group.to_owned().into())
-        .with_configs(changes.into_iter().map(config).collect());
+    let resource = alteration(GROUP, group, changes);
     if resource.configs.is_empty() {
         return Ok(());
     }

@@ -5,15 +5,13 @@ use klamm_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use klamm_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use klamm_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
 use klamm_protocol::messages::{
     AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
     DeleteTopicsRequest, IncrementalAlterConfigsRequest, TopicName, alter_configs_request,
 };
 
-use super::{TOPIC_RESOURCE, describe};
+use super::describe;
+use crate::configs::{TOPIC, alteration};
 use crate::key_value;
 use crate::names::{STORAGE, split_scheme};
 use crate::offsets::{Offsets, Place, locate, parse_time, request_timeout_ms, select_partitions};
@@ -160,20 +158,9 @@ async fn alter_configs(
     change: &Alteration,
     validate_only: bool,
 ) -> Result<(), ClientError> {
-    const SET: i8 = 0;
-    const DELETE: i8 = 1;
-    let config = |operation, key: &String, value: Option<&String>| {
-        AlterableConfig::default()
-            .with_config_operation(operation)
-            .with_name(key.clone().into())
-            .with_value(value.map(|value| value.clone().into()))
-    };
-    let sets = change.config.iter().map(|(key, value)| config(SET, key, Some(value)));
-    let deletions = change.delete_config.iter().map(|key| config(DELETE, key, None));
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
-        .with_resource_name(change.topic.clone().into())
-        .with_configs(sets.chain(deletions).collect());
+    let sets = change.config.iter().map(|(key, value)| (key, Some(value.clone())));
+    let deletions = change.delete_config.iter().map(|key| (key, None));
+    let resource = alteration(TOPIC, &change.topic, sets.chain(deletions));
     if resource.configs.is_empty() {
         return Ok(());
     }
@@ -206,7 +193,7 @@ async fn replace_configs(
         AlterableConfig::default().with_name(key.into()).with_value(value.map(Into::into))
     });
     let resource = AlterConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_type(TOPIC)
         .with_resource_name(change.topic.clone().into())
         .with_configs(configs.collect());
     let request = AlterConfigsRequest::default()

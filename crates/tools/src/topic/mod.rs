@@ -109,6 +109,3 @@ pub(crate) async fn run(Args { mut action, output, mut connect }: Args) -> anyho
         }
     }
 }
-
-/// The resource type of a topic in the config APIs.
-const TOPIC_RESOURCE: i8 = 2;
