@@ -3,6 +3,8 @@
 import base64
 import random
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from confluent_kafka import Producer
@@ -102,6 +104,9 @@ def test_any_node_reads_writes_and_resets_for_the_others(start_cluster):
     routes("reset", group=groups[2], topic="spread", to="latest")
     assert routes(f"group?name={groups[2]}")["group"]["lag"] == 0
 
+    cluster[3].pause()
+    status, refusal = routes.ask("send", **sending("spread", partition=2))
+    assert status == 503 and "may have been written" in refusal["reason"]
     cluster[3].kill()
     page = routes("browse", topic="spread", show={"tail": {}})
     assert (len(page["records"]), list(page["failures"])) == (2, ["2"])
@@ -185,11 +190,14 @@ def test_lists_leave_out_what_a_user_may_not_see(guarded):
 
 def test_a_quota_holds_for_the_console(guarded):
     with guarded.connect() as wire:
-        grant(wire, [acl("slow", "Write", *ORDERS)])
-        set_quota(wire, {"user": "slow"}, {"producer_byte_rate": 1000})
+        grant(wire, [acl("slow", "Write", *ORDERS), acl("slow", "Read", *ORDERS)])
+        set_quota(wire, {"user": "slow"}, {"producer_byte_rate": 1000, "consumer_byte_rate": 5000})
     routes = Routes(guarded, login("slow"))
     routes("send", **sending("orders", value="x" * 500_000))
     assert routes.ask("send", **sending("orders"))[0] == 429
+    # The page shows 4 KiB of it.
+    routes("browse", topic="orders", show={"tail": {}})
+    assert routes.ask("browse", topic="orders", show={"tail": {}})[0] == 429
 
 
 def test_a_ticket_ends_with_signing_out_and_with_its_token(start_broker, issuer):
@@ -223,6 +231,14 @@ def test_a_ticket_ends_with_signing_out_and_with_its_token(start_broker, issuer)
 )
 def test_only_the_consoles_own_page_gets_a_ticket(named, headers, status):
     assert Routes(named).request("POST", "session", {}, headers)[0] == status
+
+
+@pytest.mark.parametrize(("more", "status"), [({}, 200), ({"Accept-Language": "en"}, 421)])
+def test_a_browser_is_known_whatever_its_user_agent(named, more, status):
+    with closing(HTTPConnection(named.host, named.http_port)) as http:
+        headers = {"Host": "unlisted.example", "User-Agent": "program"} | more
+        http.request("GET", "/admin/v2/tenants", headers=headers)
+        assert http.getresponse().status == status
 
 
 @pytest.fixture(scope="module")

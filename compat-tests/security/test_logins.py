@@ -2,6 +2,7 @@
 
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,6 +12,7 @@ from harness.doors import SESSION_MS, is_alice
 from harness.logins import MECHANISMS, SCRAM_HASHES, Login, LoginError
 from harness.security import Security, login
 from harness.waiting import wait_for
+from harness.wire import request_frame
 
 UNSUPPORTED_MECHANISM, ILLEGAL_STATE, AUTHENTICATION_FAILED = 33, 34, 58
 
@@ -154,6 +156,23 @@ def test_a_stranger_has_little_time_and_room(start_broker, authority):
         calls.create_topic(admin, "large")
         assert calls.produce(admin, "large", [bytes(100_000)]) == 0
     assert "sasl.server.max.receive.size" in broker.log_tail()
+    assert "klamm.login.timeout.ms" in broker.log_tail()
+
+
+@pytest.mark.klamm_only
+def test_a_stranger_who_never_pauses_has_no_more_time(start_broker):
+    broker = start_broker({"klamm.login.timeout.ms": 1000}, security=Security())
+    requests, deadline = request_frame("ApiVersions", 0, b"") * 10_000, time.monotonic() + 20
+
+    def drain():
+        while stranger.socket.recv(1 << 20):
+            pass
+
+    with ThreadPoolExecutor() as threads, broker.connect(login=None) as stranger:
+        threads.submit(drain)
+        with pytest.raises(ConnectionError):
+            while time.monotonic() < deadline:
+                stranger.socket.sendall(requests)
     assert "klamm.login.timeout.ms" in broker.log_tail()
 
 

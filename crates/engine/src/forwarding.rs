@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_protocol::{Offset, PartitionId};
+use serde::{Deserialize, Serialize};
 
 use crate::cluster::peers::{Call, Reply};
 use crate::{Engine, Formats, Partition, PartitionError};
@@ -12,19 +13,27 @@ use crate::{Engine, Formats, Partition, PartitionError};
 /// Below a peer's own patience.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum ForwardError {
+    #[error("{0}")]
+    Refused(String),
+    #[error("it may have been written or not: {0}")]
+    InDoubt(String),
+}
+
 impl Engine {
     /// Returns the batch's first offset, once it is committed.
     pub async fn append_anywhere(
         self: &Arc<Self>,
         id: PartitionId,
         batch: Bytes,
-    ) -> Result<Offset, String> {
+    ) -> Result<Offset, ForwardError> {
         let leader = self.image().partition(id).and_then(|(_, placement)| placement.leader);
-        match leader.ok_or("the partition has no leader")? {
+        match leader.ok_or_else(|| ForwardError::Refused("the partition has no leader".into()))? {
             leader if leader == self.settings.node_id => self.append_here(id, batch).await,
             leader => match self.call_peer(leader, Call::Append(id, batch.into())).await {
                 Some(Reply::Appended(result)) => result,
-                _ => Err(format!("broker {leader} does not answer")),
+                _ => Err(ForwardError::InDoubt(format!("broker {leader} does not answer"))),
             },
         }
     }
@@ -34,14 +43,15 @@ impl Engine {
         self: &Arc<Self>,
         id: PartitionId,
         batch: Bytes,
-    ) -> Result<Offset, String> {
+    ) -> Result<Offset, ForwardError> {
         let partition = self.partition(id).and_then(Partition::with_enough_in_sync);
-        let append = async {
-            let batches = vec![partition.map(|it| (it, batch))];
-            let written = self.produce(batches, Formats::Batch, None).await.remove(0)?;
-            written.committed().await.map(|()| written.base_offset())
-        };
-        let result = tokio::time::timeout(COMMIT_PATIENCE, append).await;
-        result.unwrap_or(Err(PartitionError::TimedOut)).map_err(|error| error.to_string())
+        let batches = vec![partition.map(|it| (it, batch))];
+        let written = self.produce(batches, Formats::Batch, None).await.remove(0);
+        let written = written.map_err(|error| ForwardError::Refused(error.to_string()))?;
+        let committed = tokio::time::timeout(COMMIT_PATIENCE, written.committed()).await;
+        match committed.unwrap_or(Err(PartitionError::TimedOut)) {
+            Ok(()) => Ok(written.base_offset()),
+            Err(error) => Err(ForwardError::InDoubt(error.to_string())),
+        }
     }
 }

@@ -48,6 +48,7 @@ pub use cluster::ReplicationCounts;
 pub use crew::breathe;
 pub use drafts::Draft;
 pub use error::{PartitionError, StartError};
+pub use forwarding::ForwardError;
 pub use groups::OffsetToCommit;
 pub use klamm_quorum::{
     MemberStatus, Quorum, Status, SubmitError, UpgradeError, VoterChange, VoterError,

@@ -28,6 +28,7 @@ use crate::fetch::{ConversionMemory, Sessions};
 use crate::groups::Groups;
 use crate::lag::LagCache;
 use crate::links::Boards;
+use crate::overview::Browsers;
 use crate::producer_ids::ProducerIds;
 use crate::quotas::{DiskQuotas, Rates};
 use crate::schemas::Registries;
@@ -75,6 +76,7 @@ pub struct Engine {
     pub(crate) groups: Shards<Groups>,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) lag_cache: LagCache,
+    pub(crate) browsers: Browsers,
     pub(crate) link_boards: Boards,
     pub(crate) registries: Registries,
     pub(crate) commit_gate: CommitGate,
@@ -174,6 +176,7 @@ impl Engine {
             store,
             pool,
             crew,
+            browsers: Browsers::default(),
             meters,
             started: std::time::Instant::now(),
             data_dir,

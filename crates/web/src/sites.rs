@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::extract::Request;
-use axum::http::header::{ACCEPT, HOST, ORIGIN};
+use axum::http::header::{ACCEPT, ACCEPT_LANGUAGE, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -48,7 +48,9 @@ pub(crate) async fn guard(request: Request, next: Next) -> Response {
         let reason = "The request comes from a page of another site.";
         return Failure::new(StatusCode::FORBIDDEN, reason).into_response();
     }
+    // A page may choose its user agent, but cannot keep its browser from naming a language.
     let is_browser = headers.contains_key(ORIGIN)
+        || headers.contains_key(ACCEPT_LANGUAGE)
         || is_consoles
         || text(headers, "user-agent").is_some_and(|it| it.starts_with("Mozilla/"));
     // The console's own files are served, so that it can show the reason.

@@ -74,7 +74,6 @@ impl Connection<'_> {
             timeout_at(login_deadline, log_in).await.or(Err(too_slow))??;
         }
         loop {
-            klamm_engine::breathe().await;
             let has_room =
                 self.pending.len() < MAX_PENDING && self.pending_bytes < MAX_PENDING_BYTES;
             tokio::select! {

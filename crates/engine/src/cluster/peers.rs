@@ -79,7 +79,7 @@ pub(crate) enum Reply {
     Marked(Vec<Result<(), MarkingFault>>, Stamp),
     Measured(Vec<Option<Distance>>),
     Cursors(CursorAnswers),
-    Appended(Result<Offset, String>),
+    Appended(Result<Offset, crate::ForwardError>),
     Noted,
     Heard(bool),
     Trees(Vec<OpenTrees>),

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
 use super::Hangup;
-use crate::Engine;
+use crate::{Engine, breathe};
 
 /// A connection may always hold this much, so heartbeats pass whatever the others are sending.
 const FREE_BYTES: usize = 64 << 10;
@@ -64,6 +64,8 @@ impl<'a> Inbox<'a> {
 
     /// Loses nothing if cancelled.
     pub async fn next(&mut self) -> Result<Bytes, Hangup> {
+        // A client that keeps sending never makes its connection wait.
+        breathe().await;
         loop {
             if let Some(frame) = self.codec.decode(&mut self.buffer)? {
                 (self.last_frame_bytes, self.unfinished) = (frame.len(), None);

@@ -9,6 +9,7 @@ use klamm_protocol::{Offset, PartitionId};
 use klamm_schema::{Budget, Catalog, Envelope, value_subject};
 use klamm_storage::Isolation;
 use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Answer, Question, answer_in};
 use crate::cluster::peers::Call;
@@ -20,6 +21,22 @@ const PAGE_BYTES: usize = 64 << 10;
 const MAX_READ_BYTES: usize = 64 << 20;
 const MAX_FOUND_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 100;
+const MAX_CALLS_AT_ONCE: usize = 2;
+
+/// A call may hold all that it reads, so they take turns.
+pub(crate) struct Browsers(Arc<Semaphore>);
+
+impl Default for Browsers {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)))
+    }
+}
+
+impl Browsers {
+    pub(super) async fn turn(&self) -> OwnedSemaphorePermit {
+        Arc::clone(&self.0).acquire_owned().await.expect("it is never closed")
+    }
+}
 
 /// The first or the last few records within some offsets.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +55,7 @@ pub struct Excerpt {
     pub searched: Range<Offset>,
     /// All that could have been searched.
     pub readable: Range<Offset>,
+    pub read_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,7 +129,7 @@ impl Browser {
         partition: &Partition,
         window: &Window,
     ) -> Result<Excerpt, PartitionError> {
-        let stable = partition.bounds()?.stable;
+        let (stable, read_before) = (partition.bounds()?.stable, self.read_bytes);
         let readable = partition.floor()?.min(stable)..stable;
         let end = window.offsets.end.clamp(readable.start, stable);
         let start = window.offsets.start.clamp(readable.start, end);
@@ -119,7 +137,7 @@ impl Browser {
             true => self.last(partition, window, start..end)?,
             false => self.first(partition, window, start..end)?,
         };
-        Ok(Excerpt { records, searched, readable })
+        Ok(Excerpt { records, searched, readable, read_bytes: self.read_bytes - read_before })
     }
 
     fn first(

@@ -13,6 +13,7 @@ use klamm_metadata::{GroupName, Namespace};
 use klamm_protocol::{NodeId, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::browsing::Browsers;
 pub use self::browsing::{Excerpt, Field, Glimpse, Window};
 pub use self::groups::{GroupOverview, Participant};
 pub use self::nodes::{Crowd, Holding, Pulse, Traffic};
@@ -82,7 +83,9 @@ impl Engine {
                 Answer::Committed(self.commit_here(&group, offsets).await)
             }
             Question::Browse(windows) => {
-                Answer::Excerpts(self.pool.run(move || engine.browse_here(windows)).await)
+                // The job keeps its turn, since it goes on when its caller has gone.
+                let turn = self.browsers.turn().await;
+                Answer::Excerpts(self.pool.run(move || (engine.browse_here(windows), turn).0).await)
             }
         }
     }

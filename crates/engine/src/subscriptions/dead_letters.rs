@@ -46,7 +46,7 @@ impl Subscription {
         let parcel = Parcel { source, group, letters, copies_records, max_bytes };
         let (batch, offsets) =
             engine.pool.run(move || parcel.pack()).await.map_err(|it| it.to_string())?;
-        engine.append_anywhere(target, batch).await?;
+        engine.append_anywhere(target, batch).await.map_err(|error| error.to_string())?;
         self.with(engine, |state| state.change(id, |feed, _| feed.queue.dead_lettered(&offsets)));
         Ok(())
     }

@@ -148,6 +148,7 @@ impl Engine {
                     if read_bytes >= READ_BUDGET_BYTES && (has_any || began.elapsed() >= max_wait) {
                         return;
                     }
+                    crate::breathe().await;
                     let page = self.pool.run_in_place(errand.reading(self, gathering.group)).await;
                     // A page has at least one whole batch, and the basket keeps it in memory.
                     read_bytes += errand.max_bytes.max(page.as_ref().map_or(0, |it| it.size_bytes));

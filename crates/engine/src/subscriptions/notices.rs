@@ -53,7 +53,10 @@ impl Subscription {
         let bundle = Bundle { source, group, notices, destination, image: engine.image() };
         let batches = engine.pool.run(move || bundle.pack()).await.map_err(|it| it.to_string())?;
         let write = async |(index, (batch, notices)): (i32, (Bytes, Vec<Notice>))| {
-            engine.append_anywhere(PartitionId { topic, index }, batch).await?;
+            engine
+                .append_anywhere(PartitionId { topic, index }, batch)
+                .await
+                .map_err(|error| error.to_string())?;
             self.with(engine, |state| state.change(id, |feed, _| feed.queue.told(&notices)));
             Ok(())
         };

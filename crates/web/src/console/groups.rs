@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use axum::http::StatusCode;
+use klamm_coordinator::SteeringError;
 use klamm_engine::overview::GroupOverview;
 use klamm_engine::{Distance, Lag, Start, now_ms};
 use klamm_metadata::{GroupName, Operation};
@@ -171,8 +172,19 @@ pub(super) async fn reset(inside: Inside, Json(reset): Json<Reset>) -> Done {
     let starts = wanted.into_iter().zip(first);
     let starts =
         starts.map(|((id, at), (_, first))| (id, at.offset.max(first.offset).unwrap_or_default()));
-    engine.move_group(&GroupName::new(inside.namespace(), name), starts.collect()).await?;
-    let summary = format!("moved {} cursor(s) of group {name:?} in {}", ids.len(), topic.name);
-    engine.note_change(&inside.session, &summary);
+    let (group, starts) = (GroupName::new(inside.namespace(), name), starts.collect());
+    let cursors = format!("{} cursor(s) of group {name:?} in {}", ids.len(), topic.name);
+    // A task of its own, so that the change is noted even if its caller goes away.
+    let moving = tokio::spawn(async move {
+        let outcome = inside.engine.move_group(&group, starts).await;
+        let verb = match &outcome {
+            Ok(()) => "moved",
+            Err(SteeringError::Unavailable) => "may have moved",
+            Err(_) => return outcome,
+        };
+        inside.engine.note_change(&inside.session, &format!("{verb} {cursors}"));
+        outcome
+    });
+    moving.await.map_err(|_| Failure::no_answer())??;
     Ok(StatusCode::NO_CONTENT)
 }

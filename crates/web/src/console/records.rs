@@ -7,7 +7,7 @@ use std::ops::Range;
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use klamm_engine::overview::{Excerpt, Field, Glimpse, Window};
-use klamm_engine::{Pace, now_ms};
+use klamm_engine::{ForwardError, Pace, now_ms};
 use klamm_metadata::{Operation, QuotaKind, Topic};
 use klamm_protocol::batch::BatchBuilder;
 use klamm_protocol::{Compression, Offset, PartitionId, partition_of_key};
@@ -132,8 +132,7 @@ pub(super) async fn browse(inside: Inside, Json(asked): Json<Browsing>) -> Reply
         }
     }
     let page = merge(&mut excerpts, takes_last);
-    let fields = page.iter().flat_map(|(_, it)| [&it.key, &it.value]).flatten();
-    pace.spend_bytes(QuotaKind::Consume, fields.map(|it| it.start.len()).sum());
+    pace.spend_bytes(QuotaKind::Consume, excerpts.values().map(|it| it.read_bytes).sum());
     let edge = |pick: fn(&Range<Offset>) -> Offset| -> Offsets {
         excerpts.iter().map(|(&index, it)| (index, pick(&it.searched))).collect()
     };
@@ -217,7 +216,11 @@ pub(super) async fn send(inside: Inside, Json(asked): Json<Sending>) -> Reply<Va
     builder.push(now_ms(), key, value.as_deref(), &headers.collect::<Vec<_>>());
     pace.spend_bytes(QuotaKind::Produce, builder.size());
     let appended = inside.engine.append_anywhere(id, builder.build(Compression::None, None)).await;
-    Ok(Json(json!({"partition": id.index, "offset": appended.map_err(Failure::invalid)?})))
+    let offset = appended.map_err(|error| match error {
+        ForwardError::Refused(_) => Failure::invalid(error),
+        ForwardError::InDoubt(_) => Failure::new(StatusCode::SERVICE_UNAVAILABLE, error),
+    })?;
+    Ok(Json(json!({"partition": id.index, "offset": offset})))
 }
 
 async fn encode(inside: &Inside, topic: &str, json: String) -> Result<Vec<u8>, Failure> {
