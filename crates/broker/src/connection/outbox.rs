@@ -18,6 +18,8 @@ use super::Hangup;
 /// Smaller pieces are gathered into one write; larger ones go from file to socket by themselves.
 const DIRECT_BYTES: usize = 32 << 10;
 const GATHER_BYTES: usize = 128 << 10;
+/// To send more would keep the crew's thread from other sockets for longer than a hand-over takes.
+const IN_PLACE_BYTES: usize = 1 << 20;
 
 /// Encoded replies, with the records that belong in their holes.
 #[derive(Default)]
@@ -59,13 +61,15 @@ impl<'a> Outbox<'a> {
         if outgoing.slices.is_empty() {
             return self.engine.send(&self.socket, &outgoing.bytes).await;
         }
+        let records: usize = outgoing.slices.iter().map(|(_, slice)| slice.len()).sum();
+        let is_quick = outgoing.is_recent && records <= IN_PLACE_BYTES;
         let mut transfer = Transfer::new(outgoing.bytes.freeze(), outgoing.slices);
         let pool = self.engine.pool();
         while !transfer.is_done() {
             self.engine.writable(&self.socket).await?;
             let socket = Arc::clone(&self.socket);
             let pump = move || unless_full(transfer.pump(&socket)).map(|()| transfer);
-            transfer = pool.run_near(outgoing.is_recent, pump).await?;
+            transfer = pool.run_near(is_quick, pump).await?;
         }
         // TLS may hold some back.
         self.engine.send(&self.socket, &[]).await

@@ -49,24 +49,36 @@ impl<'a> Records<'a> {
     /// Ends with an error unless the bytes hold exactly as many records as the header declares.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
-        let mut cursor = Cursor(&self.plain);
-        let mut left = self.header.record_count;
-        std::iter::from_fn(move || {
-            let fault = match (left, cursor.0.is_empty()) {
-                (0, true) => return None,
-                (0, false) => "it holds more records than it declares",
-                (_, true) => "it holds fewer records than it declares",
-                (_, false) => match cursor.record(&self.header) {
-                    Some(record) => {
-                        left -= 1;
-                        return Some(Ok(record));
-                    }
-                    None => "a record is malformed",
-                },
-            };
-            (left, cursor) = (0, Cursor(&[]));
-            Some(Err(BatchError::Invalid(fault)))
-        })
+        Walk { header: &self.header, cursor: Cursor(&self.plain), left: self.header.record_count }
+    }
+}
+
+struct Walk<'a> {
+    header: &'a BatchHeader,
+    cursor: Cursor<'a>,
+    left: u32,
+}
+
+impl<'a> Iterator for Walk<'a> {
+    type Item = Result<Record<'a>, BatchError>;
+
+    /// Inlined with all that it calls, so that a caller pays only for the fields that it reads.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let fault = match (self.left, self.cursor.0.is_empty()) {
+            (0, true) => return None,
+            (0, false) => "it holds more records than it declares",
+            (_, true) => "it holds fewer records than it declares",
+            (_, false) => match self.cursor.record(self.header) {
+                Some(record) => {
+                    self.left -= 1;
+                    return Some(Ok(record));
+                }
+                None => "a record is malformed",
+            },
+        };
+        (self.left, self.cursor) = (0, Cursor(&[]));
+        Some(Err(BatchError::Invalid(fault)))
     }
 }
 
@@ -74,7 +86,7 @@ impl<'a> Records<'a> {
 struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, batch: &BatchHeader) -> Option<Record<'a>> {
         let start = self.0;
         let mut body = Cursor(self.nullable()??);
@@ -88,7 +100,10 @@ impl<'a> Cursor<'a> {
         for _ in 0..header_count {
             body.header()?;
         }
-        body.0.is_empty().then(|| Record {
+        if !body.0.is_empty() {
+            return None;
+        }
+        Some(Record {
             offset: batch.base_offset + offset_delta,
             timestamp: if batch.has_append_time() {
                 batch.max_timestamp
@@ -108,40 +123,47 @@ impl<'a> Cursor<'a> {
     }
 
     /// The outer `None` is a malformed field, the inner one a null.
-    #[inline]
+    #[inline(always)]
     fn nullable(&mut self) -> Option<Option<&'a [u8]>> {
         match self.int()? {
             -1 => Some(None),
-            length => self.take(usize::try_from(length).ok()?).map(Some),
+            length => Some(Some(self.take(usize::try_from(length).ok()?)?)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn int(&mut self) -> Option<i32> {
         self.zigzag(32)?.try_into().ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn zigzag(&mut self, bits: u32) -> Option<i64> {
-        // Most numbers take one byte.
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Some(i64::from(byte >> 1) ^ -i64::from(byte & 1));
-        }
+        let (raw, rest) = match self.0 {
+            [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
+            [low, high @ ..0x80, rest @ ..] => {
+                (u64::from(low & 0x7f) | u64::from(*high) << 7, rest)
+            }
+            longer => Self::long_number(longer, bits)?,
+        };
+        self.0 = rest;
+        Some((raw >> 1) as i64 ^ -((raw & 1) as i64))
+    }
+
+    fn long_number(mut bytes: &[u8], bits: u32) -> Option<(u64, &[u8])> {
         let mut raw = 0u64;
         let mut shift = 0;
         while shift < bits {
-            let byte = *self.0.split_off_first()?;
+            let byte = *bytes.split_off_first()?;
             raw |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return Some((raw >> 1) as i64 ^ -((raw & 1) as i64));
+                return Some((raw, bytes));
             }
             shift += 7;
         }
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, bytes: usize) -> Option<&'a [u8]> {
         self.0.split_off(..bytes)
     }
