@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import peers
 from harness.codec import definitions
 
-from . import chart, links, loads, machine, main_rows, pulsars, rounds, table
+from . import chart, links, loads, machine, main_rows, pulsars, rounds, speed, table
 from .probes import Figures, Load
 
 LOADS = ["bench", "tools"]
@@ -56,6 +56,10 @@ def measure(options: argparse.Namespace, folder: Path) -> Iterator[tuple[str, st
     turns = [kind for n in range(options.rounds) for kind in options.brokers[:: -1 if n % 2 else 1]]
     with Load("Load.java") as load, loads.generators(folder) as generators:
         generators = [generator for generator in generators if generator.name in options.loads]
+        if "tools" in options.loads:
+            # Their JVM needs a whole turn to warm up, or the first broker would pay for that.
+            warming = chosen & {*speed.NAMES} - {"latency", "sync"}
+            list(rounds.Round(turns[0], warming, folder, load, generators[-1:]).run())
         for number, kind in enumerate(turns):
             one = rounds.Round(kind, chosen, folder, load, generators)
             if "machine" in chosen and number % len(options.brokers) == 0:

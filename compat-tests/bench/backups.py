@@ -59,6 +59,6 @@ def run(rig: Rig) -> Iterator[tuple[str, Figures]]:
     for work, options, source in [("backup", [], logs), ("restore", restoring, place)]:
         broker.restart()
         seconds, memory = timed(klamm.command(work, place, *options), source)
-        rate, used = megabytes / seconds, memory_mib(broker.pid, peak=True)
+        rate, used = megabytes / seconds, memory_mib(broker.pid, "VmHWM")
         figures = {"throughput": rate, "percent": 100 * rate / disk}
         yield work, figures | {"memory": memory, "broker_memory": used}

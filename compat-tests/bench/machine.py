@@ -15,6 +15,8 @@ from .probes import Figures, Results, medians
 CHUNK = 1 << 20
 CHUNKS = 500
 FILES = 12
+# Fifteen records, as fill a batch of 16 KiB. It is no multiple of a page, which costs more.
+BATCH_BYTES = 15_556
 # More than is free is read, so that what stays free has just been in use too.
 EXTRA_BYTES = 400 << 20
 
@@ -107,7 +109,7 @@ def _sync_ms(file: int, size: int) -> Figures:
 
 
 def limits(folder: Path) -> Results:
-    """Each loop makes one call for a mebibyte, so Python adds next to nothing."""
+    """All loops but one make a call for each mebibyte, so Python adds next to nothing."""
     with ExitStack() as stack:
 
         def new_file(name: str) -> int:
@@ -124,6 +126,11 @@ def limits(folder: Path) -> Results:
             for _ in range(CHUNKS):
                 os.write(file, chunk)
 
+        def write_batches() -> None:
+            batch = chunk[:BATCH_BYTES]
+            for number in range(CHUNK * CHUNKS // BATCH_BYTES):
+                os.write(logs[number % FILES], batch)
+
         def write_and_sync(file: int) -> None:
             write(file)
             os.fdatasync(file)
@@ -134,6 +141,8 @@ def limits(folder: Path) -> Results:
         yield "bare-consume", medians(lambda: _over_loopback(send_files, _receive))
         settle()
         yield "page-cache", _timed(lambda: write(new_file("cached")))
+        settle()
+        yield "small-writes", _timed(write_batches)
         settle()
         yield "disk", _timed(lambda: write_and_sync(new_file("synced")))
         yield "small-sync", _sync_ms(logs[0], 4096)

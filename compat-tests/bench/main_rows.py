@@ -18,6 +18,7 @@ MACHINE = {
     "loopback": "Loopback TCP, one stream, and the receiver's CPU",
     "page-cache": "Writing to the page cache",
     "disk": "The same, synced at the end",
+    "small-writes": "Writing batches of 16 KiB to 12 files in the page cache",
     "bare-produce": "A bare loop from socket to 12 files",
     "bare-consume": "A bare loop from those files to a socket",
     "small-sync": "Overwriting 4 KiB and syncing it",
@@ -60,6 +61,7 @@ def idling(label: str, work: str) -> list[Row]:
     return [
         Row(f"{label}, then idle: MiB", work, "memory", below=256),
         Row("&emsp;% of a core", work, "core_percent", below=1),
+        Row("&emsp;the peak before that: MiB", work, "peak"),
     ]
 
 

@@ -34,10 +34,10 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
-def memory_mib(pid: int, *, peak: bool = False) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    found = re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)
-    assert found, status
+def memory_mib(pid: int, field: str = "VmRSS") -> float:
+    """`VmHWM` is the peak, and `RssAnon` leaves out the pages of files."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found
     return int(found[1]) / 1024
 
 

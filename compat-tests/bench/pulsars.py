@@ -75,4 +75,4 @@ def run(rounds: int, parent: Path) -> Iterator[tuple[str, str, Figures]]:
                     yield kind, "pulsar-idle", {"memory": memory_mib(broker.pid)}
                     list(_works(broker, load))
                     yield from ((kind, *result) for result in _works(broker, load))
-                    yield kind, "pulsar-peak", {"memory": memory_mib(broker.pid, peak=True)}
+                    yield kind, "pulsar-peak", {"memory": memory_mib(broker.pid, "VmHWM")}

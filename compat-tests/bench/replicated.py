@@ -59,7 +59,7 @@ def produce(cluster: Cluster, generators: Sequence[Generator]) -> Results:
         run(generator, plain, RECORDS)
     for generator in generators:
         yield f"{generator.name}-cluster", run(generator, plain, RECORDS)
-    yield "cluster", {"memory": sum(memory_mib(pid, peak=True) for pid in pids)}
+    yield "cluster", {"memory": sum(memory_mib(pid, "VmHWM") for pid in pids)}
     records = RECORDS if cluster.kind == "klamm" else RECORDS // 10
     yield f"{generators[0].name}-cluster-sync", run(generators[0], synced, records)
     yield "cluster", {"changes": elections(cluster) - before}

@@ -127,6 +127,7 @@ def counts(what: str, kind: Kind) -> list[int]:
 def grow(broker: Broker, what: str, count: int) -> Figures:
     settle()
     cpu, memory = cpu_seconds(broker.pid), memory_mib(broker.pid)
+    heap = memory_mib(broker.pid, "RssAnon")
     with GROWTHS[what][0](broker, count):
         is_watched = (what, count) in WATCHED_WHEN_IDLE
         # What the work leaves to do counts towards its cost, and alike for both of its sizes.
@@ -136,8 +137,11 @@ def grow(broker: Broker, what: str, count: int) -> Figures:
             cpu = cpu_seconds(broker.pid)
             time.sleep(IDLE_SECONDS)
             figures["core_percent"] = 100 * (cpu_seconds(broker.pid) - cpu) / IDLE_SECONDS
-        figures["memory"] = memory_mib(broker.pid)
-    return figures | {"bytes": (figures["memory"] - memory) * (1 << 20) / count}
+        # A full page cache pushes the program's own code out, which must not count as a saving.
+        growth = memory_mib(broker.pid, "RssAnon") - heap
+        figures["memory"] = max(memory_mib(broker.pid), memory + growth)
+        figures["peak"] = memory_mib(broker.pid, "VmHWM")
+    return figures | {"bytes": growth * (1 << 20) / count}
 
 
 # Each of these has a fresh broker. Only the first starts it itself.

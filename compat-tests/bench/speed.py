@@ -133,4 +133,4 @@ def run(broker: Broker, generators: Sequence[Generator], chosen: Collection[str]
             yield f"{track.generator.name}-{work}", figures
     if "latency" in chosen:
         yield from latency(tracks[0])
-    yield "peak", {"memory": memory_mib(broker.pid, peak=True)}
+    yield "peak", {"memory": memory_mib(broker.pid, "VmHWM")}

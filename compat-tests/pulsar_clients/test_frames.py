@@ -180,7 +180,7 @@ def test_silence_too_many_attachments_and_not_reading_are_each_bounded(start_bro
     node = start_broker(settings | {"klamm.pulsar.keep.alive.ms": 2_000}, has_pulsar=True)
     client = connect(node.pulsar_url)
     send(client, "t", [bytes(900_000)] * 10)
-    before = memory_mib(node.pid, peak=True)
+    before = memory_mib(node.pid, "VmHWM")
 
     with Raw(node) as silent, Raw(node) as raw:
         assert (
@@ -193,6 +193,6 @@ def test_silence_too_many_attachments_and_not_reading_are_each_bounded(start_bro
         assert b"klamm.pulsar.max.attachments" in fields[3]
         raw.socket.sendall(b"".join(frame(FLOW, {1: n, 2: 1_000}) for n in range(200)))
         wait_for("the connection to end", lambda: dropped(node, "not_reading"))
-        assert memory_mib(node.pid, peak=True) - before < 64
+        assert memory_mib(node.pid, "VmHWM") - before < 64
         assert [silent.receive(), silent.receive()] == [(PING, {}), None]
     assert len(read_topic(client, "t")) == 10
