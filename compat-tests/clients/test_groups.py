@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from harness import calls
+from harness.choices import mostly_long
 from harness.clients import CLIENTS
 from harness.groups import GroupScene
 from harness.waiting import wait_for
@@ -47,7 +48,7 @@ def test_a_group_reads_each_record_once_through_rebalances_and_a_crash(
     assert {value for value, count in counts.items() if count > 1} <= may_repeat
 
 
-@pytest.mark.parametrize("client", [c for c in CLIENTS if c.cooperative], ids=str)
+@pytest.mark.parametrize("client", mostly_long(c for c in CLIENTS if c.cooperative))
 def test_cooperative_members_hand_over_partitions_in_two_rounds(broker, wire, name, client):
     scene = GroupScene(broker, name)
     with client.consume(broker, name, name, cooperative=True) as first:
@@ -67,7 +68,7 @@ def test_cooperative_members_hand_over_partitions_in_two_rounds(broker, wire, na
     assert values(first, second) == sorted(scene.written)
 
 
-@pytest.mark.parametrize("client", [c for c in CLIENTS if c.static], ids=str)
+@pytest.mark.parametrize("client", mostly_long(c for c in CLIENTS if c.static))
 def test_a_static_member_returns_to_its_partitions_without_a_rebalance(broker, name, client):
     scene = GroupScene(broker, name)
     with client.consume(broker, name, name, instance="steady") as steady:

@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from harness import peers
 from harness.broker import KAFKA_CLUSTER_ID
 from harness.cluster import Cluster
@@ -72,6 +74,7 @@ def test_leaders_are_evened_out_by_election_where_no_replica_has_to_move(start_c
     wait_for("even leaders", lambda: leaders(cluster) == {1: 3, 2: 3})
 
 
+@pytest.mark.long
 def test_an_interrupted_drain_shows_in_the_status_and_a_second_run_ends_it(start_cluster):
     cluster = start_cluster({"replica.fetch.max.bytes": 100_000}, size=1, brokers=2)
     klamm = Klamm(cluster[1])

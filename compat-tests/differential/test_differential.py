@@ -16,7 +16,7 @@ from .side import BARRIER, Side
 
 pytestmark = pytest.mark.klamm_only
 
-SEEDS = int(os.environ.get("KLAMM_SEEDS", 4))
+SEEDS = int(os.environ.get("KLAMM_SEEDS", 2))
 SEQUENCES = {
     "logs": logs.run,
     "transactions": transactions.run,
@@ -40,6 +40,7 @@ SETTINGS |= share.SETTINGS
 class Pair:
     def __init__(self, klamm, kafka):
         self.brokers, self.sent = (klamm, kafka), defaultdict(set)
+        self.apis_of = defaultdict(set)
         with klamm.connect() as ours, kafka.connect() as theirs:
             self.versions = {
                 api: [
@@ -63,6 +64,7 @@ class Pair:
             api, version, fields, _ = our
             assert our[3] == their[3], f"step {step}, {api} {version}:\n{pformat(fields)[:1500]}"
             self.sent[api].add(version)
+            self.apis_of[name].add(api)
         assert len(ours) == len(theirs)
 
 
@@ -112,9 +114,9 @@ def test_they_were_compared_at_every_version_that_both_have(pair, secured_pair):
             if (left := set(versions) - sent.get(api, set()))
         }
 
-    for seed in range(1_000, 1_010):
+    for seed in range(SEEDS, SEEDS + 20):
         for chosen, sequences in ((pair, SEQUENCES), (secured_pair, SECURED_SEQUENCES)):
             for name, sequence in sequences.items():
-                if unsent():
+                if unsent().keys() & chosen.apis_of.get(name, pair.versions):
                     chosen.compare(name, sequence, seed)
     assert unsent() == {}

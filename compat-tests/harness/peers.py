@@ -58,9 +58,11 @@ def java(
     release: str | None = None,
 ) -> list[str]:
     """The command that runs a class with the jars of Kafka 4.4, or of a release before it."""
+    archive = [f"-XX:SharedArchiveFile={kafka_jars() / 'classes.jsa'}", "-Xlog:cds*=off"]
     return [
         program("java"),
         *jvm_options,
+        *(archive if jvm_options == QUICK_JVM and not release else []),
         "-Dfile.encoding=UTF-8",
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
         "-cp",

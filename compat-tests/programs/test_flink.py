@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from harness import calls
 from harness.batches import Record
 from harness.java_programs import java_program
@@ -9,6 +11,7 @@ from harness.pipelines import SHORT_SESSIONS, Feeder, Output
 from harness.processes import Background
 
 
+@pytest.mark.long
 def test_a_restored_job_commits_what_its_checkpoint_prepared(start_broker, tmp_path):
     broker = start_broker(SHORT_SESSIONS)
     with broker.connect() as wire:

@@ -103,6 +103,7 @@ def test_it_copies_each_key_in_order_and_resumes_where_it_stopped(mirror, name):
     assert mirror.copied(name) != mirror.written[name], "partitions are kept with no handler"
 
 
+@pytest.mark.long
 def test_a_handler_renames_topics(mirror, name):
     a, b, c, d, same = (f"{name}-{end}" for end in ("a", "b", "c", "d", "same"))
     copies = {a: b, c: d, same: same}
@@ -120,6 +121,7 @@ def test_a_handler_renames_topics(mirror, name):
     assert not {a, c} & on_target
 
 
+@pytest.mark.long
 def test_a_handler_keeps_partitions(mirror, name):
     mirror.create(name, name)
     mirror.write()

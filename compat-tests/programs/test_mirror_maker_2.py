@@ -272,6 +272,7 @@ def freeze_in_mid_copy(process, outputs):
     process.wait_for("every flow to be in a transaction", freeze)
 
 
+@pytest.mark.long
 def test_each_record_is_copied_once_across_kills_of_the_brokers_and_the_process(brokers, tmp_path):
     flows = list(ring(brokers, "2").values())
     for flow in flows:

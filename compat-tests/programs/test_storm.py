@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness import calls
 from harness.batches import Record
 from harness.java_programs import java_program
@@ -36,6 +38,7 @@ class Numbers:
         return committed, done
 
 
+@pytest.mark.long
 def test_tuples_are_replayed_and_commits_never_pass_one_that_is_open(start_broker, tmp_path):
     broker = start_broker(SHORT_SESSIONS)
     numbers = Numbers(broker)

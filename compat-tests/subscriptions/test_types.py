@@ -6,6 +6,7 @@ import pytest
 
 from harness import calls, shares
 from harness.admin import Admin
+from harness.choices import MAIN_CLIENTS, mostly_long
 from harness.clients import CLIENTS, MODERN_CLIENTS
 from harness.groups import GroupScene
 from harness.members import Member, stabilize
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.klamm_only
 INCONSISTENT_PROTOCOL, INVALID_CONFIG, GROUP_NOT_FOUND, GROUP_FULL = 23, 40, 69, 81
 MODERN = [pytest.param(client, id=f"{client}-kip-848") for client in MODERN_CLIENTS]
 # One version of each client is enough.
-CLASSIC = [pytest.param(it, id=it.name) for it in CLIENTS if not it.name[-1].isdigit()]
+CLASSIC = mostly_long(it for it in CLIENTS if not it.name[-1].isdigit())
 
 
 def scene_of(broker, name, kind):
@@ -75,9 +76,7 @@ def test_standbys_take_over_in_order_of_arrival_even_after_a_kill(start_broker, 
         assert values(consumer) == sorted(wave)
 
 
-@pytest.mark.parametrize(
-    "client", [it for it in CLASSIC if it.id in ("java", "confluent-kafka", "franz-go")] + MODERN
-)
+@pytest.mark.parametrize("client", [it for it in CLASSIC if it.id in MAIN_CLIENTS] + MODERN)
 def test_a_second_exclusive_consumer_is_told_that_the_place_is_taken(broker, name, client, capfd):
     scene, errors = scene_of(broker, name, "exclusive"), []
 

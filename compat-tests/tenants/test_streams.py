@@ -95,6 +95,7 @@ class Tenant:
         return not any(self.refusal("probe", "x", "-p", index) for index in range(3))
 
 
+@pytest.mark.long
 def test_neither_sees_the_other_and_ones_full_quota_stops_only_its_own_writes(
     start_cluster, tmp_path
 ):

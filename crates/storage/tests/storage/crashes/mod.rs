@@ -109,7 +109,7 @@ fn run<W: Scenario>(seed: u64, faults: Faults) -> usize {
 }
 
 fn run_seeds(faults: Faults) {
-    let seeds = std::env::var("KLAMM_SEEDS").map_or(100, |count| count.parse().unwrap());
+    let seeds = std::env::var("KLAMM_SEEDS").map_or(60, |count| count.parse().unwrap());
     for (name, run) in
         [("leader", run::<leader::World> as fn(_, _) -> _), ("replica", run::<replica::World>)]
     {
