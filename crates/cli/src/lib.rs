@@ -50,7 +50,7 @@ impl Broker {
         &self.0.addresses.bootstrap_server
     }
 
-    /// Where `/metrics`, `/healthz` and `/readyz` are, unless `klamm.http.listener` is empty.
+    /// Where the HTTP listener is, unless `klamm.http.listener` is empty.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.0.addresses.http
     }

@@ -18,7 +18,7 @@ pub(crate) struct Serve {
     /// A Java properties file, such as Kafka's server.properties
     file: Option<PathBuf>,
     /// A setting that wins over the file and the KAFKA_* variables
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = assignment)]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = klamm_tools::key_value)]
     overrides: Vec<(String, String)>,
     /// For tests: free ports, a temporary folder, no syncs and no rebalance delay. Prints the
     /// addresses as one JSON line
@@ -27,11 +27,6 @@ pub(crate) struct Serve {
     /// Take the defaults of Kafka's images: every interface, /var/lib/kafka/data and CLUSTER_ID
     #[arg(long, conflicts_with = "ephemeral")]
     container: bool,
-}
-
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().into(), value.into()))
 }
 
 impl Serve {

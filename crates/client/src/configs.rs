@@ -1,13 +1,13 @@
 //! Reads topics' settings.
 
+use klamm_protocol::config_resource;
 use klamm_protocol::messages::DescribeConfigsRequest;
 use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
 
 use crate::{ClientError, Connection, check};
 
-const TOPIC_RESOURCE: i8 = 2;
-/// The source of a setting that was made on the topic itself.
 const DEFAULT_CONFIG: i8 = 5;
+/// The source of a setting that was made on the topic itself.
 const DYNAMIC_TOPIC_CONFIG: i8 = 1;
 /// What version 0 of the API makes of that.
 const NOT_THE_DEFAULT: i8 = -1;
@@ -31,7 +31,7 @@ impl Connection {
     ) -> Result<Vec<Result<Vec<Config>, ClientError>>, ClientError> {
         let resource = |name: &&str| {
             DescribeConfigsResource::default()
-                .with_resource_type(TOPIC_RESOURCE)
+                .with_resource_type(config_resource::TOPIC)
                 .with_resource_name(name.to_string().into())
                 .with_configuration_keys(None)
         };

@@ -157,7 +157,7 @@ impl Group {
         }
         if let Membership::Classic(group) = &self.members
             && group.state() != State::Empty
-            && &**group.protocol_type() != "consumer"
+            && &**group.protocol_type() != crate::CONSUMERS_PROTOCOL
         {
             return Err(GroupError::NotEmpty);
         }

@@ -58,3 +58,6 @@ pub const MAX_WRITE_BYTES: usize = 32 << 20;
 
 /// The longest string that the log's records can hold.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
+
+/// The protocol type of a classic group whose members are consumers.
+const CONSUMERS_PROTOCOL: &str = "consumer";

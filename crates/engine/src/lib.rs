@@ -1,7 +1,7 @@
 //! A running node: its partitions, waiting reads, coordinators and background work.
 //!
-//! Nothing here knows a wire format. Whatever may wait for the disk runs in the [`DiskPool`], so the
-//! async threads stay free for heartbeats and metadata.
+//! It serves no wire format, and reaches other nodes as a client. What may wait for the disk goes
+//! through the [`DiskPool`], so that heartbeats and metadata are answered meanwhile.
 
 mod access;
 mod admin;

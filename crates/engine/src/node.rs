@@ -254,7 +254,7 @@ impl Engine {
     }
 
     /// How many files the process may open for other things than logs.
-    pub fn spare_files() -> usize {
+    pub(crate) fn spare_files() -> usize {
         file_limit() - max_open_segments()
     }
 

@@ -127,7 +127,7 @@ impl Engine {
     }
 
     /// Whole committed batches of an internal log, from the one that holds `from`. Empty at its end.
-    pub async fn read_own(
+    pub(crate) async fn read_own(
         &self,
         partition: &Partition,
         from: Offset,

@@ -20,18 +20,18 @@ pub struct DiskPool {
     cores: usize,
     /// Each job holds a clone until it ends, stalled or not.
     jobs: Arc<()>,
-    pace: Mutex<Pace>,
+    tempo: Mutex<Tempo>,
 }
 
 /// Jobs that are each too short for a stall would still hold up the crew if all were slow. So once
 /// more than one in four is, all go to the pool for a while.
 #[derive(Default)]
-struct Pace {
+struct Tempo {
     slowness: u32,
     avoid_until: Option<Instant>,
 }
 
-impl Pace {
+impl Tempo {
     const SLOW: Duration = Duration::from_millis(1);
     const AVOID_FOR: Duration = Duration::from_millis(100);
 
@@ -55,7 +55,7 @@ impl DiskPool {
             running: Semaphore::new(2 * cores),
             cores,
             jobs: Arc::default(),
-            pace: Mutex::default(),
+            tempo: Mutex::default(),
         }
     }
 
@@ -81,15 +81,15 @@ impl DiskPool {
     /// Like [`Self::run`], for a job that is likely to find its pages cached, of a task that has
     /// nothing else to do meanwhile. While the disk is quick the job stays on this thread, which takes
     /// two wake-ups off the request's way.
-    pub async fn run_in_place<T: Send + 'static>(
+    pub(crate) async fn run_in_place<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         match current_turn() {
-            Some(turn) if !turn.is_beside_a_stall && self.pace.lock().is_quick() => {
+            Some(turn) if !turn.is_beside_a_stall && self.tempo.lock().is_quick() => {
                 let began = Instant::now();
                 let outcome = job();
-                self.pace.lock().note(began.elapsed());
+                self.tempo.lock().note(began.elapsed());
                 outcome
             }
             // The runtime's other tasks move to another thread, which a busy pool might not have.

@@ -19,7 +19,7 @@ pub use errors::{Invalid, Misfit};
 
 pub const MAX_SCHEMA_BYTES: usize = 1 << 20;
 /// A schema together with its imports.
-pub const MAX_BUNDLE_BYTES: usize = 4 << 20;
+const MAX_BUNDLE_BYTES: usize = 4 << 20;
 pub const MAX_IMPORTS: usize = 500;
 const MAX_OBJECTIONS: usize = 20;
 

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod batch;
 pub mod clients;
 mod compression;
+pub mod config_resource;
 mod frame;
 mod guard;
 mod ids;

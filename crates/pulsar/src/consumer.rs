@@ -102,7 +102,11 @@ pub(crate) async fn serve(
             }
             // Its number may have passed to a successor, which is not the one to close.
             if matches!(end, End::Dismissed(_)) && !orders.is_closed() {
-                peer.send(Reply::CloseConsumer(Target { id, request_id: u64::MAX })).await;
+                peer.send(Reply::CloseConsumer(Target {
+                    id,
+                    request_id: crate::login::NO_REQUEST,
+                }))
+                .await;
             }
             if let End::Closed(request_id) | End::Dismissed(Some(request_id)) = end {
                 peer.answer(request_id, Ok(())).await;

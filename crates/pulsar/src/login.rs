@@ -20,7 +20,7 @@ const PROTOCOL_VERSION: i32 = 21;
 const MAX_MESSAGE_BYTES: usize = 2000 << 20;
 const REFRESH: &[u8] = b"PulsarAuthRefresh";
 /// No request has it.
-const NO_REQUEST: u64 = u64::MAX;
+pub(crate) const NO_REQUEST: u64 = u64::MAX;
 
 /// A login that ends, as a token's does.
 pub(crate) struct Lease {

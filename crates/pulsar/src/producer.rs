@@ -78,7 +78,11 @@ pub(crate) async fn serve(
             }
             // Its number may have passed to a successor, which is not the one to close.
             if !is_closing && !orders.is_closed() && (outcome.is_err() || !is_answered) {
-                peer.send(Reply::CloseProducer(Target { id, request_id: u64::MAX })).await;
+                peer.send(Reply::CloseProducer(Target {
+                    id,
+                    request_id: crate::login::NO_REQUEST,
+                }))
+                .await;
             }
         }
         Err(refusal) => peer.answer(request_id, Err(refusal)).await,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::StartError;
-use crate::links::Route;
+use crate::lines::Route;
 use crate::node::Node;
 use crate::stored::{Member, Peer};
 use crate::wire::{Reply, Request};
@@ -73,15 +73,15 @@ impl Node {
         let mut complained = Instant::now();
         loop {
             let is_blank = self.log.last().is_none();
-            let answers = match self.links.contacts.is_empty() {
+            let answers = match self.lines.contacts.is_empty() {
                 true => vec![Some(self.identity())],
                 false => self.ask_voters().await,
             };
-            let own = self.links.cluster.lock().clone();
+            let own = self.lines.cluster.lock().clone();
             match judge(self.me, &own, &answers) {
                 Verdict::Foreign(theirs) => return Err(StartError::Foreign { own, theirs }),
                 Verdict::Join(cluster) => {
-                    *self.links.cluster.lock() = cluster;
+                    *self.lines.cluster.lock() = cluster;
                     return Ok(());
                 }
                 _ if !is_blank => return Ok(()),
@@ -92,7 +92,7 @@ impl Node {
                 }
                 Verdict::Wait if complained.elapsed() > COMPLAIN_EVERY => {
                     complained = Instant::now();
-                    let contacts = self.links.contacts.iter().zip(&answers);
+                    let contacts = self.lines.contacts.iter().zip(&answers);
                     let silent = contacts.filter(|(_, answer)| answer.is_none());
                     let silent: Vec<_> = silent.map(|(it, _)| it.address.to_string()).collect();
                     let clusters: Vec<_> = answers.iter().flatten().map(|it| &it.cluster).collect();
@@ -110,9 +110,9 @@ impl Node {
 
     /// A node that has another id than the settings give it counts as silent.
     async fn ask_voters(&self) -> Vec<Option<Identity>> {
-        let answers = join_all(self.links.contacts.iter().map(|contact| async move {
+        let answers = join_all(self.lines.contacts.iter().map(|contact| async move {
             let route = Route::Address(contact.address.to_string());
-            let reply = timeout(ASK_TIMEOUT, self.links.call(&route, Request::Identify)).await;
+            let reply = timeout(ASK_TIMEOUT, self.lines.call(&route, Request::Identify)).await;
             let Ok(Ok(Reply::Identity(it))) = reply else { return None };
             contact.id.is_none_or(|id| id == it.member.node).then_some(it)
         }));

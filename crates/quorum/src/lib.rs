@@ -8,7 +8,7 @@ mod cache;
 mod error;
 mod format;
 mod formation;
-mod links;
+mod lines;
 mod log_file;
 mod log_store;
 mod log_writer;

@@ -12,7 +12,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use tokio::time::timeout;
 
-use crate::links::Links;
+use crate::lines::Lines;
 use crate::node::Node;
 use crate::snapshot::Snapshot;
 use crate::stored::{Member, Peer, Types};
@@ -22,10 +22,10 @@ use crate::wire::{RaftCall, Reply, Request};
 const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Network(pub(crate) Arc<Links>);
+pub(crate) struct Network(pub(crate) Arc<Lines>);
 
-pub(crate) struct Link {
-    links: Arc<Links>,
+pub(crate) struct Line {
+    lines: Arc<Lines>,
     member: Member,
     peer: Peer,
 }
@@ -35,17 +35,17 @@ fn unreachable() -> Unreachable<Types> {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = Line;
 
-    async fn new_client(&mut self, member: Member, peer: &Peer) -> Link {
-        Link { links: Arc::clone(&self.0), member, peer: peer.clone() }
+    async fn new_client(&mut self, member: Member, peer: &Peer) -> Line {
+        Line { lines: Arc::clone(&self.0), member, peer: peer.clone() }
     }
 }
 
-impl Link {
+impl Line {
     async fn call(&self, call: RaftCall, patience: Duration) -> Option<Reply> {
-        let route = self.links.route(self.member, &self.peer);
-        let reply = self.links.call(&route, Request::Raft(self.member, call));
+        let route = self.lines.route(self.member, &self.peer);
+        let reply = self.lines.call(&route, Request::Raft(self.member, call));
         timeout(patience, reply).await.ok()?.ok()
     }
 
@@ -67,7 +67,7 @@ impl Link {
     }
 }
 
-impl RaftNetworkV2<Types> for Link {
+impl RaftNetworkV2<Types> for Line {
     type SnapshotData = Snapshot;
 
     async fn append_entries(

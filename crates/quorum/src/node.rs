@@ -10,7 +10,7 @@ use openraft::type_config::alias::StoredMembershipOf;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
-use crate::links::Links;
+use crate::lines::Lines;
 use crate::log_store::LogStore;
 use crate::office::Office;
 use crate::presence::Presence;
@@ -27,7 +27,7 @@ pub(crate) struct Node {
     pub(crate) raft: Raft<Types, StateMachine>,
     pub(crate) log: LogStore,
     pub(crate) machine: StateMachine,
-    pub(crate) links: Arc<Links>,
+    pub(crate) lines: Arc<Lines>,
     pub(crate) jobs: mpsc::Sender<Job>,
     /// Held while this node leads, once its image has everything.
     pub(crate) office: Mutex<Option<Office>>,
@@ -52,7 +52,7 @@ impl Node {
     }
 
     pub(crate) fn address_of(&self, member: Member) -> Option<String> {
-        self.links.address(member, self.members().membership().get_node(&member)?)
+        self.lines.address(member, self.members().membership().get_node(&member)?)
     }
 
     /// Whether it is the only member, and so has nobody to time out.

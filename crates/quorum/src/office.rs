@@ -64,7 +64,7 @@ impl Node {
                 () = self.govern() => {}
             }
             *self.office.lock() = None;
-            self.links.announced.lock().clear();
+            self.lines.announced.lock().clear();
             if !self.is_running() {
                 return;
             }
@@ -82,7 +82,7 @@ impl Node {
         while self.propose(naming.clone()).await.is_none_or(|results| results[0].is_err()) {
             sleep(Duration::from_millis(10)).await;
         }
-        *self.links.cluster.lock() = self.stored_cluster_id();
+        *self.lines.cluster.lock() = self.stored_cluster_id();
         let since = Instant::now();
         let liveness = Liveness::new(self.settings.session_timeout, since);
         let interval = liveness.interval();
@@ -136,7 +136,7 @@ impl Node {
         self.presence.broker_epoch.lock().inspect(|&epoch| liveness.heard(self.me.node, epoch));
         let has_ended = |broker: &Broker| {
             let address = self.address_of(Member { node: broker.id, directory: broker.directory });
-            address.is_some_and(|address| self.links.is_refused(&address))
+            address.is_some_and(|address| self.lines.is_refused(&address))
         };
         let commands = liveness.check(image, Instant::now(), has_ended);
         for command in &commands {
@@ -211,7 +211,7 @@ impl Node {
         if !holds_id && !is_sole_member && member != self.me && rivals.any(is_alive) {
             return Some(Reply::IdInUse);
         }
-        self.links.announced.lock().insert(member, peer.clone());
+        self.lines.announced.lock().insert(member, peer.clone());
         office.heard.insert(member, (Instant::now(), peer));
         broker_epoch.inspect(|&epoch| office.liveness.heard(member.node, epoch));
         self.visited.notify_one();

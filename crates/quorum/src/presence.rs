@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::StartError;
-use crate::links::{Failure, Route};
+use crate::lines::{Failure, Route};
 use crate::node::Node;
 use crate::wire::{LeaderCall, Reply, Request};
 
@@ -92,7 +92,7 @@ impl Node {
         self.misses.fetch_add(1, Relaxed);
         let reply = match &address {
             None => self.answer_as_leader(call).await,
-            Some(at) => self.links.call(&Route::Address(at.clone()), Request::Leader(call)).await?,
+            Some(at) => self.lines.call(&Route::Address(at.clone()), Request::Leader(call)).await?,
         };
         let (found, result) = match reply {
             Reply::NotLeader(None) | Reply::Refused => return Err(Failure::NotSent),
@@ -114,7 +114,7 @@ impl Node {
         let last = self.whereabouts.borrow().clone();
         let members = self.members();
         let voters = members.voter_ids().filter_map(|voter| self.address_of(voter));
-        let contacts = self.links.contacts.iter().map(|contact| contact.address.to_string());
+        let contacts = self.lines.contacts.iter().map(|contact| contact.address.to_string());
         let mut all: Vec<_> =
             last.clone().into_iter().chain(last).chain(voters).chain(contacts).collect();
         let turn = self.misses.load(Relaxed).checked_rem(all.len())?;
@@ -140,7 +140,7 @@ impl Node {
             }
             if !self.machine.image().cluster_id().is_empty() {
                 // A founder learns the name only from the log.
-                *self.links.cluster.lock() = self.stored_cluster_id();
+                *self.lines.cluster.lock() = self.stored_cluster_id();
             }
             owed.take_if(|(version, _)| *version <= self.machine.image().version());
             let is_current =

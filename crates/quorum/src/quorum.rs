@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::admission::{self, Access};
 use crate::format::Folder;
-use crate::links::{Failure, Links};
+use crate::lines::{Failure, Lines};
 use crate::network::Network;
 use crate::node::Node;
 use crate::presence::Standing;
@@ -103,10 +103,10 @@ impl Quorum {
         let can_vote = settings.is_controller && endpoint.is_some();
         let (aspires, version) = (own_contact.is_some(), env!("CARGO_PKG_VERSION").into());
         let peer = Peer { endpoint, can_vote, aspires, version, newest_format };
-        let links = Arc::new(Links::new(settings.contacts.clone(), dialer, newest_format));
+        let lines = Arc::new(Lines::new(settings.contacts.clone(), dialer, newest_format));
         let config =
             raft_config(&settings, log.only_member(&machine.applied().progress) == Some(me))?;
-        let network = Network(Arc::clone(&links));
+        let network = Network(Arc::clone(&lines));
         let raft = Raft::new(me, config, network, log.clone(), machine.clone()).await;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let (office, visited, changing_members, presence, whereabouts, misses) = Default::default();
@@ -118,7 +118,7 @@ impl Quorum {
             raft: raft.map_err(StartError::raft)?,
             log,
             machine,
-            links,
+            lines,
             jobs,
             office,
             visited,
@@ -128,7 +128,7 @@ impl Quorum {
             misses,
         });
         let stored = Some(node.stored_cluster_id()).filter(|id| !id.is_empty());
-        *node.links.cluster.lock() = stored.or(cluster_id).unwrap_or_default();
+        *node.lines.cluster.lock() = stored.or(cluster_id).unwrap_or_default();
 
         let mut others = JoinSet::new();
         others.spawn(Arc::clone(&node).run_proposer(queue));
@@ -136,7 +136,7 @@ impl Quorum {
         others.spawn(Arc::clone(&node).take_snapshots(snapshot_bytes));
         match socket {
             Some(socket) => _ = others.spawn(Arc::clone(&node).listen(socket, door)),
-            None if node.links.contacts.is_empty() => {}
+            None if node.lines.contacts.is_empty() => {}
             None => (0..OFFERED_CONNECTIONS).for_each(|_| {
                 others.spawn(Arc::clone(&node).offer_connections());
             }),

@@ -11,7 +11,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::admission::Door;
-use crate::links::{MAX_IDLE, Route};
+use crate::lines::{MAX_IDLE, Route};
 use crate::node::Node;
 use crate::wire::{Connection, Envelope, Reply, Request};
 
@@ -70,8 +70,8 @@ impl Node {
         loop {
             let leader = leaders.borrow_and_update().clone();
             let offer = async {
-                let mut connection = self.links.dial(&leader?).await.ok()?;
-                connection.send(&self.links.envelope(Request::Offer(self.me))).await.ok()?;
+                let mut connection = self.lines.dial(&leader?).await.ok()?;
+                connection.send(&self.lines.envelope(Request::Offer(self.me))).await.ok()?;
                 self.serve(connection, MAX_IDLE).await.ok()
             };
             tokio::select! {
@@ -87,7 +87,7 @@ impl Node {
             if connection.has_expired() {
                 return Ok(());
             }
-            let is_ours = cluster == *self.links.cluster.lock();
+            let is_ours = cluster == *self.lines.cluster.lock();
             let reply = match request {
                 Request::Identify => Reply::Identity(self.identity()),
                 // A member's random directory id is proof enough of its cluster.
@@ -95,7 +95,7 @@ impl Node {
                     self.answer_raft(call).await.unwrap_or(Reply::Refused)
                 }
                 Request::Offer(member) if is_ours => {
-                    self.links.keep(Route::Back(member), connection);
+                    self.lines.keep(Route::Back(member), connection);
                     return Ok(());
                 }
                 Request::Leader(call) if is_ours => self.answer_as_leader(call).await,

@@ -105,7 +105,7 @@ impl Session {
     }
 
     /// Whether anything outside its namespace can be in its reach.
-    pub fn may_roam(&self) -> bool {
+    pub(crate) fn may_roam(&self) -> bool {
         self.user.is_clusters() && !self.is_confined
     }
 }

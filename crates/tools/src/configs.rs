@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use klamm_client::{ClientError, Cluster, Connection};
 use klamm_protocol::NodeId;
+pub(crate) use klamm_protocol::config_resource::{BROKER, GROUP, TOPIC};
 use klamm_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 
-pub(crate) const TOPIC: i8 = 2;
-pub(crate) const BROKER: i8 = 4;
-pub(crate) const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 

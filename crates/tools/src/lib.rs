@@ -111,7 +111,7 @@ impl Command {
 }
 
 /// Reads an option's `KEY=VALUE`.
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }

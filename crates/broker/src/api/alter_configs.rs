@@ -1,4 +1,4 @@
-//! AlterConfigs (key 33) replaces all the overrides of a topic or a broker.
+//! AlterConfigs (key 33) replaces all the overrides of a topic, a group or a broker.
 
 use klamm_metadata::ConfigChange;
 use klamm_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;

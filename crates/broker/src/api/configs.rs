@@ -7,15 +7,12 @@ use klamm_metadata::settings::Source;
 use klamm_metadata::{
     Command, ConfigChange, ConfigResource, GroupName, Image, Operation, Refusal, TopicName,
 };
+pub(super) use klamm_protocol::config_resource::{BROKER, GROUP, TOPIC};
 use klamm_protocol::{ErrorCode, NodeId, StrBytes};
 use klamm_security::Resource;
 
 use super::items::unambiguous;
 use crate::context::Context;
-
-pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
-pub(super) const GROUP: i8 = 32;
 
 pub(super) const NULL_VALUE: AdminError = AdminError::Malformed("A config's value cannot be null.");
 

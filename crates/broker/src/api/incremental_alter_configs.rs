@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs (key 44) changes some overrides of a topic or a broker.
+//! IncrementalAlterConfigs (key 44) changes some overrides of a topic, a group or a broker.
 
 use klamm_engine::AdminError;
 use klamm_metadata::ConfigChange;

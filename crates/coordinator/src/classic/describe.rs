@@ -48,15 +48,17 @@ impl Classic {
 
     /// What the members that are consumers ask for, even before a protocol has been chosen.
     pub(crate) fn wanted_topics(&self) -> HashSet<Text> {
-        let members = self.members.iter().filter(|_| &*self.protocol_type == "consumer");
+        let members =
+            self.members.iter().filter(|_| &*self.protocol_type == crate::CONSUMERS_PROTOCOL);
         let offers = members.filter_map(|(_, member)| member.protocols.first());
         offers.filter_map(|it| consumer::subscribed_topics(&it.metadata).ok()).flatten().collect()
     }
 
     /// `None` if some member's metadata is not a consumer's.
     pub(crate) fn subscribed_topics(&self) -> Option<HashSet<Text>> {
-        let mut topics =
-            (self.members.is_empty() || &*self.protocol_type == "consumer").then(HashSet::new)?;
+        let mut topics = (self.members.is_empty()
+            || &*self.protocol_type == crate::CONSUMERS_PROTOCOL)
+            .then(HashSet::new)?;
         for (_, member) in self.members.iter() {
             topics.extend(
                 consumer::subscribed_topics(&member.metadata(self.protocol.as_ref())).ok()?,

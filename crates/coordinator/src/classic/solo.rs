@@ -14,7 +14,7 @@ pub(super) const NO_PARTITIONS: &[u8] = &[0, 0, 0, 0, 0, 0, 255, 255, 255, 255];
 impl Classic {
     /// Connect's workers and other such members are no subscribers.
     pub(super) fn is_solo(&self) -> bool {
-        self.kind.is_solo() && &*self.protocol_type == "consumer"
+        self.kind.is_solo() && &*self.protocol_type == crate::CONSUMERS_PROTOCOL
     }
 
     /// Refuses a newcomer to an exclusive subscription that has a consumer.

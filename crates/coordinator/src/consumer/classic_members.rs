@@ -7,8 +7,6 @@ use super::embedded::{read_subscription, write_assignment};
 use super::{Consumer, Member, Phase};
 use crate::{Assigned, Caller, GroupError, Join, Joined, Protocol, Step, Surroundings, Sync, Text};
 
-pub(super) const PROTOCOL_TYPE: &str = "consumer";
-
 impl Consumer {
     pub(crate) fn classic_join(
         &mut self,
@@ -17,7 +15,7 @@ impl Consumer {
         join: Join,
     ) -> Result<Joined, GroupError> {
         let shared = join.protocols.iter().find(|protocol| self.all_support(&protocol.name));
-        let shared = shared.filter(|_| &*join.protocol_type == PROTOCOL_TYPE);
+        let shared = shared.filter(|_| &*join.protocol_type == crate::CONSUMERS_PROTOCOL);
         let protocol = shared.ok_or(GroupError::InconsistentProtocol)?.name.clone();
         let id = if join.member.is_empty() { join.fresh_id() } else { join.member.clone() };
         let former = match join.profile.instance.as_deref() {
@@ -41,7 +39,7 @@ impl Consumer {
         self.expect_duty(step, &id);
         Ok(Joined {
             generation: self.members[&id].progress.epoch,
-            protocol_type: PROTOCOL_TYPE.into(),
+            protocol_type: crate::CONSUMERS_PROTOCOL.into(),
             protocol,
             leader: Text::default(),
             member: id,
@@ -59,7 +57,8 @@ impl Consumer {
         let (id, member, protocols) = self.classic_member(sync.caller)?;
         let is_named = |own: &&Protocol| sync.protocol.is_none_or(|named| *named == *own.name);
         let protocol = protocols.iter().find(is_named);
-        let protocol = protocol.filter(|_| sync.protocol_type.is_none_or(|t| t == PROTOCOL_TYPE));
+        let protocol =
+            protocol.filter(|_| sync.protocol_type.is_none_or(|t| t == crate::CONSUMERS_PROTOCOL));
         let protocol = protocol.ok_or(GroupError::InconsistentProtocol)?.name.clone();
         if member.progress.epoch != self.epoch && member.progress.phase != Phase::Revoking {
             return Err(GroupError::Rebalancing);
@@ -68,7 +67,7 @@ impl Consumer {
         let assignment = write_assignment(around, protocols, &assigned);
         self.duties.remove(&id);
         self.renew_session(step, around, &id);
-        Ok(Assigned { protocol_type: PROTOCOL_TYPE.into(), protocol, assignment })
+        Ok(Assigned { protocol_type: crate::CONSUMERS_PROTOCOL.into(), protocol, assignment })
     }
 
     pub(crate) fn classic_heartbeat(

@@ -1,6 +1,5 @@
 //! Moving a group with its members from the classic protocol, and back.
 
-use super::classic_members::PROTOCOL_TYPE;
 use super::embedded::{read_assignment, read_subscription, write_assignment};
 use super::{Consumer, ConsumerRecord, Progress};
 use crate::classic::{Classic, Seat};
@@ -24,7 +23,7 @@ impl Consumer {
             _ if seats.len() > settings.max_consumer_members => {
                 Some("it is over group.consumer.max.size")
             }
-            PROTOCOL_TYPE => None,
+            crate::CONSUMERS_PROTOCOL => None,
             _ => Some("its members are not consumers"),
         };
         let read = |Seat { id, profile, protocols, assignment }| {
@@ -89,7 +88,14 @@ impl Consumer {
         epochs.sort_unstable();
         let usual = epochs.chunk_by(|a, b| a == b).max_by_key(|run| run.len())?[0];
         self.dissolve(step);
-        Some(Classic::seated(step, settings, self.id.clone(), PROTOCOL_TYPE.into(), usual, seats))
+        Some(Classic::seated(
+            step,
+            settings,
+            self.id.clone(),
+            crate::CONSUMERS_PROTOCOL.into(),
+            usual,
+            seats,
+        ))
     }
 
     /// Takes the group out of the log.

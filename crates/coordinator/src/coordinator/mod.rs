@@ -91,7 +91,7 @@ impl Coordinator {
         let result = check_member_group_id(group)
             .and_then(|()| join.check(self.around.settings()))
             .and_then(|()| {
-                if &*join.protocol_type == "consumer" {
+                if &*join.protocol_type == crate::CONSUMERS_PROTOCOL {
                     self.check_takes_consumers(group)?;
                 }
                 if join.member.is_empty() {

@@ -1,5 +1,5 @@
-//! The work that nobody asks for: rounds, checkpoints, retention, compaction, and following the
-//! metadata. Each kind has its own thread, so that a long one delays no other.
+//! The work that nobody asks for. Rounds, checkpoints, retention and compaction each have a thread,
+//! so that a long one delays no other. The rest are tasks.
 
 mod deadlines;
 mod trimming;

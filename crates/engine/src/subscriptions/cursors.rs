@@ -136,7 +136,7 @@ impl Subscription {
 
     /// Asks until the coordinator answers, or none of the partitions is led here any more.
     async fn insist(&self, engine: &Arc<Engine>, asks: Vec<CursorAsk>) -> Option<Vec<Answer>> {
-        if self.alias.is_some() {
+        if !self.is_durable() {
             return Some(vec![Ok(None); asks.len()]);
         }
         let is_led = |ask: &CursorAsk| {

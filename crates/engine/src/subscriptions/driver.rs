@@ -53,7 +53,7 @@ impl Subscription {
     }
 
     fn end_if_unused(&self, engine: &Engine) -> bool {
-        let mut roll = engine.subscriptions.roll(self.alias.is_none()).lock();
+        let mut roll = engine.subscriptions.roll(self.is_durable()).lock();
         let name = self.alias.as_ref().unwrap_or(&self.group);
         self.state.lock().is_unused() && roll.remove(name).is_some()
     }

@@ -117,6 +117,10 @@ pub struct SubscriptionStats {
 }
 
 impl Subscription {
+    fn is_durable(&self) -> bool {
+        self.alias.is_none()
+    }
+
     /// Its roll must stay locked until it has a consumer, or its driver would find it unused.
     fn start(engine: &Arc<Engine>, name: &GroupName, is_durable: bool) -> Arc<Self> {
         let (group, alias) = match is_durable {

@@ -266,7 +266,7 @@ impl Subscriber {
     pub async fn seek(&self, start: Start) -> Result<(), SubscribeError> {
         let (engine, partition) = (&self.engine, self.partition()?);
         let offset = engine.find(&partition, start, Isolation::Committed).await?;
-        if self.subscription.alias.is_none() {
+        if self.subscription.is_durable() {
             let steering = Steering::Seek(vec![(self.id, offset)]);
             return Ok(engine.steer(&self.subscription.group, steering).await?);
         }
@@ -279,13 +279,13 @@ impl Subscriber {
         })
     }
 
-    /// Deletes the cursor. Unless it is `forced`, no other subscriber may be there.
+    /// Deletes the cursor. Unless it `is_forced`, no other subscriber may be there.
     pub async fn unsubscribe(&self, is_forced: bool) -> Result<(), SubscribeError> {
         self.with_partition(&self.partition()?, |state| {
             let is_alone = state.party_of(self.id, self.taker)?.members.len() == 1;
             (is_alone || is_forced).then_some(()).ok_or(SubscribeError::NotAlone)
         })?;
-        if self.subscription.alias.is_none() {
+        if self.subscription.is_durable() {
             self.engine.steer(&self.subscription.group, Steering::Drop(vec![self.id])).await?;
         } else {
             self.subscription.with(&self.engine, |state| state.retire(self.id));
@@ -299,13 +299,15 @@ impl Subscriber {
         };
         if !self.with_partition(&partition, has_feed)? {
             let offset = self.engine.find(&partition, start, Isolation::Committed).await?;
-            if self.subscription.alias.is_none() {
+            if self.subscription.is_durable() {
                 let steering = Steering::Open(vec![(self.id, offset)], Some(self.kind));
                 self.engine.steer(&self.subscription.group, steering).await?;
             }
             self.with_partition(&partition, |state| {
                 if has_feed(state)? {
-                } else if state.is_durable {
+                    return Ok(());
+                }
+                if state.is_durable {
                     state.unclaimed.entry(self.id).or_default();
                     state.needs_driver = true;
                 } else {

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::broker_keys::UNLIMITED;
 use super::sources::Checked;
 use super::{Kind, Layers, Setting, SettingError, split_list};
 use crate::User;
 
-const UNLIMITED: &str = "2147483647";
 const AUTHORIZER: &str = "authorizer.class.name";
 const SUPER_USERS: &str = "super.users";
 /// All of Kafka's own. They decide alike.

@@ -3,9 +3,9 @@
 use super::{Kind, Setting};
 use crate::{ClusterFormat, MAX_TOPIC_PARTITIONS};
 
-const UNLIMITED: &str = "2147483647";
+pub(super) const UNLIMITED: &str = "2147483647";
 const UNTHROTTLED: &str = "9223372036854775807";
-const NO_EFFECT: &str = "Stored and reported, with no effect.";
+pub(super) const NO_EFFECT: &str = "Stored and reported, with no effect.";
 const PARTITIONS: Kind = Kind::Int { min: 1, max: MAX_TOPIC_PARTITIONS as i32 };
 const FORMATS: Kind = Kind::Int { min: 1, max: ClusterFormat::NEWEST.get() as i32 };
 const PROTOCOLS: &str =
@@ -53,7 +53,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("auto.leader.rebalance.enable", Kind::Bool, "true",
         "Gives each partition back to its preferred leader once that is in sync."),
     Setting::new("leader.imbalance.check.interval.seconds", Kind::long(1), "10",
-        "How often that is done."),
+        "How often partitions are given back to their preferred leaders."),
     Setting::new("controlled.shutdown.enable", Kind::Bool, "true",
         "A broker that is told to stop first hands its partitions to others."),
     Setting::optional("inter.broker.listener.name", Kind::Text,
@@ -65,7 +65,7 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("replica.fetch.max.bytes", Kind::int(0), "1048576",
         "The most that a follower fetches of one partition at a time, but always a whole batch."),
     Setting::new("replica.fetch.response.max.bytes", Kind::int(0), "10485760",
-        "The same for all partitions of a fetch."),
+        "The most that a follower fetches of all partitions at a time."),
     Setting::optional("replica.selector.class", Kind::Text,
         "With org.apache.kafka.common.replica.RackAwareReplicaSelector, a consumer reads from a replica in its client.rack."),
     Setting::new("leader.replication.throttled.rate", Kind::long(1), UNTHROTTLED,
@@ -89,9 +89,9 @@ pub(super) const ALL: &[Setting] = &[
     Setting::new("klamm.pulsar.listener", Kind::Text, "",
         "The host:port at which Pulsar's clients are served, such as 127.0.0.1:6650. Empty turns that off."),
     Setting::new("klamm.pulsar.advertised.listener", Kind::Text, "",
-        "The host:port that those clients are sent to, if it is not the one above."),
+        "The host:port that Pulsar's clients are sent to, if it is not klamm.pulsar.listener."),
     Setting::new("klamm.pulsar.keep.alive.ms", Kind::int(100), "30000",
-        "A Pulsar client that is silent for this long is pinged, and after as long again it is cut off."),
+        "How often a Pulsar connection is checked. One that was silent since the last check is pinged, and at the next it is cut off."),
     Setting::new("klamm.pulsar.max.attachments", Kind::int(1), "100000",
         "The most Pulsar producers and consumers of one namespace on this broker, with one for each partition."),
     Setting::new("max.connections", Kind::int(0), UNLIMITED,

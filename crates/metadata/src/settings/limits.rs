@@ -15,7 +15,7 @@ pub(super) const KEYS: &[Setting] = &[
     Setting::optional(BYTES, Kind::long(0),
         "The most bytes that its topics may store, with every replica counted."),
     Setting::new(ACTION, Kind::Choice(&["hold", "refuse", "evict"]), "hold",
-        "At that limit, hold makes producers wait and retry, refuse fails them, and evict deletes the oldest records."),
+        "At klamm.quota.bytes, hold makes producers wait and retry, refuse fails them, and evict deletes the oldest records."),
     Setting::optional("klamm.quota.producer.byte.rate", Kind::long(1),
         "The bytes a second that all its clients may send to one broker."),
     Setting::optional("klamm.quota.consumer.byte.rate", Kind::long(1),

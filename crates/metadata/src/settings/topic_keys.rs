@@ -1,5 +1,6 @@
 //! The settings of a topic: all of Kafka's, and our own.
 
+use super::broker_keys::NO_EFFECT;
 use super::registry::Coarser;
 use super::{Kind, Setting};
 
@@ -7,7 +8,6 @@ const NEVER: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
-const NO_EFFECT: &str = "Stored and reported, with no effect.";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 
 #[rustfmt::skip]

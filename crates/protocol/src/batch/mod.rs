@@ -23,8 +23,9 @@ pub use mirrored::{Mirrored, agrees};
 pub use named::Publisher;
 pub use origin::{ORIGIN_HEADER, Origin};
 pub use record::{Header, Record, Records};
-pub use timing::{DELIVER_AT_HEADER, ORDERING_KEY_HEADER, TTL_HEADER, Timing};
-pub use tree::{ROOT_HEADER, RootName};
+pub use timing::{DELIVER_AT_HEADER, ORDERING_KEY_HEADER, Timing};
+use tree::ROOT_HEADER;
+pub use tree::RootName;
 
 use crate::{Compression, InflateError, crc32c};
 

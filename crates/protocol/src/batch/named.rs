@@ -30,7 +30,7 @@ impl Prefix {
 }
 
 impl ProducerStamp {
-    /// `None` if the number is above [`Publisher::MAX_SEQUENCE`].
+    /// `None` if the number needs more than 46 bits.
     pub(super) fn carrying(id: ProducerId, number: u64) -> Option<Self> {
         let epoch = (number >> SEQUENCE_BITS).try_into().ok()?;
         Some(Self { id, epoch, base_sequence: number as i32 & i32::MAX })
@@ -48,8 +48,6 @@ impl ProducerStamp {
 pub struct Publisher(ProducerId);
 
 impl Publisher {
-    pub const MAX_SEQUENCE: u64 = (1 << (SEQUENCE_BITS + i16::BITS - 1)) - 1;
-
     pub fn named(name: &str) -> Self {
         Self(Prefix::Publisher.id_for(name.as_bytes()))
     }

@@ -6,7 +6,7 @@ use super::Record;
 /// Milliseconds since 1970, as decimal text.
 pub const DELIVER_AT_HEADER: &str = "klamm-deliver-at";
 /// Milliseconds, as decimal text.
-pub const TTL_HEADER: &str = "klamm-ttl-ms";
+const TTL_HEADER: &str = "klamm-ttl-ms";
 /// Any bytes. They take the key's place where a subscription keeps keys in order.
 pub const ORDERING_KEY_HEADER: &str = "klamm-ordering-key";
 

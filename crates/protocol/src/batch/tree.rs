@@ -4,7 +4,7 @@ use super::Record;
 use crate::Offset;
 
 /// `group:topic:partition:offset:delivery count`. It may be repeated.
-pub const ROOT_HEADER: &str = "klamm-tree-root";
+pub(super) const ROOT_HEADER: &str = "klamm-tree-root";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RootName<'a> {

@@ -61,6 +61,7 @@ impl Linux {
 }
 
 /// Gives the heap's free pages back to the system. glibc does so by itself only for those at its end.
+/// This is no I/O and needs no fallback, so it is never forced off.
 #[allow(unsafe_code)]
 pub(crate) fn release_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

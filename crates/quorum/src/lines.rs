@@ -38,7 +38,7 @@ pub(crate) enum Failure {
     NoReply,
 }
 
-pub(crate) struct Links {
+pub(crate) struct Lines {
     pub(crate) contacts: Vec<Contact>,
     /// The cluster that this node belongs to, or is about to. Empty until that is known.
     pub(crate) cluster: Mutex<String>,
@@ -53,7 +53,7 @@ pub(crate) struct Links {
     complained: Mutex<Option<Instant>>,
 }
 
-impl Links {
+impl Lines {
     pub(crate) fn new(contacts: Vec<Contact>, dialer: Dialer, newest: ClusterFormat) -> Self {
         Self {
             contacts,
@@ -111,16 +111,16 @@ impl Links {
             _ => self.refusals.lock().remove(address),
         };
         let tcp = connected.ok().and_then(Result::ok).ok_or(Failure::NotSent)?;
-        let (links, address, (done, entered)) =
+        let (lines, address, (done, entered)) =
             (Arc::clone(self), address.to_owned(), oneshot::channel());
         tokio::spawn(async move {
-            match timeout(LOGIN_TIMEOUT, enter(&links.dialer, links.newest, &address, tcp)).await {
+            match timeout(LOGIN_TIMEOUT, enter(&lines.dialer, lines.newest, &address, tcp)).await {
                 Ok(Ok(connection)) => {
                     if let Err(unwanted) = done.send(connection) {
-                        links.keep(Route::Address(address), unwanted);
+                        lines.keep(Route::Address(address), unwanted);
                     }
                 }
-                Ok(Err(error)) => links.complain(&address, &error),
+                Ok(Err(error)) => lines.complain(&address, &error),
                 Err(_) => {}
             }
         });
