@@ -173,7 +173,7 @@ def test_a_stranger_who_never_pauses_has_no_more_time(start_broker):
         with pytest.raises(ConnectionError):
             while time.monotonic() < deadline:
                 stranger.socket.sendall(requests)
-    assert "klamm.login.timeout.ms" in broker.log_tail()
+    wait_for("the reason", lambda: "klamm.login.timeout.ms" in broker.log_tail())
 
 
 @pytest.mark.klamm_only

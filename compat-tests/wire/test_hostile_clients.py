@@ -135,7 +135,7 @@ def test_declared_sizes_take_no_memory_and_a_silent_half_request_is_dropped(star
     assert_serves(broker)
     assert all(liar.is_closed_by_broker() for liar in liars)
     assert peak_memory(broker) - before < 32 * MIB
-    assert "klamm.request.read.timeout.ms" in broker.log_tail()
+    wait_for("the reason", lambda: "klamm.request.read.timeout.ms" in broker.log_tail())
 
 
 def test_those_who_hoard_request_memory_lose_it_to_those_who_use_it(start_broker):
