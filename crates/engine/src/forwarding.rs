@@ -46,12 +46,13 @@ impl Engine {
     ) -> Result<Offset, ForwardError> {
         let partition = self.partition(id).and_then(Partition::with_enough_in_sync);
         let batches = vec![partition.map(|it| (it, batch))];
-        let written = self.produce(batches, Formats::Batch, None).await.remove(0);
-        let written = written.map_err(|error| ForwardError::Refused(error.to_string()))?;
-        let committed = tokio::time::timeout(COMMIT_PATIENCE, written.committed()).await;
-        match committed.unwrap_or(Err(PartitionError::TimedOut)) {
-            Ok(()) => Ok(written.base_offset()),
-            Err(error) => Err(ForwardError::InDoubt(error.to_string())),
-        }
+        let in_doubt = |error: PartitionError| ForwardError::InDoubt(error.to_string());
+        let append = async {
+            let written = self.produce(batches, Formats::Batch, None).await.remove(0);
+            let written = written.map_err(|error| ForwardError::Refused(error.to_string()))?;
+            written.committed().await.map(|()| written.base_offset()).map_err(in_doubt)
+        };
+        let result = tokio::time::timeout(COMMIT_PATIENCE, append).await;
+        result.unwrap_or_else(|_| Err(in_doubt(PartitionError::TimedOut)))
     }
 }
