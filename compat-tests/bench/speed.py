@@ -1,19 +1,17 @@
 """The main rows. One broker serves them all in a round, with each load in turn."""
 
-import itertools
 import subprocess
 import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from harness import calls
 from harness.broker import Broker
 
 from .loads import Generator, Shape, bench_command, klamm_bench, measure
 from .machine import forget_cached, settle
 from .probes import Figures, Results, medians, memory_mib
-from .works import SYNCED
+from .works import new_topic
 
 SMALL_BATCHES = {
     "produce": Shape(),
@@ -29,22 +27,14 @@ SHAPES = SMALL_BATCHES | {"large": LARGE} | CODECS
 NAMES = [*SMALL_BATCHES, "large", "consume", "codecs", "sync", "latency"]
 PACE, PACED_RECORDS = 2000, 20_000
 
-_serial_numbers = itertools.count()
-
 
 @dataclass
 class Track:
     broker: Broker
     generator: Generator
 
-    def new_topic(self, partitions: int, *, synced: bool = False) -> str:
-        name = f"speed-{next(_serial_numbers)}"
-        with self.broker.connect() as wire:
-            calls.create_topic(wire, name, partitions, SYNCED[self.broker.kind] if synced else {})
-        return name
-
     def produce(self, shape: Shape, topic: str | None = None, *, synced: bool = False) -> Figures:
-        name = topic or self.new_topic(shape.partitions, synced=synced)
+        name = topic or new_topic(self.broker, shape.partitions, synced=synced)
         return measure(
             [self.broker.pid],
             self.generator,
@@ -62,7 +52,7 @@ class Track:
         """Kafka's first gigabyte costs several times its third."""
         for shape in filter(self.generator.can_send, shapes):
             smaller = replace(shape, records=shape.records // 2, partitions=12)
-            topic = self.new_topic(smaller.partitions)
+            topic = new_topic(self.broker, smaller.partitions)
             self.generator.produce(self.broker.address, topic, smaller)
             if not shape.codec:
                 self.generator.consume(self.broker.address, topic, smaller.records)
@@ -72,7 +62,7 @@ class Track:
             if not self.generator.can_send(shape):
                 continue
             if is_chosen(name, chosen):
-                topic = self.new_topic(shape.partitions)
+                topic = new_topic(self.broker, shape.partitions)
                 yield name, self.produce(shape, topic)
                 if shape is LARGE and "consume" in chosen:
                     yield "consume", self.consume(shape, topic)
@@ -91,14 +81,14 @@ def is_chosen(shape: str, chosen: Collection[str]) -> bool:
 
 def latency(track: Track) -> Results:
     """At a fixed rate: alone, and beside a reader of a gigabyte that is not in the page cache."""
-    broker, backlog, is_done = track.broker, track.new_topic(12), threading.Event()
+    broker, backlog, is_done = track.broker, new_topic(track.broker, 12), threading.Event()
     before = {path for path in broker.data.rglob("*.log") if path.stat().st_size}
     track.produce(replace(LARGE, records=1_000_000), backlog)
     folders = {path.parent for path in set(broker.data.rglob("*.log")) - before}
 
     def paced() -> Figures:
         options = ["--rate", PACE, "--records", PACED_RECORDS]
-        report = klamm_bench(broker.address, "latency", track.new_topic(1), *options)
+        report = klamm_bench(broker.address, "latency", new_topic(track.broker, 1), *options)
         figures: Figures = report["latency_ms"]
         return figures
 

@@ -19,27 +19,11 @@ SYNCED = {"klamm": {"klamm.durability": "sync"}, "kafka": {"flush.messages": "1"
 _serial_numbers = itertools.count()
 
 
-def move(
-    pids: Sequence[int],
-    load: Load,
-    work: str,
-    server: str,
-    topic: str,
-    records: int,
-    *settings: str,
-) -> Figures:
-    settle()
-    brokers, client = sum(map(cpu_seconds, pids)), cpu_seconds(load.pid)
-    moved = load.run(work, server, topic, records, MAX_SECONDS, *settings)
-    client = cpu_seconds(load.pid) - client
-    # What a broker still has to do for these bytes once the client is done counts too.
-    os.sync()
-    brokers = sum(map(cpu_seconds, pids)) - brokers
-    return {
-        "throughput": moved["bytes"] / 1e6 / moved["seconds"],
-        "cpu": brokers / (moved["bytes"] / 1e9),
-        "client_cores": client / moved["seconds"],
-    }
+def new_topic(broker: Broker, partitions: int, *, synced: bool = False) -> str:
+    name = f"bench-{next(_serial_numbers)}"
+    with broker.connect() as wire:
+        calls.create_topic(wire, name, partitions, SYNCED[broker.kind] if synced else {})
+    return name
 
 
 @dataclass
@@ -48,15 +32,22 @@ class Rig:
     load: Load
     client_settings: Sequence[str] = ()
 
-    def new_topic(self, partitions: int, *, synced: bool = False) -> str:
-        name = f"bench-{next(_serial_numbers)}"
-        with self.broker.connect() as wire:
-            calls.create_topic(wire, name, partitions, SYNCED[self.broker.kind] if synced else {})
-        return name
+    def new_topic(self, partitions: int) -> str:
+        return new_topic(self.broker, partitions)
 
     def move(self, work: str, topic: str, *settings: str) -> Figures:
         address, settings = self.broker.address, (*self.client_settings, *settings)
-        return move([self.broker.pid], self.load, work, address, topic, RECORDS, *settings)
+        settle()
+        broker, client = cpu_seconds(self.broker.pid), cpu_seconds(self.load.pid)
+        moved = self.load.run(work, address, topic, RECORDS, MAX_SECONDS, *settings)
+        client = cpu_seconds(self.load.pid) - client
+        # What a broker still has to do for these bytes once the client is done counts too.
+        os.sync()
+        return {
+            "throughput": moved["bytes"] / 1e6 / moved["seconds"],
+            "cpu": (cpu_seconds(self.broker.pid) - broker) / (moved["bytes"] / 1e9),
+            "client_cores": client / moved["seconds"],
+        }
 
     def warm_up(self) -> None:
         """Kafka's first gigabyte costs several times its third."""
