@@ -49,7 +49,7 @@ pub(super) struct Consumer {
     /// Stop once no record has come for so long
     #[arg(long)]
     timeout_ms: Option<u64>,
-    #[arg(long, value_parser = ["read_committed", "read_uncommitted"])]
+    #[arg(long, value_parser = ISOLATION_LEVELS)]
     isolation_level: Option<String>,
     /// print.key, .value, .timestamp, .partition, .offset or .headers, key.separator or null.literal
     #[arg(long, alias = "property", value_name = "KEY=VALUE", value_parser = crate::key_value)]
@@ -62,6 +62,7 @@ pub(super) struct Consumer {
 }
 
 const CONSUMER_KEYS: &[&str] = &["auto.offset.reset", "enable.auto.commit", "group.id"];
+const ISOLATION_LEVELS: [&str; 2] = ["read_committed", "read_uncommitted"];
 
 struct Properties(BTreeMap<String, String>);
 
@@ -76,6 +77,15 @@ impl Properties {
 
     fn is_on(&mut self, key: &str) -> Option<bool> {
         self.take(key).map(|it| it.trim().eq_ignore_ascii_case("true"))
+    }
+
+    /// In lower case. Another value is refused, since the default in its place would read other records.
+    fn one_of(&mut self, key: &str, values: [&str; 2]) -> anyhow::Result<Option<String>> {
+        let Some(given) = self.take(key) else { return Ok(None) };
+        let value = given.trim().to_lowercase();
+        let is_known = values.contains(&value.as_str());
+        ensure!(is_known, "{key} is {given:?}, not {}", values.join(" or "));
+        Ok(Some(value))
     }
 
     fn left(&self) -> String {
@@ -127,10 +137,11 @@ impl Consumer {
             client.0 = in_file;
         }
         let commits = client.is_on("enable.auto.commit") != Some(false);
-        let (offset, reset) =
-            (self.offset.map(|it| it.to_lowercase()), client.take("auto.offset.reset"));
+        let offset = self.offset.map(|it| it.to_lowercase());
+        let reset = client.one_of("auto.offset.reset", ["earliest", "latest"])?;
         let is_from_start = offset.as_ref().or(reset.as_ref()).is_some_and(|it| it == "earliest");
-        let isolation = self.isolation_level.or(client.take("isolation.level"));
+        let isolation =
+            self.isolation_level.or(client.one_of("isolation.level", ISOLATION_LEVELS)?);
         let options = Options::default()
             .flag("from-beginning", self.from_beginning || is_from_start)
             .with("offset", offset.filter(|it| !matches!(&**it, "earliest" | "latest")))
@@ -166,5 +177,23 @@ impl Consumer {
             commits,
         });
         consume::run(args).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_choice_is_read_in_any_case_and_an_unknown_one_is_refused() {
+        let read = |value: &str| {
+            let mut given = Properties::new(vec![("isolation.level".into(), value.into())]);
+            given.one_of("isolation.level", ISOLATION_LEVELS)
+        };
+        assert_eq!(read("READ_COMMITTED ").unwrap().as_deref(), Some("read_committed"));
+        assert_eq!(
+            read("committed").unwrap_err().to_string(),
+            r#"isolation.level is "committed", not read_committed or read_uncommitted"#
+        );
     }
 }
