@@ -130,3 +130,10 @@ def test_the_beginning_includes_a_delayed_record_whose_neighbours_have_expired(k
         assert [it.record.value for it in member.take()] == [b"later"]
         consumer.wait_for_lines(1)
         assert consumer.lines == ["later"]
+
+
+def test_a_shared_subscription_refuses_a_readers_own_isolation(klamm, topic, tmp_path):
+    (config := tmp_path / "client.properties").write_text("isolation.level=read_committed")
+    reading = ("consume", topic, "--subscription", topic, "--type", "shared", "--until-end")
+    for wish in ("--read-committed",), ("--command-config", config):
+        assert "share.isolation.level" in klamm.error(*reading, *wish)

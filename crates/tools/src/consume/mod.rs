@@ -112,7 +112,7 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
         if subscription::open(cluster, name, args.kind, (&args.topic, start)).await?.is_per_record()
         {
             anyhow::ensure!(
-                !args.read_committed,
+                !cluster.options().read_committed,
                 "set share.isolation.level=read_committed on the subscription instead"
             );
             let mut sharer = Sharer::new(args, cluster, name);
