@@ -63,8 +63,8 @@ impl Connect {
         config.options.namespace.clone_from(&self.namespace);
         adjust(&mut config.options);
         let servers = self.bootstrap_server.as_deref().or(config.servers.as_deref());
-        let servers =
-            addresses(servers.unwrap_or(DEFAULT_SERVER), config.options.security.protocol())?;
+        let protocol = config.options.security.protocol();
+        let servers = addresses(servers.unwrap_or(DEFAULT_SERVER), protocol, "--command-config")?;
         let cluster = Cluster::new(servers, config.options);
         // Otherwise an address that does not answer is most often a typing error.
         match self.is_patient {
@@ -201,12 +201,13 @@ impl ClientConfig {
     }
 }
 
-/// Reads a list of `HOST`, `HOST:PORT` or `PROTOCOL://HOST:PORT`.
-pub(crate) fn addresses(list: &str, protocol: &str) -> anyhow::Result<Vec<String>> {
+/// Reads a list of `HOST`, `HOST:PORT` or `PROTOCOL://HOST:PORT`. `option` is the one whose file sets
+/// the protocol.
+pub(crate) fn addresses(list: &str, protocol: &str, option: &str) -> anyhow::Result<Vec<String>> {
     let address = |entry: &str| {
         let (scheme, address) = entry.split_once("://").unwrap_or((protocol, entry));
         if !scheme.eq_ignore_ascii_case(protocol) {
-            bail!("cannot use {entry:?}: security.protocol is {protocol} (see --command-config)");
+            bail!("cannot use {entry:?}: security.protocol is {protocol} (see {option})");
         }
         match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
             None => Ok(format!("{address}:{DEFAULT_PORT}")),
@@ -225,11 +226,13 @@ mod tests {
 
     #[test]
     fn addresses_are_read_as_people_write_them() {
-        let found = addresses("a, PLAINTEXT://b:1,[::1],[::1]:2,", "PLAINTEXT").unwrap();
+        let found = addresses("a, PLAINTEXT://b:1,[::1],[::1]:2,", "PLAINTEXT", "--file").unwrap();
         assert_eq!(found, ["a:9092", "b:1", "[::1]:9092", "[::1]:2"]);
         for bad in ["a:port", ":1", "a:70000", "SASL_SSL://a:1"] {
-            assert!(addresses(bad, "PLAINTEXT").unwrap_err().to_string().contains(bad));
+            assert!(addresses(bad, "PLAINTEXT", "--file").unwrap_err().to_string().contains(bad));
         }
+        let refusal = addresses("SSL://a", "PLAINTEXT", "--file").unwrap_err();
+        assert!(refusal.to_string().ends_with("(see --file)"));
     }
 
     #[test]

@@ -32,8 +32,8 @@ impl Options {
     pub(super) fn body(&self, source: Option<&String>) -> anyhow::Result<Value> {
         let client = self.source_config.as_deref().map(connect::for_brokers).transpose()?;
         let protocol = client.as_ref().and_then(|it| it.get("security.protocol"));
-        let source =
-            source.map(|list| connect::addresses(list, protocol.map_or("PLAINTEXT", |it| it)));
+        let protocol = protocol.map_or("PLAINTEXT", String::as_str);
+        let source = source.map(|list| connect::addresses(list, protocol, "--source-config"));
         let registry_client = self.source_registry_config.as_deref().map(connect::for_registry);
         Ok(json!({
             "source": source.transpose()?,
