@@ -53,7 +53,6 @@ impl Assertions {
 
     pub(super) fn compile(keywords: Map<String, Value>, draft: Draft) -> Result<Self, Invalid> {
         let pattern = keywords.get("pattern").and_then(Value::as_str).unwrap_or_default();
-
         let pattern_width = pattern::width(pattern)?;
         check_lists(&keywords)?;
         let mut delegated = keywords.clone();

@@ -1,7 +1,7 @@
 //! Confluent's rules: messages are matched by name and fields by number. Fields may come, go and be
 //! renamed, and enums may change freely.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor, OneofDescriptor};
 
@@ -119,7 +119,7 @@ fn value_kind(field: &FieldDescriptor) -> Kind {
 /// A oneof keeps one value, so it must not join fields that the writer can set together.
 fn oneof_objections(read: &MessageDescriptor, written: &MessageDescriptor) -> Vec<Fault> {
     let mut faults = Vec::new();
-    let before: std::collections::HashMap<_, _> =
+    let before: HashMap<_, _> =
         written.oneofs().map(|oneof| (oneof.name().to_owned(), oneof)).collect();
     for oneof in read.oneofs().filter(|oneof| !oneof.is_synthetic()) {
         let mut known = oneof.fields().filter_map(|field| written.get_field(field.number()));

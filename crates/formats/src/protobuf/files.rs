@@ -15,7 +15,8 @@ use crate::errors::Invalid;
 use crate::text::without_mark;
 use crate::{Bundle, MAX_SCHEMA_BYTES};
 
-/// Each fault is looked for among all places in the text, so a very long one is refused without lines.
+/// The pool looks for each fault among all places in the text. With more places than this, a refusal
+/// names no line.
 const MAX_PLACES: usize = 20_000;
 
 /// The name that Confluent gives to a schema's own file.

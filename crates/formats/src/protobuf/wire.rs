@@ -100,7 +100,8 @@ impl Layouts {
         }
     }
 
-    /// A count and as many indexes, each into the messages nested in the last. None is the first.
+    /// A count and as many indexes, each into the messages nested in the last. A count of 0 names
+    /// the schema's first message.
     fn indexed(&self, input: &mut Cursor<'_>) -> Option<&Layout> {
         let count = u64::try_from(input.zigzag().ok()?).ok()?;
         let mut layout = &self.messages[*self.top_level.first()?];
