@@ -12,11 +12,12 @@ use crate::topic::configs;
 const SCHEME: &str = "persistent://";
 const MEMORY_SCHEME: &str = "non-persistent://";
 pub(crate) const STORAGE: &str = "klamm.storage";
+pub(crate) const DISK: &str = "disk";
 pub(crate) const MEMORY: &str = "memory";
 
 /// The `klamm.storage` that a name's scheme stands for, and the rest of the name.
 pub(crate) fn split_scheme(text: &str) -> Option<(&'static str, &str)> {
-    [(SCHEME, "disk"), (MEMORY_SCHEME, MEMORY)].into_iter().find_map(|(scheme, storage)| {
+    [(SCHEME, DISK), (MEMORY_SCHEME, MEMORY)].into_iter().find_map(|(scheme, storage)| {
         let (start, path) = text.split_at_checked(scheme.len())?;
         start.eq_ignore_ascii_case(scheme).then_some((storage, path))
     })

@@ -4,6 +4,9 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 pub(crate) use klamm_client::Offsets;
 use klamm_client::{ClientError, Cluster, EARLIEST, LATEST, Topic};
 
+/// The timestamp by which ListOffsets asks for [`Place::Stored`]. Kafka calls it the earliest local.
+const EARLIEST_STORED: i64 = -4;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place {
     Start,
@@ -70,7 +73,7 @@ pub(crate) async fn locate(
     let ask = |timestamp| cluster.retry(move || attempt(timestamp));
     match place {
         Place::Start => ask(EARLIEST).await,
-        Place::Stored => ask(-4).await,
+        Place::Stored => ask(EARLIEST_STORED).await,
         Place::End => ask(LATEST).await,
         Place::Time(timestamp) => {
             // The end comes first, so that a record written in between is not passed over.

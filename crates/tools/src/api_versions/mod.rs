@@ -80,10 +80,10 @@ fn describe(connection: &Connection, broker: Broker) -> BrokerVersions {
     }
 }
 
-/// `valid_versions` claims one version more of these three than their requests can be written in.
 fn spoken(api: ApiKey) -> VersionRange {
     let kept = match api {
         ApiKey::ListOffsets => VersionRange { min: 0, ..api.valid_versions() },
+        // `valid_versions` claims one version more of these three than they can be written in.
         ApiKey::InitProducerId => InitProducerIdRequest::VERSIONS,
         ApiKey::OffsetCommit => OffsetCommitRequest::VERSIONS,
         ApiKey::OffsetFetch => OffsetFetchRequest::VERSIONS,

@@ -54,7 +54,7 @@ fn unexpected() -> ClientError {
     ClientError::BadRequest("a broker has answered another question".into())
 }
 
-/// `None` for a partition that no longer exists.
+/// `None` for a partition that no longer exists, and `Some(None)` for one that has no leader now.
 async fn leaders(
     cluster: &Cluster,
     partitions: Vec<PartitionId>,

@@ -15,7 +15,7 @@ use super::place::Place;
 use super::{ask, connect, time, unexpected};
 use crate::connect::Connect;
 use crate::key_value;
-use crate::names::{STORAGE, split_topic};
+use crate::names::{DISK, STORAGE, split_topic};
 use crate::output::{Output, joined, warn};
 
 const TOPICS_PER_CALL: usize = 200;
@@ -130,7 +130,7 @@ impl Args {
             // They name the old cluster's brokers.
             overrides.retain(|key, _| !key.ends_with(".replication.throttled.replicas"));
             // Or it would get its namespace's.
-            overrides.entry(STORAGE.into()).or_insert("disk".into());
+            overrides.entry(STORAGE.into()).or_insert(DISK.into());
             overrides.extend(self.config.iter().cloned());
             let copies = topic.partition(0).map_or(1, |it| it.target().len());
             Blueprint {

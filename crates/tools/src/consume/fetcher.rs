@@ -21,9 +21,9 @@ use crate::output::warn;
 pub(super) const MAX_WAIT: Duration = Duration::from_millis(500);
 pub(super) const MAX_FETCH_BYTES: i32 = 16 << 20;
 const MAX_PARTITION_BYTES: i32 = 2 << 20;
-pub(super) const MAX_DECOMPRESSED_BATCH_BYTES: usize = 1 << 30;
-/// How far that grows for a message that a broker from before KIP-74 cuts off.
+/// How far a partition's limit grows for a message that a broker from before KIP-74 cuts off.
 const MAX_MESSAGE_BYTES: i32 = 128 << 20;
+pub(super) const MAX_DECOMPRESSED_BATCH_BYTES: usize = 1 << 30;
 const FIRST_VERSION_WITH_TOTAL_LIMIT: i16 = 3;
 const FIRST_VERSION_WITH_TRANSACTIONS: i16 = 4;
 const LAST_VERSION_WITH_NAMES: i16 = 12;

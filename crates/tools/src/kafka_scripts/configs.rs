@@ -14,6 +14,11 @@ use crate::configs::{BROKER, TOPIC, alteration, keeper};
 use crate::key_value;
 use crate::output::printable;
 
+// The sources of a value, as DescribeConfigs numbers them.
+const SET_ON_TOPIC: i8 = 1;
+const SET_ON_BROKER: i8 = 2;
+const SET_ON_ALL_BROKERS: i8 = 3;
+
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
 #[command(group = clap::ArgGroup::new("entity").required(true))]
@@ -64,9 +69,9 @@ impl Entity {
     /// Its type and name on the wire, and the source of a value that is set on it.
     fn resource(&self) -> (i8, StrBytes, i8) {
         match self {
-            Self::Topic(name) => (TOPIC, name.clone().into(), 1),
-            Self::Broker(id) => (BROKER, id.to_string().into(), 2),
-            Self::AllBrokers => (BROKER, StrBytes::new(), 3),
+            Self::Topic(name) => (TOPIC, name.clone().into(), SET_ON_TOPIC),
+            Self::Broker(id) => (BROKER, id.to_string().into(), SET_ON_BROKER),
+            Self::AllBrokers => (BROKER, StrBytes::new(), SET_ON_ALL_BROKERS),
         }
     }
 
@@ -154,9 +159,9 @@ fn line(config: &DescribeConfigsResourceResult) -> String {
     };
     let synonym = |it: &DescribeConfigsSynonym| {
         let source = match it.source {
-            1 => "DYNAMIC_TOPIC_CONFIG",
-            2 => "DYNAMIC_BROKER_CONFIG",
-            3 => "DYNAMIC_DEFAULT_BROKER_CONFIG",
+            SET_ON_TOPIC => "DYNAMIC_TOPIC_CONFIG",
+            SET_ON_BROKER => "DYNAMIC_BROKER_CONFIG",
+            SET_ON_ALL_BROKERS => "DYNAMIC_DEFAULT_BROKER_CONFIG",
             4 => "STATIC_BROKER_CONFIG",
             5 => "DEFAULT_CONFIG",
             _ => "UNKNOWN",
