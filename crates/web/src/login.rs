@@ -17,6 +17,7 @@ use klamm_metadata::{NodeSettings, Operation};
 use klamm_security::{Certified, Resource, Session, SetupError};
 
 use crate::Node;
+use crate::admin::Failure;
 use crate::sites::OwnNames;
 
 /// What the HTTP listener asks of its clients.
@@ -137,11 +138,8 @@ pub(crate) fn challenge(status: StatusCode) -> Option<[(HeaderName, &'static str
         .then_some([(WWW_AUTHENTICATE, r#"Basic realm="Klamm", charset="UTF-8""#)])
 }
 
-/// The body has the shape of the admin routes' errors.
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let (status, reason) = self.explain();
-        let body = format!(r#"{{"reason":"{reason}"}}"#);
-        (status, challenge(status), [("content-type", "application/json")], body).into_response()
+        Failure::from(self).into_response()
     }
 }

@@ -69,7 +69,8 @@ pub(crate) async fn guard(request: Request, next: Next) -> Response {
     next.run(Request::from_parts(head, body)).await
 }
 
-/// The first header holds behind a proxy that changes the host, but is sent only to safe addresses.
+/// `Sec-Fetch-Site` holds behind a proxy that changes the host, but browsers send it only to HTTPS and
+/// loopback addresses. Elsewhere `Origin` decides.
 fn is_from_another_site(headers: &HeaderMap, host: &str) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, ORIGIN.as_str())) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),

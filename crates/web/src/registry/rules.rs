@@ -22,7 +22,8 @@ fn changeable(call: &Call) -> Result<Option<Arc<str>>, Failure> {
     Ok(subject)
 }
 
-/// Schemas are always compared in their normal form.
+/// Whether a setting asks for nothing. `normalize` does not, since schemas are always compared in
+/// their normal form.
 fn is_idle(key: &str, value: &Value) -> bool {
     key == "normalize" || value.is_null() || *value == false
 }
