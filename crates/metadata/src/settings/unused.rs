@@ -1,5 +1,7 @@
 //! Kafka's broker settings that Klamm has no use for. A pattern that ends in '.' is a prefix.
 
+use super::{Scope, Setting};
+
 /// What to do about a key of Kafka's that is not in the registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unused {
@@ -84,6 +86,15 @@ pub(super) fn classify(key: &str, value: &str) -> Option<Unused> {
     [(VITAL, Unused::Vital), (MISSED, Unused::Missed), (HARMLESS, Unused::Harmless)]
         .into_iter()
         .find_map(|(patterns, class)| patterns.iter().any(matches).then_some(class))
+        .filter(|&class| class != Unused::Harmless || !is_slip(key))
+}
+
+/// Whether the key is one keystroke from a known one, which a prefix must not pass as harmless. Two
+/// would take Kafka's `replica.fetch.min.bytes` for `replica.fetch.max.bytes`.
+fn is_slip(key: &str) -> bool {
+    Setting::all(Scope::Broker).any(|known| {
+        known.name.len().abs_diff(key.len()) <= 1 && strsim::osa_distance(key, known.name) == 1
+    })
 }
 
 pub(crate) fn is_unused_broker_key(key: &str) -> bool {

@@ -16,6 +16,7 @@ num.network.threads=3
 num.io.threads=8
 log.dirs=/srv/bücher
 num.recovery.threads.per.data.dir=2
+replica.fetch.min.bytes=1
 share.coordinator.state.topic.min.isr=1
 transaction.state.log.replication.factor=1
 log.retention.hours=168
@@ -65,6 +66,9 @@ fn an_unknown_key_is_told_its_nearest_neighbour() {
         ("num.partitons", "num.partitions"),
         ("LOG.DIRS", "log.dirs"),
         ("segment.ms", "log.roll.ms"),
+        ("controller.quorum.voter", "controller.quorum.voters"),
+        ("inter.broker.listner.name", "inter.broker.listener.name"),
+        ("transaction.max.timeuot.ms", "transaction.max.timeout.ms"),
     ] {
         let (_, warnings) = load(&format!("# mine\n{typed}=1")).unwrap();
         let expected = format!(
