@@ -53,7 +53,7 @@ pub(super) fn change(image: &Image, change: BackupChange) -> Result<Decision, Re
                 return Err(Refusal::InvalidEntry(why.into()));
             }
             holds.retain(|_, until_ms| *until_ms > now_ms);
-            check_count(holds.len(), MAX_HOLDS + 1, "backups at a time")?;
+            check_count(holds.len().saturating_sub(1), MAX_HOLDS, "backups at a time")?;
             Ok(Decision::done([Record::BackupHolds(holds)]))
         }
         BackupChange::Adopt { mut records, is_in_use } => {

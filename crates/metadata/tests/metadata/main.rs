@@ -1,3 +1,4 @@
+mod backups;
 mod configs;
 mod leaders;
 mod links;
