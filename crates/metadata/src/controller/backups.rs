@@ -9,7 +9,7 @@ use klamm_protocol::TopicId;
 use serde::{Deserialize, Serialize};
 
 use super::links::enter;
-use super::topics::Quotas;
+use super::topics::PartitionQuotas;
 use super::{Decision, NewTopic, Outcome, Refusal, check_count, topics};
 use crate::{Image, Mirror, Overrides, Phase, Record, RegistryEdit, Tenant, User};
 
@@ -62,7 +62,7 @@ pub(super) fn change(image: &Image, change: BackupChange) -> Result<Decision, Re
             Ok(Decision::done(adopted.collect::<Result<Vec<_>, _>>()?))
         }
         BackupChange::Create { backup, topic, source_id, now_ms } => {
-            let mut topic = topics::build(image, topic, Quotas::Waived)?;
+            let mut topic = topics::build(image, topic, PartitionQuotas::Waived)?;
             topic.mirror = Some(Arc::new(Mirror {
                 link: backup,
                 source_name: topic.name.shared_str().clone(),

@@ -1,5 +1,6 @@
 //! Changing the settings of topics, groups, brokers, namespaces and tenants at run time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use klamm_protocol::{NodeId, TopicId};
@@ -169,7 +170,7 @@ fn edit_list(present: &str, given: &str, add: bool) -> String {
         // Normalizing drops the repeats.
         items.extend(split_list(given));
     } else {
-        let unwanted: std::collections::HashSet<&str> = split_list(given).collect();
+        let unwanted: HashSet<&str> = split_list(given).collect();
         items.retain(|item| !unwanted.contains(item));
     }
     items.join(",")

@@ -211,11 +211,11 @@ impl<'a> Editor<'a> {
     }
 
     fn fail_over(&self, ids: Option<Vec<TopicId>>) -> Result<Vec<Record>, Refusal> {
-        let (state, phase) = (ids.is_none(), Phase::Sealing { is_promotion: false });
+        let (is_whole_link, phase) = (ids.is_none(), Phase::Sealing { is_promotion: false });
         let chosen = self.chosen(ids)?.into_iter();
         let closed = chosen.filter(|(_, it)| it.phase != Phase::Open && it.phase != phase);
         let records = closed.flat_map(|(topic, mirror)| enter(self.image, topic, mirror, phase));
-        Ok(records.chain(state.then(|| self.in_state(LinkState::Ended))).collect())
+        Ok(records.chain(is_whole_link.then(|| self.in_state(LinkState::Ended))).collect())
     }
 
     fn delete(&self) -> Result<Vec<Record>, Refusal> {
@@ -243,7 +243,7 @@ impl<'a> Editor<'a> {
             LinkState::Promoting => Phase::Draining,
             LinkState::Paused | LinkState::Ended => return Err(Refusal::Outdated),
         };
-        let mut topic = topics::build(self.image, new, topics::Quotas::Applied)?;
+        let mut topic = topics::build(self.image, new, topics::PartitionQuotas::Applied)?;
         if self.link.mode == LinkMode::Mirror {
             let (link, settings) = (self.link.id, topic.overrides.clone());
             let mirror =

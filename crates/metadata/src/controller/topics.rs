@@ -33,17 +33,21 @@ pub enum Layout {
 
 /// A quota may have been lowered below what a namespace had, and a restore brings all of that back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Quotas {
+pub(super) enum PartitionQuotas {
     Applied,
     Waived,
 }
 
 pub(super) fn create(image: &Image, new: NewTopic) -> Result<Decision, Refusal> {
-    let topic = Arc::new(build(image, new, Quotas::Applied)?);
+    let topic = Arc::new(build(image, new, PartitionQuotas::Applied)?);
     Ok(Decision { records: vec![Record::Topic(topic.clone())], outcome: Outcome::Created(topic) })
 }
 
-pub(super) fn build(image: &Image, new: NewTopic, quotas: Quotas) -> Result<Topic, Refusal> {
+pub(super) fn build(
+    image: &Image,
+    new: NewTopic,
+    quotas: PartitionQuotas,
+) -> Result<Topic, Refusal> {
     let NewTopic { id, name, layout, overrides } = new;
     image.tenancy().space(name.namespace()).ok_or(Refusal::UnknownNamespace)?;
     if image.topic(name.namespace(), name.as_str()).is_some() {
@@ -92,7 +96,7 @@ pub(super) fn add_partitions(
             "The topic has {present} partition(s) and can only grow, so it cannot have {total}."
         ))
     })?;
-    check_room(image, &topic.name, topic.width(), count, Quotas::Applied)?;
+    check_room(image, &topic.name, topic.width(), count, PartitionQuotas::Applied)?;
     let partitions = match assignments {
         None => spread(image, count, topic.replication_factor())?,
         Some(given) if given.len() == count => assigned(image, &given, topic.replication_factor())?,
@@ -113,15 +117,16 @@ fn check_room(
     name: &TopicName,
     present: usize,
     added: usize,
-    quotas: Quotas,
+    quotas: PartitionQuotas,
 ) -> Result<(), Refusal> {
     let mut limits = vec![
         ("topic", present, MAX_TOPIC_PARTITIONS),
         ("cluster", image.partition_count(), MAX_CLUSTER_PARTITIONS),
     ];
     let (tenancy, namespace) = (image.tenancy(), name.namespace());
-    if let Some(space) =
-        tenancy.space(namespace).filter(|_| !name.is_internal() && quotas == Quotas::Applied)
+    if let Some(space) = tenancy
+        .space(namespace)
+        .filter(|_| !name.is_internal() && quotas == PartitionQuotas::Applied)
     {
         if let Some(limit) = space.limits.partitions {
             let holder = "namespace with this klamm.quota.partitions";

@@ -97,7 +97,7 @@ impl QuorumSettings {
         let name = listener.as_ref().map(|it| &*it.name).or(first_name).unwrap_or_default();
         let (protocol, is_alone) =
             (controller_protocol(settings, name)?, is_alone(is_controller, &contacts));
-        let quorum = Self {
+        Ok(Self {
             is_controller,
             security: ClientSecurity::of_node(
                 settings,
@@ -122,8 +122,7 @@ impl QuorumSettings {
                 (crate::TRANSACTIONS_TOPIC, "transaction.state.log.replication.factor"),
             ]
             .map(|(topic, key)| (topic, settings.get(key))),
-        };
-        Ok(quorum)
+        })
     }
 }
 

@@ -89,7 +89,7 @@ pub struct DeliveryRules {
     /// `u16::MAX` is no limit.
     pub max_deliveries: u16,
     pub max_locks: usize,
-    /// What that is for subscribers who share a partition.
+    /// Takes the place of `max_locks` for Pulsar's consumers who share a partition.
     pub max_unacked: usize,
     pub heeds_delays: bool,
     pub look_ahead: usize,

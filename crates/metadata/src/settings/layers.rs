@@ -135,7 +135,7 @@ impl<'a> Layers<'a> {
         setting: &'static Setting,
         overrides: &'a Overrides,
     ) -> impl Iterator<Item = Synonym<'a>> {
-        // That one is inherited once, when the topic is created.
+        // `klamm.storage` is inherited once, when the topic is created.
         let inherited = if setting.name == STORAGE { &NO_OVERRIDES } else { self.inherited };
         let layers = [(Source::Own, overrides), (Source::Inherited, inherited)];
         layers.into_iter().filter_map(|(source, values)| {

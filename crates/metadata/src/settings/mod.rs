@@ -37,9 +37,10 @@ pub use node::{
     GroupSettings, InternalTopic, LogFormat, LogLevel, NodeSettings, TransactionSettings,
 };
 pub use registry::{Scope, Setting};
+use security::HTTP_LISTENER;
 pub use security::{
-    ClientAuth, ClientLogin, ClientSecurity, EntranceSettings, HTTP_LISTENER, ListenerSecurity,
-    Mechanism, PULSAR_LISTENER, Place, PrincipalRules, SaslSettings, Secret, Store, StoreContents,
+    ClientAuth, ClientLogin, ClientSecurity, EntranceSettings, ListenerSecurity, Mechanism,
+    PULSAR_LISTENER, Place, PrincipalRules, SaslSettings, Secret, Store, StoreContents,
     TlsSettings, TokenSettings, TokenSource, Url,
 };
 pub use sources::{SettingError, Sources};

@@ -155,7 +155,7 @@ fn an_unknown_release_or_listener_stops_the_start() {
         ("listener.name.plaintext.klamm.protocol.release=old", "not a Kafka release"),
         ("listener.name.other.klamm.protocol.release=2.8", "none for clients called other"),
     ] {
-        let error = load(line).unwrap_err().to_string();
+        let error = load(line).unwrap_err();
         let key = line.split_once('=').unwrap().0;
         assert!(error.contains(key) && error.contains(cause), "{error}");
     }

@@ -22,7 +22,7 @@ use super::{Listener, SettingError, Sources, split_list};
 use crate::User;
 
 /// The names under which these listeners have settings of their own.
-pub const HTTP_LISTENER: &str = "HTTP";
+pub(super) const HTTP_LISTENER: &str = "HTTP";
 pub const PULSAR_LISTENER: &str = "PULSAR";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +83,7 @@ pub struct EntranceSettings {
     pub name: &'static str,
     pub security: ListenerSecurity,
     pub takes_anonymous: bool,
-    pub max_session: Option<std::time::Duration>,
+    pub max_session: Option<Duration>,
 }
 
 impl EntranceSettings {
