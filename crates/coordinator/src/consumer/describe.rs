@@ -17,7 +17,7 @@ pub struct ConsumerMember {
     pub id: Text,
     pub epoch: i32,
     pub subscription: Subscription,
-    /// Those that it is giving up too.
+    /// Includes the partitions that it is still giving up.
     pub assigned: Partitions,
     pub target: Partitions,
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use klamm_protocol::PartitionId;
+
 use super::assignors::Problem;
 use super::{Consumer, Holdings, Member, Partitions, Phase, Progress, Subscription};
 use crate::{Step, Surroundings, Text};
@@ -141,11 +143,7 @@ impl Consumer {
         has_changed
     }
 
-    pub(super) fn is_free_for(
-        &self,
-        member: &Member,
-        partition: &klamm_protocol::PartitionId,
-    ) -> bool {
+    pub(super) fn is_free_for(&self, member: &Member, partition: &PartitionId) -> bool {
         let own = u32::from(member.progress.revoking.contains_key(partition));
         self.holders.get(partition).is_none_or(|&holders| holders == own)
     }

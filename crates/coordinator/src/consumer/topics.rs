@@ -74,7 +74,8 @@ impl Interest {
         }
     }
 
-    /// Has the member's rights decide for its pattern, unless those of one that `is_present` do.
+    /// Lets this member's rights decide what its pattern matches, unless another member's already do
+    /// and that one `is_present` with the same pattern.
     pub(super) fn offer_sight(
         &mut self,
         (source, member): (&Text, &Text),

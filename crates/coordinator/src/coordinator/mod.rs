@@ -44,7 +44,7 @@ impl Listing {
     fn of(Group { id, members, .. }: &Group) -> Self {
         let (kind, protocol_type) = match members {
             Membership::Classic(group) => ("classic", group.protocol_type().clone()),
-            Membership::Consumer(_) => ("consumer", "consumer".into()),
+            Membership::Consumer(_) => ("consumer", crate::CONSUMERS_PROTOCOL.into()),
             Membership::Share(_) => ("share", "share".into()),
         };
         Self { id: id.clone(), state: members.state(), protocol_type, kind }

@@ -39,7 +39,7 @@ impl Coordinator {
         }
     }
 
-    /// Those of a group of any kind.
+    /// How far a group of any kind has come in each partition, by its cursors or its offsets.
     pub fn positions(&self, group: &str) -> Vec<(PartitionId, Option<Position>)> {
         let mut all = self.cursors(group);
         for (_, topic, partitions) in self.offsets(group).into_iter().flat_map(Offsets::topics) {
@@ -52,7 +52,7 @@ impl Coordinator {
         all
     }
 
-    /// Those of a share group. `None` is a partition whose start is yet to be chosen.
+    /// The positions of a share group. `None` is a partition whose start is yet to be chosen.
     pub fn cursors(&self, group: &str) -> Vec<(PartitionId, Option<Position>)> {
         match self.members(group) {
             Ok(Membership::Share(share)) => share.positions().collect(),

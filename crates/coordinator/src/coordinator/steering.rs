@@ -7,6 +7,7 @@ use klamm_protocol::{Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Coordinator, check_member_group_id};
+use crate::group::Group;
 use crate::membership::Membership;
 use crate::share::Share;
 use crate::{GroupError, Position, Step, Surroundings, Text};
@@ -92,7 +93,7 @@ impl Coordinator {
 
     /// The groups that have a position in a topic.
     pub fn standings(&self, topic: TopicId) -> Vec<Standing> {
-        let standing = |(id, group): (&Text, &crate::group::Group)| {
+        let standing = |(id, group): (&Text, &Group)| {
             let positions = self.positions(id).into_iter().filter(|(it, _)| it.topic == topic);
             let positions: Vec<_> = positions.filter_map(|(it, at)| Some((it, at?))).collect();
             positions.first()?;

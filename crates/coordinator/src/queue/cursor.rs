@@ -20,7 +20,7 @@ pub enum Cause {
 /// What is known of a record that is not done. The rest is read from the record again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pending {
-    /// Those that have ended without an acceptance.
+    /// The deliveries that have ended without an acceptance. For a root, all that have begun.
     pub(super) deliveries: u16,
     /// The end of its back-off, or zero.
     pub(super) not_before_ms: i64,

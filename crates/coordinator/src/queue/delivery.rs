@@ -22,7 +22,7 @@ pub enum Look {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
     pub offset: Offset,
-    /// With this one.
+    /// How often the record has been delivered, counting this time.
     pub deliveries: u16,
 }
 

@@ -15,9 +15,10 @@ pub(super) struct LeaseId(u64);
 struct Lease {
     holder: Taker,
     deadline: Instant,
-    /// Those that have left it too.
+    /// All that it was opened with, including those that have since left it.
     offsets: Vec<Offset>,
-    left: usize,
+    /// How many of them it still holds.
+    held: usize,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +46,7 @@ impl Leases {
         if !offsets.is_empty() {
             *self.locks.entry(holder).or_default() += offsets.len();
             self.by_deadline.insert((until, id));
-            self.by_id.insert(id, Lease { holder, deadline: until, left: offsets.len(), offsets });
+            self.by_id.insert(id, Lease { holder, deadline: until, held: offsets.len(), offsets });
         }
     }
 
@@ -53,14 +54,14 @@ impl Leases {
     pub(super) fn shrink(&mut self, id: LeaseId) {
         let Entry::Occupied(mut entry) = self.by_id.entry(id) else { return };
         let lease = entry.get_mut();
-        lease.left -= 1;
+        lease.held -= 1;
         if let Entry::Occupied(mut locks) = self.locks.entry(lease.holder) {
             *locks.get_mut() -= 1;
             if *locks.get() == 0 {
                 locks.remove();
             }
         }
-        if lease.left == 0 {
+        if lease.held == 0 {
             self.by_deadline.remove(&(entry.remove().deadline, id));
         }
     }

@@ -94,7 +94,7 @@ struct Tree {
 #[derive(Debug, Default)]
 pub(super) struct Trees {
     open: HashMap<Offset, Tree>,
-    /// Those that have not failed.
+    /// The open trees that have not failed.
     by_age: BTreeSet<(Instant, Offset)>,
     stages: Vec<(TopicId, Text)>,
     node_count: usize,
@@ -115,7 +115,7 @@ pub struct Ending {
 }
 
 impl Trees {
-    /// Those whose notice has yet to be written count too.
+    /// The open trees, and those whose notice has yet to be written.
     pub(super) fn count(&self) -> usize {
         self.open.len() + self.notices.len()
     }

@@ -114,7 +114,7 @@ fn a_partition_that_is_added_is_read_from_its_start() {
 }
 
 #[test]
-fn so_is_one_that_is_added_before_the_first_member_comes() {
+fn a_partition_that_is_added_before_the_first_member_comes_is_read_from_its_start() {
     let mut world = World::new();
     world.create_topic("jobs", 2);
     world.step(|it, step| it.seek(step, GROUP, &[(jobs(0), Offset::new(5))])).unwrap();
