@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .batches import parse_batches
 from .broker import Broker
-from .codec import Message
+from .codec import Message, WireError
 
 KLAMM_FILE_HEADER_BYTES = 16
 
@@ -23,10 +23,23 @@ def stored_batches(node: Broker, topic: Message, index: int = 0) -> list[Message
         # Klamm truncates by starting a new branch of files, which overrides the older ones' tails.
         for _, base, file in sorted(map(_place, files)):
             batches = [batch for batch in batches if batch.base_offset < base]
-            batches += parse_batches(file.read_bytes()[start:])
+            batches += _batches_in(file, start)
     except FileNotFoundError:
         return stored_batches(node, topic, index)
     return batches
+
+
+def _batches_in(file: Path, start: int) -> list[Message]:
+    """A busy segment of Klamm's ends in zeros, amid which a batch may be half written just now."""
+    data, end = file.read_bytes()[start:], 0
+    while length := int.from_bytes(data[end + 8 : end + 12]):
+        end += 12 + length
+    try:
+        return parse_batches(data[:end])
+    except WireError:
+        if file.read_bytes()[start:] == data:
+            raise
+        return _batches_in(file, start)
 
 
 def _place(file: Path) -> tuple[int, int, Path]:

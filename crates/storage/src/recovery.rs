@@ -150,7 +150,7 @@ impl Replay<'_> {
         let files = &self.shared.files;
         let segment = self.segments.entry(name);
         let segment = segment.or_insert_with(|| Segment::new(files, name, StoredIndex::default()));
-        let cause = match self.shared.reserve.insist(|| segment.write([batch, &[]], position)) {
+        let cause = match self.shared.reserve.insist(|| segment.write([batch], position)) {
             Err(cause @ StorageError::Damaged { .. }) => cause,
             Err(error) if error.io_kind() == Some(std::io::ErrorKind::NotFound) => {
                 StorageError::damaged(segment.path(Part::Data), 0, "the file is missing")

@@ -16,7 +16,7 @@ use crate::manifest::Manifest;
 use crate::offline::OfflineLogs;
 use crate::reserve::Reserve;
 use crate::round::RoundQueue;
-use crate::segment::Files;
+use crate::segment::{Files, MAX_STRIDE_BYTES};
 use crate::times::Times;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,8 @@ pub struct StoreOptions {
     pub journal_file_bytes: u64,
     /// A log with this much waiting may sync its own segments, so that it is written only once.
     pub bulk_bytes: usize,
+    /// A busy segment's file grows by this much at a time. At most the default.
+    pub stride_bytes: usize,
     /// Appending this much calls for a checkpoint, which bounds what a start has to check.
     pub checkpoint_bytes: u64,
     /// The manifest is not rewritten to save less than this.
@@ -42,6 +44,7 @@ impl Default for StoreOptions {
             producer_expiry_ms: 24 * 60 * 60 * 1000,
             journal_file_bytes: 64 << 20,
             bulk_bytes: 512 << 10,
+            stride_bytes: MAX_STRIDE_BYTES,
             checkpoint_bytes: 1 << 30,
             manifest_slack_bytes: 1 << 20,
             reserve_bytes: 16 << 20,

@@ -7,8 +7,6 @@ use crate::{Compression, LeaderEpoch, Offset, ProducerId, crc32c};
 
 /// The base offset and the length, which does not count them.
 const PREFIX_BYTES: usize = 12;
-pub(super) const MAGIC_AT: usize = 16;
-const MAGIC: i8 = 2;
 /// The base offset and the leader epoch lie before this, so the broker can set them for free.
 pub(super) const CHECKSUM_FROM: usize = 21;
 
@@ -44,11 +42,14 @@ pub struct BatchHeader {
 
 impl BatchHeader {
     pub const BYTES: usize = 61;
+    /// The number of this format, and where every format has its own.
+    pub const MAGIC: u8 = 2;
+    pub const MAGIC_AT: usize = 16;
 
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         // Older formats have a shorter header, with the magic in the same place.
-        let magic = *bytes.get(MAGIC_AT).ok_or(BatchError::Truncated)? as i8;
-        if magic != MAGIC {
+        let magic = *bytes.get(Self::MAGIC_AT).ok_or(BatchError::Truncated)? as i8;
+        if magic != Self::MAGIC as i8 {
             return Err(BatchError::UnsupportedFormat(magic));
         }
         let mut fields = bytes.get(..Self::BYTES).ok_or(BatchError::Truncated)?;
@@ -85,7 +86,7 @@ impl BatchHeader {
         out.put_i64(self.base_offset.get());
         out.put_u32((self.size - PREFIX_BYTES) as u32);
         out.put_i32(LeaderEpoch::or_minus_one(self.leader_epoch));
-        out.put_i8(MAGIC);
+        out.put_u8(Self::MAGIC);
         out.put_u32(self.checksum);
         out.put_u16(self.flags | self.compression as u16);
         out.put_u32(self.last_offset_delta);

@@ -214,14 +214,20 @@ impl Log {
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<(Offset, u64)> {
-        let parts = [run.head.as_slice().as_flattened(), &run.body];
+        let (head, body) = (run.head.as_slice().as_flattened(), &run.body[..]);
         // A failed write of several batches can leave whole ones behind. Were a power cut to bring
         // those back, they could pass for the sequel of others that were written in their place.
         let is_several = run.batches.len() > 1;
         if let Some(active) = state.roomy(run.bytes(), options, now_ms) {
-            let (segment, size) = (&active.segment, active.span.size);
-            let Err(error) = segment.write(parts, size) else {
-                return Ok((active.base(), size));
+            let (segment, size, mut gait) = (&active.segment, active.span.size, state.gait);
+            let padding = match self.is_in_memory() || self.shared.reserve.is_full() {
+                true => &[],
+                false => gait.padding(size, run.bytes(), self.shared.options.stride_bytes, now_ms),
+            };
+            let Err(error) = segment.write([head, body, padding], size) else {
+                let base = active.base();
+                state.gait = gait;
+                return Ok((base, size));
             };
             // Left there, half a batch would hide all later segments from recovery.
             let sync = || if is_several { segment.sync(Part::Data) } else { Ok(()) };
@@ -238,7 +244,7 @@ impl Log {
         let name = SegmentName::original(self.id, state.bounds.end, state.branch);
         let fresh = self.new_extent(name, now_ms);
         let place = (fresh.base(), fresh.span.size);
-        if let Err(error) = fresh.segment.write(parts, fresh.span.size) {
+        if let Err(error) = fresh.segment.write([head, body], fresh.span.size) {
             let removed = fresh.segment.remove();
             let sync = || files.sync_dir(&files.layout.topic_dir(self.id.topic));
             if is_several

@@ -284,7 +284,7 @@ impl Pass<'_> {
                     buffer.truncate(before);
                 }
                 if is_last || buffer.len() >= Cursor::SCANNING {
-                    output.segment.write([&buffer, &[]], written)?;
+                    output.segment.write([&buffer], written)?;
                     written = output.span.size;
                     buffer.clear();
                 }

@@ -41,7 +41,7 @@ pub use upkeep::{Retention, SegmentSize, Upkeep};
 use crate::error::{Result, StorageError};
 use crate::journal::Entry;
 use crate::layout::Branch;
-use crate::segment::{Extent, Segment};
+use crate::segment::{Extent, Gait, Segment};
 use crate::store::Shared;
 
 /// Every method but [`Log::id`] and [`Log::bounds`] may wait for the disk, unless it says otherwise.
@@ -80,6 +80,7 @@ struct State {
     extents: Vec<Extent>,
     /// The next append starts a new segment.
     sealed: bool,
+    gait: Gait,
     epochs: epochs::Epochs,
     timeline: timeline::Timeline,
     producers: producers::Producers,

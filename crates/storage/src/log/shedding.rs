@@ -58,7 +58,7 @@ impl Extent {
             output.grow(&header, IndexEntry::USUAL_INTERVAL_BYTES);
             cursor.skip(&header);
             if buffer.len() >= Cursor::SCANNING || cursor.position() == self.span.size {
-                output.segment.write([&buffer, &[]], output.span.size - buffer.len() as u64)?;
+                output.segment.write([&buffer], output.span.size - buffer.len() as u64)?;
                 buffer.clear();
             }
         }

@@ -12,7 +12,7 @@ use crate::error::{Result, StorageError};
 use crate::format::HEADER_BYTES;
 use crate::layout::{Branch, Part, SegmentName};
 use crate::notes::{Gap, Notes};
-use crate::segment::{Cursor, Extent, Files, IndexEntry, Segment, StoredIndex};
+use crate::segment::{Extent, Files, IndexEntry, Segment, StoredIndex};
 use crate::store::Shared;
 
 /// The high watermark is stale at a start, so a whole tail may lie above it. Only its newest batches
@@ -219,7 +219,7 @@ impl Tail<'_> {
 
     fn read_batches(&mut self) -> Result<()> {
         let Some(Extent { segment, span }) = self.state.extents.last() else { return Ok(()) };
-        let mut cursor = segment.cursor(span.size, segment.file_size()?, Cursor::SCANNING)?;
+        let mut cursor = segment.rest_from(span.size)?;
         while self.state.bounds.end < self.ceiling
             && let Some(header) = cursor.header()?
         {

@@ -5,13 +5,10 @@ use std::sync::Arc;
 
 use klamm_protocol::batch::{Batch, BatchError, BatchHeader};
 
-use super::Segment;
+use super::{Segment, padding};
 use crate::disk::{DiskFile, OsFile};
 use crate::error::{Context, Result, StorageError};
 use crate::layout::Part;
-
-const MAGIC: u8 = 2;
-const MAGIC_AT: usize = 16;
 
 /// Names the file in errors. A segment's path is worked out only then.
 pub(super) enum Origin {
@@ -23,6 +20,9 @@ pub(crate) struct Cursor {
     file: Arc<dyn DiskFile>,
     origin: Origin,
     position: u64,
+    /// No batch begins at or after this.
+    stop: u64,
+    /// No batch ends after this.
     limit: u64,
     window: Vec<u8>,
     window_at: u64,
@@ -40,14 +40,20 @@ impl Segment {
         let origin = Origin::Segment(Arc::clone(self));
         Ok(Cursor::new(self.open(Part::Data)?, origin, position, limit, read_ahead))
     }
+
+    /// A cursor over whatever the file holds from `position` on.
+    pub(crate) fn rest_from(self: &Arc<Self>, position: u64) -> Result<Cursor> {
+        self.cursor(position, self.file_size()?, Cursor::SCANNING)?.without_padding()
+    }
 }
 
 impl Cursor {
     /// Opens the file for reading only, and stops at `limit` or at its end.
     pub(crate) fn over(path: &Path, position: u64, limit: u64) -> Result<Self> {
         let file = OsFile::read_only(path).context("open", path)?;
-        let limit = limit.min(file.size().context("measure", path)?);
-        Ok(Self::new(Arc::new(file), Origin::Path(path.into()), position, limit, Self::SCANNING))
+        let (size, origin) = (file.size().context("measure", path)?, Origin::Path(path.into()));
+        let cursor = Self::new(Arc::new(file), origin, position, limit.min(size), Self::SCANNING);
+        if limit > size { cursor.without_padding() } else { Ok(cursor) }
     }
 
     /// Moves on to the next byte at which a batch could begin.
@@ -55,8 +61,8 @@ impl Cursor {
         self.position += 1;
         while self.position + BatchHeader::BYTES as u64 <= self.limit {
             self.load(BatchHeader::BYTES)?;
-            let rest = &self.loaded()[MAGIC_AT..];
-            let found = memchr::memchr(MAGIC, rest);
+            let rest = &self.loaded()[BatchHeader::MAGIC_AT..];
+            let found = memchr::memchr(BatchHeader::MAGIC, rest);
             self.position += found.unwrap_or(rest.len()) as u64;
             if found.is_some() {
                 return Ok(());
@@ -77,7 +83,15 @@ impl Cursor {
         limit: u64,
         read_ahead: usize,
     ) -> Self {
-        Self { file, origin, position, limit, window: Vec::new(), window_at: 0, read_ahead }
+        let (stop, window) = (limit, Vec::new());
+        Self { file, origin, position, stop, limit, window, window_at: 0, read_ahead }
+    }
+
+    /// For a cursor whose limit is the end of its file. Where the padding starts is settled now, since
+    /// a running broker goes on to overwrite it with batches that end past the limit.
+    pub(super) fn without_padding(self) -> Result<Self> {
+        let start = padding::start(&*self.file, self.position, self.limit);
+        Ok(Self { stop: start.context_with("read", || self.path())?, ..self })
     }
 
     pub(crate) fn position(&self) -> u64 {
@@ -86,7 +100,7 @@ impl Cursor {
 
     /// The header of the batch at the cursor, which lies wholly within the limit.
     pub(crate) fn header(&mut self) -> Result<Option<BatchHeader>> {
-        if self.position >= self.limit {
+        if self.position >= self.stop {
             return Ok(None);
         }
         let left = self.limit - self.position;

@@ -4,6 +4,7 @@ mod cursor;
 mod files;
 mod index;
 mod memory;
+mod padding;
 mod reader;
 mod slice;
 
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use cursor::Cursor;
 pub(crate) use files::Files;
 pub(crate) use index::{IndexEntry, StoredIndex};
+pub(crate) use padding::{Gait, MAX_STRIDE_BYTES};
 pub use reader::SegmentReader;
 pub use slice::Slice;
 
@@ -42,7 +44,7 @@ pub(crate) struct Segment {
 /// How far a segment reached at some moment. The bytes within never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Span {
-    /// The size of the file, its header included.
+    /// Where its last batch ends in the file.
     pub(crate) size: u64,
     pub(crate) end: Offset,
     pub(crate) max_timestamp: i64,
@@ -77,14 +79,19 @@ impl Segment {
         self.files.layout.segment(self.name, part)
     }
 
-    /// Writes up to two parts at `at`. A write at the start brings the file's header with it.
-    pub(crate) fn write(self: &Arc<Self>, [first, second]: [&[u8]; 2], at: u64) -> Result<()> {
+    /// Writes the parts at `at`, with one call. A write at the start brings the file's header with it.
+    pub(crate) fn write<const PARTS: usize>(
+        self: &Arc<Self>,
+        parts: [&[u8]; PARTS],
+        at: u64,
+    ) -> Result<()> {
+        let mut parts = parts.map(IoSlice::new);
         let written = if at == HEADER_BYTES {
             let header = format::SEGMENT.header();
-            self.create(Part::Data)?
-                .write_all_at(&mut [&header, first, second].map(IoSlice::new), 0)
+            let mut all = [&[IoSlice::new(&header)], &parts[..]].concat();
+            self.create(Part::Data)?.write_all_at(&mut all, 0)
         } else {
-            self.open(Part::Data)?.write_all_at(&mut [first, second].map(IoSlice::new), at)
+            self.open(Part::Data)?.write_all_at(&mut parts, at)
         };
         written.context_with("write", || self.path(Part::Data))
     }

@@ -19,7 +19,8 @@ impl SegmentReader {
         format::SEGMENT.check(&file, || path.to_owned())?;
         let size = file.size().context("measure", path)?;
         let origin = Origin::Path(path.to_owned());
-        Ok(Self(Cursor::new(Arc::new(file), origin, HEADER_BYTES, size, Cursor::SCANNING)))
+        let cursor = Cursor::new(Arc::new(file), origin, HEADER_BYTES, size, Cursor::SCANNING);
+        cursor.without_padding().map(Self)
     }
 
     /// Hands the next batch, its checksum verified, to `read` with its position in the file.

@@ -6,6 +6,7 @@ mod disk_trouble;
 mod expiry;
 mod links;
 mod memory;
+mod padding;
 mod producers;
 mod reading;
 mod real_disk;

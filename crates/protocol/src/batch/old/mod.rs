@@ -12,8 +12,7 @@ use twox_hash::XxHash32;
 pub use upgrade::as_batches;
 pub(super) use upgrade::take_as_batch;
 
-use super::header::MAGIC_AT;
-use super::{BatchError, NO_TIMESTAMP};
+use super::{BatchError, BatchHeader, NO_TIMESTAMP};
 use crate::Compression;
 
 /// The offset and the size, which does not count them.
@@ -31,7 +30,7 @@ pub enum OldFormat {
 impl OldFormat {
     /// The format of the message that `bytes` start with, unless that is a batch or nothing.
     pub fn of(bytes: &[u8]) -> Option<Self> {
-        [Self::V0, Self::V1].get(usize::from(*bytes.get(MAGIC_AT)?)).copied()
+        [Self::V0, Self::V1].get(usize::from(*bytes.get(BatchHeader::MAGIC_AT)?)).copied()
     }
 
     /// What a Produce or a Fetch of this version carries, given the first version with batches.

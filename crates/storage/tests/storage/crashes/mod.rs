@@ -40,6 +40,7 @@ fn run<W: Scenario>(seed: u64, faults: Faults) -> usize {
         max_open_files: rng.usize(1..20),
         journal_file_bytes: rng.choice([1_500, 6_000]).unwrap(),
         bulk_bytes: rng.choice([600, 100_000]).unwrap(),
+        stride_bytes: rng.choice([256, 512, 64 << 10]).unwrap(),
         manifest_slack_bytes: 1_000,
         reserve_bytes: 2_000,
         ..StoreOptions::default()
