@@ -67,9 +67,7 @@ impl Assertions {
         let options = jsonschema::options().offline().with_draft(draft);
         let validator = options.with_pattern_options(engine).build(&schema).map_err(|error| {
             match error.instance_path().as_str().trim_start_matches('/') {
-                "pattern" | "" if !pattern.is_empty() => Invalid::new(format!(
-                    "the pattern {pattern:?} is malformed or too large, or looks ahead or back"
-                )),
+                "pattern" | "" if !pattern.is_empty() => pattern::unusable(pattern),
                 keyword => Invalid::new(format!("the keyword {keyword} is malformed: {error}")),
             }
         })?;

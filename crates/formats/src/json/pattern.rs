@@ -1,81 +1,79 @@
 //! What a pattern may cost. Matching never backtracks, but at worst it visits each of the pattern's
 //! characters for each byte of the text.
 
-use std::str::Chars;
+use regex_syntax::ast::parse::Parser;
+use regex_syntax::ast::{Ast, RepetitionKind, RepetitionRange};
 
 use crate::errors::Invalid;
 
 const MAX_PATTERN_BYTES: usize = 4096;
 /// Keeps the sums small. Nothing this wide compiles within the engine's limit.
 const MAX_WIDTH: usize = 1 << 20;
-/// All that the engine knows, since any of them may stand before an `i`.
-const FLAGS: [char; 8] = ['i', 'm', 's', 'u', 'x', 'R', 'U', '-'];
+
+#[derive(Default)]
+struct Survey {
+    repeats: usize,
+    has_choice: bool,
+    sets_flag: bool,
+}
 
 /// About how many characters the pattern has once its counted repeats are written out.
 pub(super) fn width(pattern: &str) -> Result<usize, Invalid> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(Invalid::new(format!("a pattern exceeds {MAX_PATTERN_BYTES} bytes")));
     }
-    let (mut total, mut last, mut repeats) = (0_usize, 0_usize, 0);
-    let mut outer = Vec::new();
-    let mut letters = pattern.chars();
-    while let Some(letter) = letters.next() {
-        let rest = letters.as_str();
-        repeats += usize::from(matches!(letter, '*' | '+' | '?'));
-        last = match letter {
-            // Ignoring case in a class of all Unicode takes milliseconds, each time it is written.
-            '(' if rest.strip_prefix('?').is_some_and(|it| it.starts_with(FLAGS)) => {
-                return Err(Invalid::new(format!(
-                    "the pattern {pattern:?} sets a flag, which is not supported"
-                )));
-            }
-            '(' => {
-                outer.push(std::mem::take(&mut total));
-                0
-            }
-            ')' => std::mem::replace(&mut total, outer.pop().unwrap_or(0)),
-            '{' => {
-                let counts = rest.split('}').next().unwrap_or_default().split(',');
-                let most = counts.filter_map(|count| count.trim().parse::<usize>().ok()).max();
-                if most.is_some() {
-                    repeats += 1;
-                    skip_braces(&mut letters);
-                }
-                total -= last;
-                last.saturating_mul(most.unwrap_or(1).max(1)).min(MAX_WIDTH)
-            }
-            // A count may follow, and then repeats what stands before this sign as well.
-            '*' | '+' | '?' => {
-                total -= last;
-                last + 1
-            }
-            '[' => {
-                while let Some(inner) = letters.next().filter(|it| *it != ']') {
-                    if inner == '\\' {
-                        letters.next();
-                    }
-                }
-                1
-            }
-            '\\' => {
-                // The braces of `\p{L}` or `\x{41}` hold no count.
-                let takes_braces = matches!(letters.next(), Some('p' | 'P' | 'u' | 'U' | 'x'));
-                if takes_braces && letters.as_str().starts_with('{') {
-                    skip_braces(&mut letters);
-                }
-                1
-            }
-            _ => 1,
-        };
-        total += last;
+    // This is the text that the engine will compile. Its parser bounds the nesting.
+    let translated = jsonschema_regex::to_rust_regex(pattern).map_err(|()| unusable(pattern))?;
+    let tree = Parser::new().parse(&translated).map_err(|_| unusable(pattern))?;
+    let mut survey = Survey::default();
+    let width = survey.width(&tree);
+    // Ignoring case in a class of all Unicode takes milliseconds, each time it is written.
+    if survey.sets_flag {
+        let refusal = format!("the pattern {pattern:?} sets a flag, which is not supported");
+        return Err(Invalid::new(refusal));
     }
     // A match of `^.{1,4000}$` is at only one of the repeats at a time.
-    let is_one_run = pattern.starts_with('^') && !pattern.contains('|') && repeats <= 1;
-    Ok(if is_one_run { pattern.len() } else { total + outer.iter().sum::<usize>() })
+    let is_one_run = pattern.starts_with('^') && !survey.has_choice && survey.repeats <= 1;
+    Ok(if is_one_run { pattern.len() } else { width })
 }
 
-fn skip_braces(letters: &mut Chars<'_>) {
-    *letters = letters.as_str().split_once('}').map_or("", |(_, after)| after).chars();
+pub(super) fn unusable(pattern: &str) -> Invalid {
+    Invalid::new(format!(
+        "the pattern {pattern:?} is malformed or too large, or looks ahead or back"
+    ))
+}
+
+impl Survey {
+    fn width(&mut self, tree: &Ast) -> usize {
+        match tree {
+            Ast::Empty(_) => 0,
+            Ast::Flags(_) => {
+                self.sets_flag = true;
+                0
+            }
+            Ast::Group(group) => {
+                self.sets_flag |= group.flags().is_some_and(|flags| !flags.items.is_empty());
+                self.width(&group.ast)
+            }
+            Ast::Concat(all) => all.asts.iter().map(|part| self.width(part)).sum(),
+            Ast::Alternation(any) => {
+                self.has_choice = true;
+                any.asts.iter().map(|choice| 1 + self.width(choice)).sum()
+            }
+            Ast::Repetition(repeat) => {
+                use RepetitionRange::{AtLeast, Bounded, Exactly};
+                self.repeats += 1;
+                let once = self.width(&repeat.ast);
+                match repeat.op.kind {
+                    RepetitionKind::Range(Exactly(most) | AtLeast(most) | Bounded(_, most)) => {
+                        once.saturating_mul(most.max(1) as usize).min(MAX_WIDTH)
+                    }
+                    _ => once + 1,
+                }
+            }
+            _ => 1,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -84,15 +82,19 @@ mod tests {
 
     #[test]
     fn a_repeat_of_a_repeat_multiplies_however_it_is_written() {
-        for pattern in ["([ab]{50}){50}", "[ab]{50}{50}", r"\x{41}{50}{50}"] {
+        for pattern in ["([ab]{50}){50}", "[ab]{50}{50}", r"\x41{50}?{50}", r"([)\]]{50}){50}"] {
             assert_eq!(width(pattern), Ok(2500), "{pattern}");
         }
-        assert_eq!(width("[ab]{50}?{50}"), Ok(2550));
     }
 
     #[test]
     fn no_flag_hides_another() {
         assert!(width("(?ui)a").is_err());
         assert!(width("(?:a)(?<name>b)").is_ok());
+    }
+
+    #[test]
+    fn the_syntax_of_javascript_is_measured_too() {
+        assert_eq!(width(r"\cJ\d\w\s\S\/[\w-]"), Ok(7));
     }
 }
