@@ -1,9 +1,11 @@
 //! From what a user typed to a payload: positions get names, and defaults fill the gaps.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Json, Node, NodeId, ROOT, meter};
@@ -73,9 +75,24 @@ impl Json {
 pub(super) fn field_order(schema: &str) -> Vec<String> {
     #[derive(Deserialize)]
     struct Outline {
-        properties: Keys,
+        properties: Option<Keys>,
+        #[serde(rename = "$ref")]
+        reference: Option<String>,
     }
-    serde_json::from_str(schema).map(|outline: Outline| outline.properties.0).unwrap_or_default()
+    let member = |object: &str, name: &str| {
+        let mut members: HashMap<String, Box<RawValue>> = serde_json::from_str(object).ok()?;
+        members.remove(name).map(|it| it.get().to_owned())
+    };
+    let order = || {
+        let root: Outline = serde_json::from_str(schema).ok()?;
+        if root.properties.is_some() {
+            return root.properties;
+        }
+        // Generators often make the root a mere reference to one of its definitions.
+        let (list, name) = root.reference.as_ref()?.strip_prefix("#/")?.split_once('/')?;
+        serde_json::from_str::<Outline>(&member(&member(schema, list)?, name)?).ok()?.properties
+    };
+    order().map_or_else(Vec::new, |keys| keys.0)
 }
 
 struct Keys(Vec<String>);

@@ -132,6 +132,13 @@ fn json_goes_in_by_name_or_by_position() {
 }
 
 #[test]
+fn a_root_that_only_refers_to_a_definition_has_its_fields() {
+    let text = r##"{"$ref": "#/definitions/a", "definitions":
+        {"b": true, "a": {"type": "object", "properties": {"z": {}, "y": {}}}}}"##;
+    assert_eq!(schema(Json, text).encode(&json!([1, 2])).unwrap(), br#"{"z":1,"y":2}"#);
+}
+
+#[test]
 fn patterns_that_people_write_are_within_the_limits() {
     for (pattern, text) in [
         (r"^.{1,4000}$", "é".repeat(4000)),
