@@ -251,7 +251,7 @@ impl Image {
     }
 
     pub(crate) fn override_bytes(&self) -> usize {
-        self.override_bytes
+        self.override_bytes + self.tenancy.override_bytes()
     }
 
     /// Whether a backup needs the records that compaction or their acknowledgement would remove.
@@ -313,11 +313,13 @@ impl Image {
             }),
             Record::BrokerRemoved(id) => drop(self.brokers.remove(id)),
             Record::TopicRemoved(id) => self.remove_topic(*id),
-            Record::GroupOverrides { group, overrides } if overrides.is_empty() => {
-                self.group_overrides.remove(group);
-            }
             Record::GroupOverrides { group, overrides } => {
-                self.group_overrides.insert(group.clone(), overrides.clone());
+                let before = match overrides.is_empty() {
+                    true => self.group_overrides.remove(group),
+                    false => self.group_overrides.insert(group.clone(), overrides.clone()),
+                };
+                self.override_bytes += size_bytes(overrides);
+                self.override_bytes -= before.as_ref().map_or(0, size_bytes);
             }
             Record::Feature { feature, level } => _ = self.features.insert(*feature, *level),
             Record::Tenant(tenant) => {

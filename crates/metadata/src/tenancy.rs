@@ -8,6 +8,7 @@ use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Limits;
+use crate::topic::size_bytes;
 use crate::{
     Acl, AclFilter, Acls, Credentials, Link, Namespace, Overrides, QuotaEntity, Quotas, Record,
     Registry, RegistryEdit, SchemaId, ScramCredential, ScramMechanism, User,
@@ -131,6 +132,7 @@ pub struct Tenancy {
     /// Those of them that have a link.
     linked: OrdSet<Namespace>,
     users_are_seeded: bool,
+    override_bytes: usize,
     entry_bytes: usize,
     schema_bytes: usize,
 }
@@ -145,6 +147,7 @@ impl Default for Tenancy {
             spaces: OrdMap::unit(namespace, Arc::default()),
             linked: OrdSet::new(),
             users_are_seeded: false,
+            override_bytes: 0,
             entry_bytes: 0,
             schema_bytes: 0,
         }
@@ -208,8 +211,15 @@ impl Tenancy {
         self.schema_bytes
     }
 
+    /// Of the tenants' and the namespaces' own settings.
+    pub(crate) fn override_bytes(&self) -> usize {
+        self.override_bytes
+    }
+
     pub(crate) fn put_tenant(&mut self, tenant: &Arc<Tenant>) -> Vec<Namespace> {
         let before = self.tenants.insert(tenant.name.clone(), tenant.clone());
+        self.override_bytes += size_bytes(&tenant.overrides);
+        self.override_bytes -= before.as_ref().map_or(0, |it| size_bytes(&it.overrides));
         if before.is_some_and(|before| before.overrides == tenant.overrides) {
             return Vec::new();
         }
@@ -219,17 +229,20 @@ impl Tenancy {
     }
 
     pub(crate) fn remove_tenant(&mut self, name: &str) {
-        self.tenants.remove(name);
+        self.override_bytes -= self.tenants.remove(name).map_or(0, |it| size_bytes(&it.overrides));
     }
 
     pub(crate) fn put_namespace(&mut self, namespace: &Namespace, id: u64, overrides: &Overrides) {
         let tenant = self.tenant(namespace.tenant()).cloned().unwrap_or_default();
         let space = Arc::make_mut(self.spaces.entry(namespace.clone()).or_default());
+        self.override_bytes += size_bytes(overrides);
+        self.override_bytes -= size_bytes(&space.overrides);
         (space.id, space.overrides) = (id, overrides.clone());
         space.inherit(&tenant.overrides);
     }
 
     pub(crate) fn remove_namespace(&mut self, namespace: &Namespace) {
+        self.override_bytes -= self.space(namespace).map_or(0, |it| size_bytes(&it.overrides));
         self.change(namespace, |space| *space = Space::default());
         self.spaces.remove(namespace);
         self.linked.remove(namespace);

@@ -13,7 +13,7 @@ use crate::settings::{Kind, Scope, Setting, is_unused_broker_key, split_list};
 use crate::topic::size_bytes;
 use crate::{GroupName, Image, Namespace, Overrides, Record, Tenant};
 
-/// For the settings of all topics together.
+/// For the settings of all topics, groups, namespaces and tenants together.
 const MAX_OVERRIDE_MIB: usize = 128;
 const MAX_CONFIGURED_GROUPS: usize = 50_000;
 const MAX_GROUP_NAME_BYTES: usize = 1_000;
@@ -125,7 +125,7 @@ fn check_room(image: &Image, before: &Overrides, after: &Overrides) -> Result<()
     let growth = size_bytes(after).saturating_sub(size_bytes(before));
     if growth > 0 && image.override_bytes() + growth > MAX_OVERRIDE_MIB << 20 {
         let reason =
-            format!("The configs of all topics together can take at most {MAX_OVERRIDE_MIB} MiB.");
+            format!("A cluster's configs together can take at most {MAX_OVERRIDE_MIB} MiB.");
         return Err(Refusal::InvalidConfig(reason));
     }
     Ok(())

@@ -122,3 +122,27 @@ fn the_configs_of_all_topics_together_are_bounded() {
     cluster.run(Command::DeleteTopic(id)).unwrap();
     cluster.alter(topic.clone(), "segment.ms", Set("1".into())).unwrap();
 }
+
+#[test]
+fn those_of_groups_namespaces_and_tenants_count_too() {
+    let (mut cluster, topic) = with_topic();
+    let namespace = Namespace::public_default();
+    let group = GroupName { namespace: namespace.clone(), name: "g".into() };
+    let holders: [&dyn Fn(Overrides) -> Record; 3] = [
+        &|overrides| Record::GroupOverrides { group: group.clone(), overrides },
+        &|overrides| Record::Namespace { namespace: namespace.clone(), id: 0, overrides },
+        &|overrides| {
+            Record::Tenant(Tenant { name: "t".into(), overrides, ..Tenant::default() }.into())
+        },
+    ];
+    for holder in holders {
+        let bulky = Overrides::from_iter([(String::new(), " ".repeat(128 << 20))]);
+        cluster.image.apply(9, [&holder(bulky)]);
+        let refusal = cluster.alter(topic.clone(), "segment.ms", Set("1".into())).unwrap_err();
+        assert!(refusal.to_string().contains("at most 128 MiB"), "{refusal}");
+
+        cluster.image.apply(9, [&holder(Overrides::new())]);
+        cluster.alter(topic.clone(), "segment.ms", Set("1".into())).unwrap();
+        cluster.alter(topic.clone(), "segment.ms", Delete).unwrap();
+    }
+}
