@@ -51,7 +51,8 @@ const HARMLESS: &[&str] = &[
     "producer.purgatory.", "queued.max.requests", "security.providers",
     "socket.listen.backlog.size", "telemetry.max.bytes",
     // Kafka's own coordinators
-    "add.partitions.to.txn.", "group.consumer.", "group.share.", "share.", "transaction.",
+    "add.partitions.to.txn.", "group.consumer.", "group.share.", "share.coordinator.",
+    "share.fetch.", "transaction.",
     // Kafka's own files
     "cordoned.log.dirs", "log.dir.failure.timeout.ms", "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
