@@ -171,3 +171,12 @@ def test_a_consumer_takes_its_group_from_a_file_and_can_leave_it_uncommitted(nod
     peeked = ours(f"{one} --consumer-property enable.auto.commit=false")
     assert "warning" not in peeked.stderr
     assert [it.stdout for it in (peeked, ours(one), ours(one))] == ["a\n", "a\n", "b\n"]
+
+
+def test_a_timestamp_is_named_by_its_own_batch(node, ours):
+    steps.create(node, "orders")
+    steps.write(node, "orders", b"a")
+    ours("configs --alter --topic orders --add-config message.timestamp.type=LogAppendTime")
+    steps.write(node, "orders", b"b")
+    read = ours(f"console-consumer --topic orders --from-beginning --max-messages 2 {LAYOUT}")
+    assert [it.split(":")[0] for it in read.stdout.splitlines()] == ["CreateTime", "LogAppendTime"]

@@ -11,6 +11,8 @@ pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp: i64,
+    /// The timestamp is the broker's.
+    pub has_append_time: bool,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     header_count: usize,
@@ -110,6 +112,7 @@ impl<'a> Cursor<'a> {
             } else {
                 batch.base_timestamp.wrapping_add(timestamp_delta)
             },
+            has_append_time: batch.has_append_time(),
             key,
             value,
             header_count,

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use klamm_client::{ClientError, Cluster};
 use klamm_protocol::batch::Record;
 
 /// Which fields are printed.
 #[derive(Debug)]
 pub(crate) struct Console {
-    /// What the timestamp is called, once it is prepared.
-    pub clock: Option<String>,
+    pub timestamp: bool,
     pub partition: bool,
     pub offset: bool,
     pub headers: bool,
@@ -22,27 +20,14 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// A consumer may well start before its producer has made the topic.
-    pub(super) async fn prepare(
-        &mut self,
-        cluster: &Cluster,
-        topic: &str,
-    ) -> Result<(), ClientError> {
-        cluster.retry(|| cluster.topic_or_create(topic)).await?;
-        if self.clock.is_some() {
-            let mut configs = cluster.retry(|| crate::topic::configs(cluster, topic, true)).await?;
-            self.clock = configs.remove("message.timestamp.type").flatten();
-        }
-        Ok(())
-    }
-
     pub(super) fn line(&self, partition: i32, record: &Record<'_>, null: &[u8]) -> Vec<u8> {
         let headers = || {
             let all = record.headers().map(|(name, it)| [name, b":", it.unwrap_or(null)].concat());
             if all.len() == 0 { b"NO_HEADERS".to_vec() } else { Vec::from_iter(all).join(&b',') }
         };
+        let clock = if record.has_append_time { "LogAppendTime" } else { "CreateTime" };
         let fields = [
-            self.clock.as_ref().map(|clock| format!("{clock}:{}", record.timestamp).into_bytes()),
+            self.timestamp.then(|| format!("{clock}:{}", record.timestamp).into_bytes()),
             self.partition.then(|| format!("Partition:{partition}").into_bytes()),
             self.offset.then(|| format!("Offset:{}", record.offset).into_bytes()),
             self.headers.then(headers),

@@ -103,8 +103,9 @@ struct Consumer<'a> {
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     args.connect.enter_for_topics([&mut args.topic])?;
     let cluster = args.connect.cluster_with(|it| it.read_committed |= args.read_committed).await?;
-    if let Some(console) = &mut args.console {
-        console.prepare(&cluster, &args.topic).await?;
+    if args.console.is_some() {
+        // Kafka's consumer may well start before its producer has made the topic.
+        cluster.retry(|| cluster.topic_or_create(&args.topic)).await?;
     }
     let (args, cluster) = (&args, &cluster);
     if let Some(name) = &args.subscription {

@@ -61,7 +61,8 @@ pub(super) struct Consumer {
     server: Server,
 }
 
-const CONSUMER_KEYS: &[&str] = &["auto.offset.reset", "enable.auto.commit", "group.id"];
+const CONSUMER_KEYS: &[&str] =
+    &["auto.offset.reset", "enable.auto.commit", "group.id", "isolation.level"];
 const ISOLATION_LEVELS: [&str; 2] = ["read_committed", "read_uncommitted"];
 
 struct Properties(BTreeMap<String, String>);
@@ -163,10 +164,9 @@ impl Consumer {
 
         args.connect = self.server.connect();
         args.connect.own_keys = CONSUMER_KEYS;
-        let clock = timestamp.then(String::new);
         let patience = self.timeout_ms.map(Duration::from_millis);
         args.console = Some(Console {
-            clock,
+            timestamp,
             partition,
             offset,
             headers,
