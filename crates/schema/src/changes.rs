@@ -47,13 +47,16 @@ impl Catalog {
     /// A schema that the subject has already is found in every mode.
     pub fn register(&self, subject: &str, draft: &Draft) -> Changed<Found> {
         check_subject(subject)?;
-        if draft.schema.is_empty() && draft.annex(&Annex::default()) != Annex::default() {
-            // It gives the latest version other metadata or rules.
-            let Found { version, schema, .. } = self.version(subject, Pick::Latest, false)?;
-            let Draft { schema, schema_type, references, .. } = Draft::of(version.id, &schema);
-            return self
-                .register(subject, &Draft { schema, schema_type, references, ..draft.clone() });
+        if !draft.schema.is_empty() || draft.annex(&Annex::default()) == Annex::default() {
+            return self.register_whole(subject, draft);
         }
+        // It gives the latest version other metadata or rules.
+        let Found { version, schema, .. } = self.version(subject, Pick::Latest, false)?;
+        let Draft { schema, schema_type, references, .. } = Draft::of(version.id, &schema);
+        self.register_whole(subject, &Draft { schema, schema_type, references, ..draft.clone() })
+    }
+
+    fn register_whole(&self, subject: &str, draft: &Draft) -> Changed<Found> {
         let Parsed { schema, references, shape } = self.parse(draft)?;
         let (id, number) = (draft.chosen_id(), draft.chosen_version());
         if let Some(found) = self.matching(subject, draft, shape, false)

@@ -232,3 +232,17 @@ fn a_copy_overwrites_nothing_and_takes_what_it_cannot_parse() {
     assert_eq!(target.0.look_up("own", &tuple("z:int"), false).unwrap().version.id.0, 1);
     assert_eq!(&*target.0.schema(SchemaId(2)).unwrap().text, "from the future");
 }
+
+#[test]
+fn metadata_alone_makes_a_version_unless_the_latest_has_no_text() {
+    let (mut source, mut target) = (World::new(), World::new());
+    source.register("s", &tuple("x:int")).unwrap();
+    let mut original = source.original();
+    original.versions[0].draft.schema = "".into();
+    assert_eq!(target.copy(&original), [""; 0]);
+
+    let metadata = json!({"properties": {"owner": "billing"}}).as_object().cloned();
+    let draft = Draft { metadata, ..Draft::default() };
+    assert_eq!(source.register("s", &draft), Ok((2, 2)));
+    assert!(matches!(target.register("s", &draft), Err(Fault::Invalid(_))));
+}
