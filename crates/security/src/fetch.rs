@@ -58,9 +58,13 @@ fn bounded(source: impl Read) -> std::io::Result<Vec<u8>> {
     }
 }
 
+pub(crate) fn is_https(url: &str) -> bool {
+    url.get(..6).is_some_and(|it| it.eq_ignore_ascii_case("https:"))
+}
+
 fn agent(address: &str) -> ureq::Agent {
-    let is_https = address.get(..6).is_some_and(|it| it.eq_ignore_ascii_case("https:"));
-    let roots = if is_https { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
+    let roots =
+        if is_https(address) { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
     http_config(&roots, None).timeout_global(Some(TIMEOUT)).build().into()
 }
 

@@ -12,7 +12,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::pbkdf2;
 use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::{Dialer, HttpSource};
+use crate::{Dialer, HttpSource, fetch};
 
 type Settings = BTreeMap<String, String>;
 
@@ -93,7 +93,7 @@ fn http_source(url: &str, mut settings: Settings) -> Result<HttpSource, String> 
     if settings.keys().any(|key| !key.starts_with("ssl.")) {
         return Err(format!("A registry's settings are {} and ssl.*.", HttpSource::LOGIN));
     }
-    let tls = security(&settings, url.starts_with("https:"))?.tls;
+    let tls = security(&settings, fetch::is_https(url))?.tls;
     HttpSource::new(url, tls.as_ref(), login.as_deref())
 }
 
@@ -160,6 +160,18 @@ mod tests {
         let store = [("security.protocol", "SSL"), ("ssl.truststore.location", "store")];
         for pairs in [&token[..], &store] {
             assert!(seal(&settings(pairs), None).unwrap_err().contains("opens no file"));
+        }
+    }
+
+    fn registry_refusal(url: &str, pairs: &[(&str, &str)]) -> String {
+        seal_http(url, &settings(pairs), None).err().expect("the settings should be refused")
+    }
+
+    #[test]
+    fn a_registrys_stores_count_in_any_letter_case_of_https() {
+        for url in ["https://registry", "HTTPS://registry"] {
+            let refusal = registry_refusal(url, &[("ssl.truststore.location", "store")]);
+            assert!(refusal.contains("opens no file"), "{refusal}");
         }
     }
 }
