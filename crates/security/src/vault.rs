@@ -174,4 +174,19 @@ mod tests {
             assert!(refusal.contains("opens no file"), "{refusal}");
         }
     }
+
+    #[test]
+    fn a_registrys_store_that_cannot_be_used_is_refused_with_the_cause() {
+        let key = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----";
+        let certificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
+        let chain = ("ssl.keystore.certificate.chain", certificate);
+        for (pairs, cause) in [
+            (vec![("ssl.keystore.key", key), chain], "its key must be"),
+            (vec![("ssl.keystore.key", certificate), chain], "it holds no private key"),
+            (vec![("ssl.truststore.certificates", key)], "it holds no certificate"),
+        ] {
+            let refusal = registry_refusal("https://registry", &pairs);
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
 }

@@ -27,7 +27,10 @@ impl Files {
         Ok(Self { key: read(&settings.keystore)?, trust: read(&settings.truststore)? })
     }
 
-    fn key(&self, settings: &TlsSettings) -> Result<Option<Arc<SingleCertAndKey>>, SetupError> {
+    pub(super) fn key(
+        &self,
+        settings: &TlsSettings,
+    ) -> Result<Option<Arc<SingleCertAndKey>>, SetupError> {
         let Some((store, bytes)) = settings.keystore.as_ref().zip(self.key.as_ref()) else {
             return Ok(None);
         };

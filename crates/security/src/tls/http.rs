@@ -1,36 +1,31 @@
 //! The same stores, for a client of the HTTP listener.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use klamm_metadata::settings::{Store, TlsSettings};
-use rustls::pki_types::PrivateKeyDer;
 use ureq::tls::{Certificate, ClientCert, PrivateKey};
 
-use super::stores::{self, Contents, Purpose};
+use super::config::Files;
+use super::stores;
 use crate::SetupError;
 use crate::fetch::{self, HttpConfig};
 
 /// It always checks the host's name. Without settings it is good for `http:` only.
 pub fn http_config(settings: Option<&TlsSettings>) -> Result<HttpConfig, SetupError> {
     let Some(settings) = settings else { return Ok(fetch::http_config(&[], None)) };
-    let open = |store: &Option<Store>, purpose| {
-        store.as_ref().map(|store| stores::open(store, &stores::read(store)?, purpose)).transpose()
-    };
-    let roots = match open(&settings.truststore, Purpose::Trust)? {
-        Some(contents) => contents.trusted,
+    // Checked here, since ureq panics at its first request on a key that rustls refuses.
+    Files::read(settings)?.key(settings)?;
+    let own = settings.keystore.as_ref().map(client_cert).transpose()?;
+    let roots = match &settings.truststore {
+        Some(store) => stores::trusted(store)?,
         None => rustls_native_certs::load_native_certs().certs,
     };
-    Ok(fetch::http_config(&roots, open(&settings.keystore, Purpose::Key)?.and_then(client_cert)))
+    Ok(fetch::http_config(&roots, own))
 }
 
 /// ureq takes a key only as PEM.
-fn client_cert(Contents { key, chain, .. }: Contents) -> Option<ClientCert> {
-    let label = match key.as_ref()? {
-        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
-        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
-        _ => "PRIVATE KEY",
-    };
-    let body = BASE64_STANDARD.encode(key?.secret_der());
-    let pem = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
+fn client_cert(store: &Store) -> Result<ClientCert, SetupError> {
+    let (pem, chain) = stores::key_as_pem(store)?;
+    let key =
+        PrivateKey::from_pem(pem.as_bytes()).map_err(|why| SetupError::new(&store.origin, why))?;
     let chain: Vec<_> = chain.iter().map(|link| Certificate::from_der(link).to_owned()).collect();
-    Some(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(pem.as_bytes()).ok()?))
+    Ok(ClientCert::new_with_certs(&chain, key))
 }

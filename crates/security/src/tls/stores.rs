@@ -32,31 +32,45 @@ pub(super) enum Purpose {
 
 /// Settings that hold what the stores do, as PEM text with no password.
 pub fn stores_as_text(tls: &TlsSettings) -> Result<Vec<(&'static str, String)>, SetupError> {
-    let block = |label: &str, der: &[u8]| {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
-    };
     let blocks =
         |all: &[CertificateDer<'_>]| all.iter().map(|it| block("CERTIFICATE", it)).collect();
     let mut settings = Vec::new();
     if let Some(store) = &tls.truststore {
-        let trusted = open(store, &read(store)?, Purpose::Trust)?.trusted;
-        if trusted.is_empty() {
-            return Err(SetupError::new(&store.origin, "it holds no certificate"));
-        }
-        settings.push(("ssl.truststore.certificates", blocks(&trusted)));
+        settings.push(("ssl.truststore.certificates", blocks(&trusted(store)?)));
     }
     if let Some(store) = &tls.keystore {
-        let contents = open(store, &read(store)?, Purpose::Key)?;
-        let key = contents.key.ok_or_else(|| SetupError::new(&store.origin, "it holds no key"))?;
-        let label = match key {
-            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
-            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
-            _ => "PRIVATE KEY",
-        };
-        settings.push(("ssl.keystore.key", block(label, key.secret_der())));
-        settings.push(("ssl.keystore.certificate.chain", blocks(&contents.chain)));
+        let (key, chain) = key_as_pem(store)?;
+        settings.push(("ssl.keystore.key", key));
+        settings.push(("ssl.keystore.certificate.chain", blocks(&chain)));
     }
     Ok(settings)
+}
+
+/// Never empty.
+pub(super) fn trusted(store: &Store) -> Result<Vec<CertificateDer<'static>>, SetupError> {
+    let trusted = open(store, &read(store)?, Purpose::Trust)?.trusted;
+    if trusted.is_empty() {
+        return Err(SetupError::new(&store.origin, "it holds no certificate"));
+    }
+    Ok(trusted)
+}
+
+/// The private key, with its chain.
+pub(super) fn key_as_pem(
+    store: &Store,
+) -> Result<(String, Vec<CertificateDer<'static>>), SetupError> {
+    let Contents { key, chain, .. } = open(store, &read(store)?, Purpose::Key)?;
+    let key = key.ok_or_else(|| SetupError::new(&store.origin, "it holds no private key"))?;
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    Ok((block(label, key.secret_der()), chain))
+}
+
+fn block(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 pub(super) fn read(store: &Store) -> Result<Vec<u8>, SetupError> {
