@@ -21,6 +21,7 @@ use crate::wire::Connection;
 const GREETING: &[u8] = b"KLAMM QUORUM";
 /// Takes any token.
 const MAX_LOGIN_BYTES: usize = 64 << 10;
+const MAX_LOGGED_LOGIN_BYTES: usize = 100;
 const NOT_A_NODE: &str = "this user is not a node; name it in super.users";
 
 /// What the controller listener goes by, beside its own settings.
@@ -61,6 +62,12 @@ struct Refusal {
 impl Refusal {
     fn open(login: &str, how: &'static str, reason: impl ToString) -> Self {
         Self { login: login.into(), how, reason: reason.to_string(), told: reason.to_string() }
+    }
+
+    fn to_error(&self) -> io::Error {
+        let login = &self.login[..self.login.floor_char_boundary(MAX_LOGGED_LOGIN_BYTES)];
+        let why = format!("the login {login:?} failed: {}", self.reason);
+        io::Error::new(io::ErrorKind::PermissionDenied, why)
     }
 }
 
@@ -150,9 +157,8 @@ impl Door {
             Err(refusal) => {
                 self.note(host, &refusal);
                 tokio::time::sleep(self.gate.failure_delay).await;
-                connection.send(&Verdict::Refused(refusal.told)).await?;
-                let why = format!("the login {:.100?} failed: {}", refusal.login, refusal.reason);
-                Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
+                connection.send(&Verdict::Refused(refusal.told.clone())).await?;
+                Err(refusal.to_error())
             }
         }
     }
@@ -223,5 +229,16 @@ impl Door {
         self.access
             .audit
             .login_failed(Attempt { login, how, listener: &self.listener, host }, reason);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_login_is_cut_for_the_log() {
+        let error = Refusal::open(&"€".repeat(20_000), "PLAIN", "why").to_error();
+        assert_eq!(error.to_string(), format!("the login {:?} failed: why", "€".repeat(33)));
     }
 }
