@@ -149,7 +149,7 @@ impl Context {
             .filter_map(|broker| Some((&**broker, broker.endpoint(&self.peer.listener)?)))
     }
 
-    /// The number to put in a reply. Every error passes through here, to be counted.
+    /// The number to put in a reply. It counts the error for the metrics.
     pub(crate) fn code(&self, error: ErrorCode) -> i16 {
         self.peer.server.meters.count_error(self.key, error);
         error.code()

@@ -53,7 +53,7 @@ impl Peer {
         }
     }
 
-    /// Finds a topic for whoever has this right on it, and creates it on first use if it `may`.
+    /// Finds a topic for whoever has this right on it, and creates it on first use if it `may_create`.
     pub(crate) async fn place(
         &self,
         text: &str,

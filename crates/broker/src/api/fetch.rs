@@ -52,8 +52,8 @@ pub(super) fn may_be_followers(head: RequestHead, peer: &Peer) -> bool {
 async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
     let request = cx.decode::<FetchRequest>(frame)?;
     let read_committed = isolation(request.isolation_level) == Isolation::Committed;
-    // Nothing of the frame is kept while the request waits.
     let names_replica = *request.replica_id >= 0 || *request.replica_state.replica_id >= 0;
+    // Nothing of the frame is kept while the request waits.
     let mut fetch = convert(&cx, request);
     cx.client_id = StrBytes::new();
     let is_follower = fetch.abilities.follower.is_some();

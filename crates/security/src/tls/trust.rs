@@ -1,6 +1,8 @@
 //! Whom a trust store vouches for. It goes by Java in three things that rustls by itself refuses: a
 //! certificate that is itself in the store, a host named only by the common name, and no host at all.
 
+use std::sync::Arc;
+
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
@@ -9,7 +11,6 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
-use std::sync::Arc;
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 
