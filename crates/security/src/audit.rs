@@ -81,6 +81,7 @@ impl Audit {
 
     /// Waits until every line has been written.
     pub fn close(&self) {
+        self.own_up();
         let writer = self.writer.lock().take();
         if let Some((lines, thread)) = writer {
             drop(lines);
@@ -133,10 +134,14 @@ impl Audit {
             self.left_out.fetch_add(1, Relaxed);
             return;
         }
+        self.own_up();
+        self.send(ACCESS, line());
+    }
+
+    fn own_up(&self) {
         if let lines @ 1.. = self.left_out.swap(0, Relaxed) {
             self.send(ACCESS, json!({"event": "left_out", "lines": lines}));
         }
-        self.send(ACCESS, line());
     }
 
     fn send(&self, file: usize, mut line: Value) {
@@ -202,5 +207,28 @@ impl Rotated {
         let whole = self.file.metadata()?.len();
         // A full disk must not leave half a line for the next to run into.
         self.file.write_all(line).inspect_err(|_| _ = self.file.set_len(whole))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_login_of_a_flood_is_written_or_counted() {
+        let folder = tempfile::tempdir().unwrap();
+        let audit = Audit::open(folder.path(), u64::MAX).unwrap();
+        let host = [127, 0, 0, 1].into();
+        let attempt = Attempt { login: "eve", how: "PLAIN", listener: "OUT", host };
+        let mut attempts = 0;
+        while audit.left_out.load(Relaxed) < 10 {
+            audit.login_failed(attempt, "the password is wrong");
+            attempts += 1;
+        }
+        audit.close();
+
+        let log = fs::read_to_string(folder.path().join("access.log")).unwrap();
+        let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        assert_eq!(lines.map(|line| line["lines"].as_u64().unwrap_or(1)).sum::<u64>(), attempts);
     }
 }
