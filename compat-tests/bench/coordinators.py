@@ -9,7 +9,7 @@ from harness import calls
 from harness.broker import HOST, Kind
 
 from .probes import Figures, Load, cpu_seconds
-from .works import MAX_SECONDS, RECORDS, Rig
+from .works import MAX_SECONDS, NO_SYNCS, RECORDS, Rig
 
 MEMBERS = 1000
 # At the default of 5 s, or 3 s for classic members, waiting for heartbeats would hide all else.
@@ -54,7 +54,7 @@ class Work:
 
 
 # The coordinators' own logs are synced, or not, like the data.
-UNSYNCED: dict[Kind, dict[str, object]] = {"klamm": {"klamm.durability": "os"}, "kafka": {}}
+UNSYNCED: dict[Kind, dict[str, object]] = {"klamm": NO_SYNCS, "kafka": {}}
 SYNCED: dict[Kind, dict[str, object]] = {
     "klamm": {"klamm.durability": "sync"},
     "kafka": {"log.flush.interval.messages": 1},

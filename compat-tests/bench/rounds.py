@@ -22,13 +22,12 @@ from . import (
 )
 from .loads import Generator
 from .probes import KAFKA_JVM, Load, Results
-from .works import Rig
+from .works import NO_SYNCS, Rig
 
 KLAMM_ALONE = {"schemas": schemas.run, "backups": backups.run}
 MAIN = ["machine", *speed.NAMES, "cluster", *scale.WORKS, *scale.GROWTHS]
 FEATURES = [*coordinators.WORKS, *subscriptions.WORKS, *replicated.FAILOVERS, *trees.WORKS]
 FEATURES += [*KLAMM_ALONE, "tls", "rights"]
-UNSYNCED = {"klamm.durability": "os"}
 
 
 @dataclass
@@ -45,13 +44,13 @@ class Round:
 
     def main_works(self) -> Results:
         if self.among(speed.NAMES):
-            with self.new_broker(UNSYNCED) as broker:
+            with self.new_broker(NO_SYNCS) as broker:
                 yield from speed.run(broker.start(), self.generators, self.chosen)
         if "cluster" in self.chosen:
             with self.new_cluster() as cluster:
                 yield from replicated.produce(cluster, self.generators)
         for name in self.among(scale.WORKS):
-            with self.new_broker(UNSYNCED) as broker:
+            with self.new_broker(NO_SYNCS) as broker:
                 yield name, scale.WORKS[name](broker)
         for name in self.among(scale.GROWTHS):
             for count in scale.counts(name, self.kind):
@@ -73,7 +72,7 @@ class Round:
             with self.new_broker(trees.SETTINGS) as broker, Load("Stages.java") as workers:
                 yield from trees.WORKS[name](broker.start(), workers)
         for name in self.among(KLAMM_ALONE if is_klamm else []):
-            with self.new_broker(UNSYNCED) as broker:
+            with self.new_broker(NO_SYNCS) as broker:
                 yield from KLAMM_ALONE[name](Rig(broker.start(), load))
         if "tls" in self.chosen:
             with self.new_folder() as folder:

@@ -15,11 +15,10 @@ from harness.processes import run
 from harness.security import ADMIN, Security, login
 
 from .probes import Figures, Load
-from .works import WORKS, Rig
+from .works import NO_SYNCS, WORKS, Rig
 
 ACLS = NAMESPACES = 1000
 REQUESTS = 5000
-UNSYNCED = {"klamm.durability": "os"}
 
 
 def tls(
@@ -30,7 +29,7 @@ def tls(
     security = Security(
         protocol="SSL", controller_protocol="PLAINTEXT", authorizer=False, tls=authority.context()
     )
-    settings = UNSYNCED | authority.settings(authority.issue("broker"))
+    settings = NO_SYNCS | authority.settings(authority.issue("broker"))
     trusting = ["security.protocol=SSL", *(f"{k}={v}" for k, v in authority.settings().items())]
     with Broker(kind, folder, settings, jvm_options=jvm_options, security=security) as broker:
         rig = Rig(broker, load, trusting)
@@ -59,12 +58,12 @@ def instructions_of_a_produce(broker: Broker, who: Login) -> float:
 
 def rights(folder: Path) -> Figures:
     """A broker with no login and no authorizer, against a user whom only a prefix admits."""
-    with Broker("klamm", folder / "open", UNSYNCED) as broker:
+    with Broker("klamm", folder / "open", NO_SYNCS) as broker:
         with broker.connect() as wire:
             calls.create_topic(wire, "paid")
         unchecked = instructions_of_a_produce(broker, ADMIN)
 
-    with Broker("klamm", folder / "crowded", UNSYNCED, security=Security(["app"])) as broker:
+    with Broker("klamm", folder / "crowded", NO_SYNCS, security=Security(["app"])) as broker:
         namespaces = [f"tenant{number % 100}/space{number}" for number in range(NAMESPACES)]
         for namespace in namespaces:
             Admin(broker).create_namespace(namespace)

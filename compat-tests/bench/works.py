@@ -15,6 +15,7 @@ RECORDS = 1_000_000
 MAX_SECONDS = 10
 LARGE_BATCHES = ("batch.size=1000000", "linger.ms=20")
 SYNCED = {"klamm": {"klamm.durability": "sync"}, "kafka": {"flush.messages": "1"}}
+NO_SYNCS: dict[str, object] = {"klamm.durability": "os"}
 
 _serial_numbers = itertools.count()
 
