@@ -41,8 +41,10 @@ impl Outgoing {
     }
 
     pub(super) fn append(&mut self, later: Self) {
-        let shift = self.bytes.len();
-        self.slices.extend(later.slices.into_iter().map(|(at, slice)| (at + shift, slice)));
+        assert!(
+            later.slices.is_empty(),
+            "only produces overlap, and their replies hold no records"
+        );
         self.bytes.unsplit(later.bytes);
     }
 }

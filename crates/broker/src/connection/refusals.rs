@@ -18,11 +18,15 @@ const MAX_REMEMBERED: usize = 100_000;
 type Key = (TopicKey, i32, ProducerId);
 
 #[derive(Default)]
-pub(crate) struct Refusals(HashMap<Key, (ProducerStamp, Instant)>);
+pub(crate) struct Refusals {
+    /// Each producer's first refused batch, and until when it bars later ones.
+    firsts: HashMap<Key, (ProducerStamp, Instant)>,
+    next_sweep: Option<Instant>,
+}
 
 impl Refusals {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.firsts.is_empty()
     }
 
     /// `delay` is how long quotas hold up the refusal, or the batches behind it.
@@ -42,10 +46,13 @@ impl Refusals {
             PartitionError::Append(AppendError::MemoryFull) | PartitionError::Unchecked(_) => true,
             error => matches!(error, Disk(_) | NotLeader | TooFewInSync | Unknown | UnknownTopicId),
         };
-        if passes && self.0.len() < MAX_REMEMBERED {
-            self.0
-                .entry((topic.clone(), index, stamp.id))
-                .or_insert((stamp, Instant::now() + delay));
+        if passes && self.firsts.len() < MAX_REMEMBERED {
+            let now = Instant::now();
+            let refusal = (stamp, now + delay + IN_FLIGHT);
+            let first = self.firsts.entry((topic.clone(), index, stamp.id)).or_insert(refusal);
+            if first.1 <= now {
+                *first = refusal;
+            }
         }
     }
 
@@ -57,18 +64,25 @@ impl Refusals {
         stamp: ProducerStamp,
     ) -> Result<(), PartitionError> {
         let key = (topic.clone(), index, stamp.id);
-        match self.0.get(&key) {
-            Some((first, _))
-                if first.epoch == stamp.epoch && first.base_sequence < stamp.base_sequence =>
+        match self.firsts.get(&key) {
+            Some((first, until))
+                if first.epoch == stamp.epoch
+                    && first.base_sequence < stamp.base_sequence
+                    && Instant::now() < *until =>
             {
                 return Err(PartitionError::Overtakes);
             }
-            _ => self.0.remove(&key),
+            _ => self.firsts.remove(&key),
         };
         Ok(())
     }
 
+    /// Walks them only now and then, so that a request's cost does not follow their number.
     pub(crate) fn forget_old(&mut self) {
-        self.0.retain(|_, (_, since)| since.elapsed() < IN_FLIGHT);
+        let now = Instant::now();
+        if self.next_sweep.is_none_or(|due| due <= now) {
+            self.firsts.retain(|_, (_, until)| now < *until);
+            self.next_sweep = Some(now + IN_FLIGHT);
+        }
     }
 }
