@@ -34,6 +34,10 @@ pub struct OpenTrees {
     pub oldest: Vec<OpenTree>,
 }
 
+impl OpenTrees {
+    pub const OLDEST_SHOWN: usize = 10;
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenTree {
     pub offset: i64,

@@ -11,6 +11,7 @@ mod frame;
 mod guard;
 mod ids;
 mod message;
+pub mod milestones;
 pub mod namespaces;
 mod own_message;
 pub mod peer;

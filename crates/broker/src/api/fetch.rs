@@ -18,6 +18,9 @@ use klamm_protocol::messages::fetch_response::{
     AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
 };
 use klamm_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
+use klamm_protocol::milestones::fetch::{
+    FIRST_WITH_BATCHES, FIRST_WITH_TOTAL_LIMIT, LAST_WITH_NAMES,
+};
 use klamm_protocol::{
     ErrorCode, Hole, LeaderEpoch, NodeId, Offset, RequestHead, StrBytes, TopicId,
     encode_response_with_holes,
@@ -34,13 +37,11 @@ use crate::peer::Peer;
 pub(super) const API: Api =
     Api::new(ApiKey::Fetch as i16, 0..=18, |cx, frame| Box::pin(handle(cx, frame)));
 
-const FIRST_WITH_SOFT_LIMITS: i16 = 3;
-const FIRST_WITH_BATCHES: i16 = 4;
 /// kafka-python 2.0, which has only the version before, fails on a reply whose batches are all empty.
 const FIRST_WITH_GAPS: i16 = 5;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_HINTS: i16 = 12;
-const FIRST_WITH_IDS: i16 = 13;
+const FIRST_WITH_IDS: i16 = LAST_WITH_NAMES + 1;
 const FIRST_WITH_BROKER_EPOCH: i16 = 15;
 const FIRST_WITH_ENDPOINTS: i16 = 16;
 
@@ -63,7 +64,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         cx.await_turn(QuotaKind::Consume).await;
         // So that a throttled consumer waits often and briefly, and its requests do not time out.
         let burst = cx.peer.pace.lock().burst(QuotaKind::Consume);
-        let burst = burst.filter(|_| cx.version >= FIRST_WITH_SOFT_LIMITS);
+        let burst = burst.filter(|_| cx.version >= FIRST_WITH_TOTAL_LIMIT);
         fetch.max_bytes = fetch.max_bytes.min(burst.unwrap_or(usize::MAX));
     }
     let fetched = match names_replica && !is_follower {
@@ -150,7 +151,7 @@ fn convert(cx: &Context, request: FetchRequest) -> Fetch {
             reads_zstd: version >= FIRST_WITH_ZSTD,
             reads_gaps: version >= FIRST_WITH_GAPS,
             conversion: OldFormat::for_version(version, FIRST_WITH_BATCHES).map(|format| {
-                Conversion { format, has_hard_limits: version < FIRST_WITH_SOFT_LIMITS }
+                Conversion { format, has_hard_limits: version < FIRST_WITH_TOTAL_LIMIT }
             }),
         },
     }

@@ -11,6 +11,7 @@ use klamm_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use klamm_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use klamm_protocol::milestones::produce::{FIRST_WITH_BATCHES, FIRST_WITH_ZSTD};
 use klamm_protocol::{Compression, ErrorCode, Offset, StrBytes};
 use klamm_security::Resource;
 use tokio::time::{Instant, timeout_at};
@@ -26,8 +27,6 @@ pub(super) const API: Api = Api {
     ..Api::new(ApiKey::Produce as i16, 0..=13, |cx, frame| Box::pin(handle(cx, frame)))
 };
 
-const FIRST_WITH_ONLY_BATCHES: i16 = 3;
-const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
 const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 const FIRST_WITH_IDS: i16 = 13;
@@ -72,7 +71,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         }
         return cx.encode::<ProduceRequest>(&response).map(Reply::Now);
     }
-    let is_old = cx.version < FIRST_WITH_ONLY_BATCHES;
+    let is_old = cx.version < FIRST_WITH_BATCHES;
     let formats = if is_old { Formats::BatchOrMessages } else { Formats::Batch };
     let (id, is_implicit) =
         (request.transactional_id.take(), cx.version >= FIRST_THAT_ADDS_PARTITIONS);
@@ -97,13 +96,7 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
         cx.engine().join_trees(&mut results).await;
     }
     match request.acks {
-        0 => results.iter().find_map(|result| result.as_ref().err()).map_or(
-            Ok(Reply::Nothing),
-            |error| {
-                cx.partition_code(error);
-                Err(Hangup::UnacknowledgedFailure(error.to_string()))
-            },
-        ),
+        0 => unanswered(&cx, &results),
         -1 if is_held || has_children || !results.iter().flatten().all(Written::is_committed) => {
             let patience = Duration::from_millis(request.timeout_ms.max(MIN_TIMEOUT_MS) as u64);
             let deadline = Instant::now() + patience;
@@ -129,6 +122,17 @@ async fn handle(mut cx: Context, frame: Bytes) -> Result<Reply, Hangup> {
             })))
         }
         _ => finish(&cx, response, results).map(Reply::Now),
+    }
+}
+
+/// With acks=0 a client learns of a failure only by losing its connection.
+fn unanswered(cx: &Context, results: &Results) -> Result<Reply, Hangup> {
+    let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+    // No code is sent, but each is counted, and a disk's failure is logged.
+    errors.clone().for_each(|error| _ = cx.partition_code(error));
+    match errors.next() {
+        Some(first) => Err(Hangup::UnacknowledgedFailure(first.to_string())),
+        None => Ok(Reply::Nothing),
     }
 }
 
@@ -175,10 +179,10 @@ fn refuse_overtakers<T>(
     batches: &mut [Result<T, PartitionError>],
 ) {
     let mut refusals = cx.peer.refusals.lock();
-    refusals.forget_old();
     if refusals.is_empty() {
         return;
     }
+    refusals.forget_old();
     for (((topic, index), stamp), batch) in named(cx, response).zip(stamps).zip(batches) {
         if batch.is_ok()
             && let Some(Err(error)) = stamp.map(|it| refusals.check(&topic, index, it))

@@ -12,6 +12,9 @@ use klamm_metadata::LinkMode;
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{FetchRequest, FetchResponse, TopicName};
+use klamm_protocol::milestones::fetch::{
+    FIRST_WITH_BATCHES, FIRST_WITH_TOTAL_LIMIT, LAST_WITH_NAMES,
+};
 use klamm_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -34,10 +37,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(1);
 /// A throttled fetch asks for this part of a second's worth.
 const THROTTLE_STEPS: u64 = 8;
 
-const FIRST_WITH_TOTAL_LIMIT: i16 = 3;
-const FIRST_WITH_TRANSACTIONS: i16 = 4;
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
-const LAST_WITH_NAMES: i16 = 12;
 
 /// A partition as the source's replies name it.
 type Key = (TopicKey, i32);
@@ -251,7 +251,7 @@ impl Lane {
     }
 
     fn reads_committed(&self, version: i16) -> bool {
-        self.run.link.mode == LinkMode::Merge && version >= FIRST_WITH_TRANSACTIONS
+        self.run.link.mode == LinkMode::Merge && version >= FIRST_WITH_BATCHES
     }
 
     /// False if the broker has dropped the session, so that the fetch has to be made again.

@@ -22,7 +22,6 @@ use crate::{Engine, Partition, PartitionError, Written};
 /// News that does not get through is dropped in the end, and its tree then times out.
 const TRIES: u32 = 5;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-const OLDEST_SHOWN: usize = 10;
 
 /// What some roots of one partition are to hear of the records in another.
 #[derive(Clone, Serialize, Deserialize)]
@@ -296,7 +295,7 @@ fn describe(queue: &Queue, own: (TopicId, &Text), image: &Image) -> OpenTrees {
     }
     all.sort_unstable_by_key(|tree| (tree.began, tree.offset));
     let (count, now) = (all.len() as u64, Instant::now());
-    let oldest = all.into_iter().take(OLDEST_SHOWN).map(|tree| OpenTree {
+    let oldest = all.into_iter().take(OpenTrees::OLDEST_SHOWN).map(|tree| OpenTree {
         offset: tree.offset.get(),
         attempt: tree.attempt,
         age_ms: (now - tree.began).as_millis() as u64,

@@ -13,6 +13,9 @@ use klamm_protocol::batch::{Aborts, Batch, Record};
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{FetchRequest, FetchResponse};
+use klamm_protocol::milestones::fetch::{
+    FIRST_WITH_BATCHES, FIRST_WITH_TOTAL_LIMIT, LAST_WITH_NAMES,
+};
 use klamm_protocol::{ErrorCode, NodeId};
 
 use crate::offsets::{Offsets, Place, locate};
@@ -24,9 +27,6 @@ const MAX_PARTITION_BYTES: i32 = 2 << 20;
 /// How far a partition's limit grows for a message that a broker from before KIP-74 cuts off.
 const MAX_MESSAGE_BYTES: i32 = 128 << 20;
 pub(super) const MAX_DECOMPRESSED_BATCH_BYTES: usize = 1 << 30;
-const FIRST_VERSION_WITH_TOTAL_LIMIT: i16 = 3;
-const FIRST_VERSION_WITH_TRANSACTIONS: i16 = 4;
-const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 type Reply = Result<FetchResponse, ClientError>;
 
@@ -168,10 +168,10 @@ impl<'a> Fetcher<'a> {
             self.connections.insert(leader, self.cluster.dedicated(leader).await?);
         }
         let connection = &self.connections[&leader];
-        let max_version = self.topic.id.map_or(LAST_VERSION_WITH_NAMES, |_| i16::MAX);
+        let max_version = self.topic.id.map_or(LAST_WITH_NAMES, |_| i16::MAX);
         let version = connection.version_up_to::<FetchRequest>(max_version)?;
         let (max_bytes, usual_limit) = match version {
-            FIRST_VERSION_WITH_TOTAL_LIMIT.. => (MAX_FETCH_BYTES, MAX_PARTITION_BYTES),
+            FIRST_WITH_TOTAL_LIMIT.. => (MAX_FETCH_BYTES, MAX_PARTITION_BYTES),
             // Only the partitions' own limits bound such a reply.
             _ => (i32::MAX, MAX_PARTITION_BYTES.min(MAX_FETCH_BYTES / partitions.len() as i32)),
         };
@@ -183,8 +183,7 @@ impl<'a> Fetcher<'a> {
             .with_topic(self.topic.wire_name())
             .with_topic_id(self.topic.id.map(|id| id.uuid()).unwrap_or_default())
             .with_partitions(partitions);
-        let is_isolated =
-            self.cluster.options().read_committed && version >= FIRST_VERSION_WITH_TRANSACTIONS;
+        let is_isolated = self.cluster.options().read_committed && version >= FIRST_WITH_BATCHES;
         let request = FetchRequest::default()
             .with_max_wait_ms(MAX_WAIT.as_millis() as i32)
             .with_min_bytes(1)

@@ -14,6 +14,7 @@ use klamm_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use klamm_protocol::messages::{
     ApiVersionsRequest, InitProducerIdRequest, ProduceRequest, ProduceResponse,
 };
+use klamm_protocol::milestones::produce::{FIRST_WITH_BATCHES, FIRST_WITH_ZSTD};
 use klamm_protocol::{Compression, ErrorCode, NodeId, Offset, ProducerId};
 use tokio::task::JoinHandle;
 
@@ -25,8 +26,6 @@ use crate::output::warn;
 const MAX_WAVES_IN_FLIGHT: u8 = 5;
 /// Later versions add only transactions and topic ids.
 const MAX_VERSION: i16 = 11;
-const FIRST_WITH_BATCHES: i16 = 3;
-const FIRST_WITH_ZSTD: i16 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Acks {

@@ -3,13 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use klamm_protocol::OpenTree;
+use klamm_protocol::{OpenTree, OpenTrees};
 use serde::Serialize;
 
 use crate::group::cursors::Positions;
 use crate::output::table;
-
-const OLDEST_SHOWN: usize = 10;
 
 #[derive(Default, Serialize)]
 pub(super) struct Trees {
@@ -55,7 +53,7 @@ impl Trees {
             all.oldest.extend(trees.oldest.iter().map(placed));
         }
         all.oldest.sort_by_key(|it| Reverse(it.tree.age_ms));
-        all.oldest.truncate(OLDEST_SHOWN);
+        all.oldest.truncate(OpenTrees::OLDEST_SHOWN);
         (!all.stages.is_empty()).then_some(all)
     }
 
