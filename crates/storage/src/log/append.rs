@@ -214,10 +214,11 @@ impl Log {
         options: &AppendOptions,
         now_ms: i64,
     ) -> Result<(Offset, u64)> {
+        // This may be a second try, after one that could not be taken back.
+        if let Some(cause) = state.offline.as_deref() {
+            return Err(cause.clone());
+        }
         let (head, body) = (run.head.as_slice().as_flattened(), &run.body[..]);
-        // A failed write of several batches can leave whole ones behind. Were a power cut to bring
-        // those back, they could pass for the sequel of others that were written in their place.
-        let is_several = run.batches.len() > 1;
         if let Some(active) = state.roomy(run.bytes(), options, now_ms) {
             let (segment, size, mut gait) = (&active.segment, active.span.size, state.gait);
             let padding = match self.is_in_memory() || self.shared.reserve.is_full() {
@@ -229,10 +230,10 @@ impl Log {
                 state.gait = gait;
                 return Ok((base, size));
             };
-            // Left there, half a batch would hide all later segments from recovery.
-            let sync = || if is_several { segment.sync(Part::Data) } else { Ok(()) };
+            // A write can fail after a whole batch: in a later one, or in the padding. Were a power
+            // cut to bring that back, it would take the offsets of those that are written next.
             if segment.file_size().is_ok_and(|found| found > size)
-                && let Err(stuck) = segment.truncate(size).and_then(|()| sync())
+                && let Err(stuck) = segment.truncate(size).and_then(|()| segment.sync(Part::Data))
             {
                 self.take_offline(state, stuck);
             }
@@ -247,7 +248,8 @@ impl Log {
         if let Err(error) = fresh.segment.write([head, body], fresh.span.size) {
             let removed = fresh.segment.remove();
             let sync = || files.sync_dir(&files.layout.topic_dir(self.id.topic));
-            if is_several
+            // With no padding, only a run of several can have left a whole batch.
+            if run.batches.len() > 1
                 && let Err(stuck) = removed.and_then(|()| sync())
                 && stuck.io_kind() != Some(ErrorKind::NotFound)
             {

@@ -55,6 +55,28 @@ fn what_a_torn_write_left_amid_the_padding_is_cut() {
 }
 
 #[test]
+fn a_batch_whose_padding_does_not_fit_is_taken_back_for_good() {
+    let rig = rig_with(28, 10);
+    let used = rig.disk.sim().used();
+    rig.disk.sim().capacity = used + 2 * BATCH;
+    let refusal = rig.try_write(&rig.log(), &[row("k", "v")]);
+    assert!(matches!(refusal, Err(AppendError::Storage(StorageError::DiskFull))), "{refusal:?}");
+    let segment = rig.files(".log").remove(0);
+    assert_eq!(rig.disk.sim().synced_size(&segment), FILE_HEADER + 28 * BATCH);
+}
+
+#[test]
+fn a_write_that_cannot_be_taken_back_is_not_tried_again() {
+    let mut rig = rig_with(28, 10);
+    rig.append.admission = Admission::Own;
+    let mut sim = rig.disk.sim();
+    (sim.capacity, sim.sync_failures_per_1000) = (sim.used() + 2 * BATCH, 1_000);
+    drop(sim);
+    let refusal = rig.try_write(&rig.log(), &[row("k", "v")]).unwrap_err().to_string();
+    assert!(refusal.starts_with("cannot sync"), "{refusal}");
+}
+
+#[test]
 fn a_synced_batch_that_has_turned_to_zeros_is_damage() {
     let mut rig = rig_with(30, 10);
     edit(&rig, |file| file[FILE_HEADER + 29 * BATCH..].fill(0));

@@ -127,6 +127,12 @@ impl Sim {
         self.names.values().any(|it| matches!(it, Node::File(n) if holds(&self.inodes[*n].cached)))
     }
 
+    /// The file's size as of its last sync.
+    pub(crate) fn synced_size(&self, path: &Path) -> usize {
+        let Node::File(number) = self.names[path] else { panic!("{path:?} is a folder") };
+        self.inodes[number].durable.len()
+    }
+
     /// Changes a file behind the store's back.
     pub(crate) fn edit<T>(&mut self, path: &Path, edit: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let Node::File(number) = self.names[path] else { panic!("{path:?} is a folder") };

@@ -81,9 +81,19 @@ fn run<W: Scenario>(seed: u64, faults: Faults) -> usize {
             sim.capacity = sim.used() + rng.usize(..12_000);
         }
         let (other_world, other_store) = (Arc::clone(&world), Arc::clone(&store));
-        sim.meanwhile = Some(Arc::new(move |syncing| {
+        let other_disk = disk.clone();
+        sim.meanwhile = Some(Arc::new(move |syncing: &Path| {
             if let Ok(mut world) = other_world.try_lock() {
+                let mut sim = other_disk.sim();
+                let before = (sim.write_failures_per_1000, sim.capacity);
+                // After a failed write, the other thread would wait for the segment's sync.
+                if syncing.extension().is_some_and(|it| it == "log" || it == "index") {
+                    (sim.write_failures_per_1000, sim.capacity) = (0, usize::MAX);
+                }
+                drop(sim);
                 world.meanwhile(&other_store, syncing);
+                let mut sim = other_disk.sim();
+                (sim.write_failures_per_1000, sim.capacity) = before;
             }
         }));
         drop(sim);
