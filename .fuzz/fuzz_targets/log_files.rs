@@ -85,6 +85,7 @@ libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, i16, Option<u8>)>| {
 
     let Ok(store) = open(root.path()) else { return };
     let log = store.log(partition()).unwrap();
+    log.limit_commits(Offset::MAX);
     for number in (0..BATCHES).step_by(3) {
         drop(log.read(Offset::ZERO + number, 200, true, klamm_storage::Isolation::Committed));
         drop(log.first_record(Offset::ZERO, number.into()));
