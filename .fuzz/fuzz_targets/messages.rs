@@ -3,8 +3,12 @@
 #![no_main]
 
 use bytes::{Bytes, BytesMut};
+use klamm_protocol::backup::BackupRequest;
 use klamm_protocol::clients::ListClientsRequest;
 use klamm_protocol::messages::*;
+use klamm_protocol::namespaces::EnterNamespaceRequest;
+use klamm_protocol::peer::PeerRequest;
+use klamm_protocol::upgrade::UpgradeRequest;
 use klamm_protocol::{
     FrameCodec, OldListOffsetsRequest, Release, Request, RequestHead, decode_request,
     decode_response, spoken_versions,
@@ -35,9 +39,19 @@ fn decode_any(frame: Bytes) {
     each!(WriteTxnMarkersRequest, DescribeProducersRequest, DescribeTransactionsRequest);
     each!(ListTransactionsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest);
     each!(DescribeLogDirsRequest, DescribeTopicPartitionsRequest, ListConfigResourcesRequest);
-    each!(UpdateFeaturesRequest);
+    each!(UpdateFeaturesRequest, ElectLeadersRequest, UnregisterBrokerRequest);
+    each!(AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest);
+    each!(DescribeQuorumRequest, AddRaftVoterRequest, RemoveRaftVoterRequest);
+    each!(SaslHandshakeRequest, SaslAuthenticateRequest);
+    each!(DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest);
+    each!(DescribeClientQuotasRequest, AlterClientQuotasRequest);
+    each!(DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest);
+    each!(ShareGroupHeartbeatRequest, ShareGroupDescribeRequest);
+    each!(ShareFetchRequest, ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest);
+    each!(AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest);
-    each!(OldListOffsetsRequest, ListClientsRequest);
+    each!(OldListOffsetsRequest, ListClientsRequest, EnterNamespaceRequest);
+    each!(BackupRequest, PeerRequest, UpgradeRequest);
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
