@@ -121,7 +121,7 @@ impl Engine {
         }
         outcome.unwrap_or_else(|error| {
             if !matches!(error, StorageError::Deleted) {
-                tracing::error!(partition = %id, "compaction failed: {error}");
+                tracing::error!(partition = %id, "retention or compaction failed: {error}");
             }
             Some(now_ms() + RETRY_MS)
         })
