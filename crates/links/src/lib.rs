@@ -9,6 +9,6 @@ mod settings;
 
 pub use bookmark::{Bookmark, origin_of};
 pub use groups::should_follow;
-pub use plan::{Plan, Step};
+pub use plan::{Plan, Step, is_source_of};
 pub use selection::{Selection, named_groups, own_group};
 pub use settings::{Settings, followed_settings};

@@ -107,10 +107,15 @@ fn review<'a>(ours: &'a Topic, mirror: &Mirror, source: &'a Metadata) -> Step<'a
     let Some(theirs) = source.topic(name).filter(|it| !it.partitions.is_empty()) else {
         return Step::Wait(format!("the source has no topic {name}, or its user may not see it"));
     };
-    match mirror.source_id.zip(theirs.id) {
-        Some((known, found)) if known != found => {
-            Step::Stop(ours.id, format!("the source's topic {name} was deleted and created again"))
-        }
-        _ => Step::Keep(ours, theirs),
+    if is_source_of(mirror, theirs) {
+        Step::Keep(ours, theirs)
+    } else {
+        Step::Stop(ours.id, format!("the source's topic {name} was deleted and created again"))
     }
+}
+
+/// Whether the topic that has a mirror's source name is still the one that it began to copy. A source
+/// without topic ids cannot tell, and is believed.
+pub fn is_source_of(mirror: &Mirror, theirs: &SourceTopic) -> bool {
+    mirror.source_id.zip(theirs.id).is_none_or(|(known, found)| known == found)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_client::Metadata;
-use klamm_links::{Bookmark, origin_of};
+use klamm_links::{Bookmark, is_source_of, origin_of};
 use klamm_metadata::{Image, LinkEdit, LinkMode};
 use klamm_protocol::{LeaderEpoch, NodeId, Offset, PartitionId};
 use tokio::sync::mpsc;
@@ -257,9 +257,7 @@ impl Run {
         let mirror = mirror.filter(|_| self.link.mode == LinkMode::Mirror);
         let name = mirror.map_or(&partition.topic_name, |mirror| &mirror.source_name);
         let theirs = source.topic(name).filter(|theirs| match mirror {
-            Some(mirror) => {
-                mirror.source_id.zip(theirs.id).is_none_or(|(known, found)| known == found)
-            }
+            Some(mirror) => is_source_of(mirror, theirs),
             None => theirs.id != Some(id.topic),
         });
         let Some((theirs, placement)) = theirs.and_then(|it| Some((it, it.partition(id.index)?)))

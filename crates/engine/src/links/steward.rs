@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use klamm_client::{ClientError, Config, Metadata, Topic as SourceTopic};
-use klamm_links::{Plan, Step, followed_settings};
+use klamm_links::{Plan, Step, followed_settings, is_source_of};
 use klamm_metadata::settings::Layers;
 use klamm_metadata::{
     Image, Layout, LinkEdit, LinkMode, LinkState, NewTopic, Overrides, Phase, Refusal, Topic,
@@ -241,5 +241,5 @@ impl Run {
 pub(super) fn counterpart<'a>(source: &'a Metadata, topic: &Topic) -> Option<&'a SourceTopic> {
     let mirror = topic.mirror.as_ref()?;
     let theirs = source.topic(&mirror.source_name)?;
-    mirror.source_id.zip(theirs.id).is_none_or(|(known, found)| known == found).then_some(theirs)
+    is_source_of(mirror, theirs).then_some(theirs)
 }
