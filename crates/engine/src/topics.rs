@@ -100,7 +100,7 @@ impl Engine {
     }
 
     pub(crate) fn traffic_of(&self, topic: TopicId) -> crate::overview::Traffic {
-        let state = self.topics.0.read().get(&topic).cloned().unwrap_or_default();
+        let state = self.topics.state(topic).unwrap_or_default();
         let logs = self.store.logs_of(topic).into_iter();
         crate::overview::Traffic {
             records_in: state.records_in.load(Relaxed),
@@ -113,7 +113,7 @@ impl Engine {
     /// Costs time for every topic and partition.
     pub fn topic_stats(&self) -> Vec<TopicStats> {
         let stats = |topic: &Arc<Topic>| {
-            let state = self.topics.0.read().get(&topic.id).cloned().unwrap_or_default();
+            let state = self.topics.state(topic.id).unwrap_or_default();
             let logs = self.store.logs_of(topic.id).into_iter();
             let mut logs: Vec<_> = logs.map(|log| (log.id().index, log.bounds().ok())).collect();
             logs.retain(|(_, bounds)| *bounds != Some(crate::Bounds::default()));
@@ -143,7 +143,7 @@ impl Engine {
         find: impl FnOnce(&Image) -> Option<&Arc<Topic>>,
     ) -> Option<LocalTopic<'_>> {
         let topic = Arc::clone(find(&image)?);
-        let known = self.topics.0.read().get(&topic.id).cloned();
+        let known = self.topics.state(topic.id);
         let state = known.or_else(|| {
             let mut topics = self.topics.0.write();
             // Under this lock, a topic that still exists has its removal ahead of it.

@@ -31,7 +31,8 @@ pub(crate) enum Following {
     Refused(String),
 }
 
-const OUTSIDER: Committer<'_> = Committer {
+/// Commits for a group that has no members, as an administrator does.
+pub(crate) const OUTSIDER: Committer<'_> = Committer {
     caller: Caller { member: "", instance: None, generation: -1 },
     transaction: None,
     knows_epochs: true,

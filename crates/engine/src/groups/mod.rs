@@ -18,7 +18,7 @@ use klamm_metadata::{Image, Namespace, NodeSettings, OFFSETS_TOPIC};
 use klamm_protocol::batch::{Batch, Marker};
 use klamm_protocol::{NodeId, TopicId};
 
-pub(crate) use self::following::{Followed, Following};
+pub(crate) use self::following::{Followed, Following, OUTSIDER};
 pub(crate) use self::holds::HoldsAsk;
 pub use self::offsets::OffsetToCommit;
 pub(crate) use self::offsets::commit;

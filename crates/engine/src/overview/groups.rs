@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use klamm_coordinator::{
-    Caller, Committed, Committer, Coordinator, GroupError, Listing, Position, State, Steering,
-    SteeringError, Text,
+    Committed, Coordinator, GroupError, Listing, Position, State, Steering, SteeringError, Text,
 };
 use klamm_metadata::settings::SubscriptionType;
 use klamm_metadata::{GroupName, Image, Namespace, OFFSETS_TOPIC};
@@ -15,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Question};
 use crate::coordinators::Turn;
-use crate::groups::Groups;
+use crate::groups::{Groups, OUTSIDER};
 use crate::{Among, Engine, OffsetToCommit, TopicKey, now_ms};
 
 #[derive(Serialize, Deserialize)]
@@ -170,8 +169,6 @@ impl Engine {
         GroupName { namespace, name }: &GroupName,
         starts: Vec<(PartitionId, Offset)>,
     ) -> Result<(), SteeringError> {
-        let caller = Caller { member: "", instance: None, generation: -1 };
-        let committer = Committer { caller, transaction: None, knows_epochs: true };
         let to_commit = |(id, start): (PartitionId, Offset)| OffsetToCommit {
             topic: TopicKey::Id(Some(id.topic)),
             partition: id.index,
@@ -184,7 +181,7 @@ impl Engine {
             },
         };
         let offsets = starts.into_iter().map(to_commit).collect();
-        let results = self.commit_offsets(namespace, name, committer, offsets).await;
+        let results = self.commit_offsets(namespace, name, OUTSIDER, offsets).await;
         results.into_iter().collect::<Result<(), _>>().map_err(|error| match error {
             GroupError::UnknownMember => {
                 SteeringError::Refused("The group has consumers. Stop them first.".into())
