@@ -179,7 +179,7 @@ impl Engine {
         self.carry_out(session, command).await.map(|()| chosen)
     }
 
-    pub fn link(&self, namespace: &Namespace, name: &str) -> Result<Arc<Link>, Refusal> {
+    fn link(&self, namespace: &Namespace, name: &str) -> Result<Arc<Link>, Refusal> {
         let image = self.image();
         let space = image.tenancy().space(namespace).ok_or(Refusal::UnknownNamespace)?;
         space.links.get(name).cloned().ok_or(Refusal::UnknownLink)

@@ -63,7 +63,7 @@ impl GroupOverview {
         }
     }
 
-    pub fn is_share(&self) -> bool {
+    fn is_share(&self) -> bool {
         self.protocol == "share"
     }
 }
