@@ -19,7 +19,6 @@ mod status;
 mod steward;
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::time::Duration;
@@ -31,6 +30,7 @@ use klamm_protocol::NodeId;
 use klamm_replication::Throttle;
 use klamm_security::{Dialer, HttpSource, vault};
 use parking_lot::Mutex;
+use siphasher::sip::SipHasher13;
 use tokio::sync::OnceCell;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -156,11 +156,9 @@ impl Engine {
 
 /// Two brokers may briefly both take themselves for it, which the controller's checks make harmless.
 fn steward(image: &Image, link: &Link) -> Option<NodeId> {
-    let weight = |node: &NodeId| {
-        let mut hasher = DefaultHasher::new();
-        (link.id, node).hash(&mut hasher);
-        hasher.finish()
-    };
+    // The standard library's hash may change, and brokers of two releases must agree.
+    let weight =
+        |node: &NodeId| SipHasher13::new_with_keys(link.id, 0).hash(&node.get().to_be_bytes());
     image.brokers().filter(|broker| broker.is_active()).map(|broker| broker.id).max_by_key(weight)
 }
 
