@@ -5,6 +5,7 @@ use klamm_coordinator::transactions::TransactionError;
 use klamm_protocol::NodeId;
 use klamm_protocol::batch::BatchError;
 use klamm_protocol::batch::old::DowngradeError;
+use klamm_quorum::START_AFRESH;
 use klamm_schema::{Cause, Unfit};
 use klamm_storage::{AppendError, Bounds, ReadError, StorageError};
 
@@ -31,8 +32,7 @@ pub enum StartError {
     )]
     KafkaData(PathBuf),
     #[error(
-        "{} is missing, though {} is there; restore the data directory from a backup, or set \
-         log.dirs to another folder",
+        "{} is missing, though {} is there; {START_AFRESH}",
         missing.display(), present.display()
     )]
     Incomplete { missing: PathBuf, present: PathBuf },
@@ -48,11 +48,13 @@ pub enum StartError {
     Thread(io::Error),
 }
 
-fn advice(error: &StorageError) -> &'static str {
+fn advice(error: &StorageError) -> String {
     match error {
-        StorageError::Damaged { .. } => "; restore the data directory from a backup",
-        StorageError::Io { .. } => "; check the disk's free space and the file's permissions",
-        _ => "",
+        StorageError::Damaged { .. } => format!("; {START_AFRESH}"),
+        StorageError::Io { .. } => {
+            "; check the disk's free space and the file's permissions".into()
+        }
+        _ => String::new(),
     }
 }
 

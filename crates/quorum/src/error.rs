@@ -6,15 +6,19 @@ use klamm_protocol::NodeId;
 
 const TAKE_NEWER: &str = "run a newer Klamm, without klamm.cluster.format.max";
 
+/// Never an old copy of the folder, with which a voter would forget its promises.
+pub const START_AFRESH: &str = "set log.dirs to an empty folder, which the rest of the cluster \
+    refills; a lone node needs `klamm restore`";
+
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Security(#[from] klamm_security::SetupError),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
-    #[error("{} is damaged at byte {position}: {what}; restore the data directory from a backup", path.display())]
+    #[error("{} is damaged at byte {position}: {what}; {START_AFRESH}", path.display())]
     Damaged { path: PathBuf, position: usize, what: &'static str },
-    #[error("{} is missing; restore the data directory from a backup", path.display())]
+    #[error("{} is missing; {START_AFRESH}", path.display())]
     Missing { path: PathBuf },
     #[error("{} has format {found}, which this node lacks: {TAKE_NEWER}", path.display())]
     NewerFormat { path: PathBuf, found: ClusterFormat },

@@ -31,7 +31,7 @@ mod voters;
 mod wire;
 
 pub use admission::Access;
-pub use error::{StartError, SubmitError};
+pub use error::{START_AFRESH, StartError, SubmitError};
 pub use offline::Stored;
 pub use quorum::{Options, Quorum};
 pub use status::{MemberStatus, Status};
