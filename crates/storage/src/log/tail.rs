@@ -78,7 +78,9 @@ impl Log {
                 _ => StorageError::damaged(
                     path(SegmentName::original(id, end, state.branch)),
                     0,
-                    format!("{lost}, and are neither here nor in the segment before"),
+                    format!(
+                        "{lost}; this file is missing or empty, or the one before it ends early"
+                    ),
                 ),
             });
         }

@@ -170,8 +170,8 @@ impl Workshop {
         }
         if reached < record.vouched {
             let name = SegmentName::original(id, reached, record.branch);
-            let (path, cause) =
-                (self.files.layout.segment(name, Part::Data), "the file is missing".into());
+            let path = self.files.layout.segment(name, Part::Data);
+            let cause = "the file is missing or empty, or the one before it ends early".into();
             let damage = vec![Damage {
                 path: path.clone(),
                 position: 0,
