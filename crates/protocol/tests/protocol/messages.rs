@@ -63,6 +63,13 @@ fn the_guard_knows_every_version_of_every_message() {
     each!(AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest);
     each!(AddRaftVoterRequest, RemoveRaftVoterRequest);
     each!(IncrementalAlterConfigsRequest, DescribeClusterRequest, OldListOffsetsRequest);
+    each!(SaslHandshakeRequest, SaslAuthenticateRequest);
+    each!(DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest);
+    each!(DescribeClientQuotasRequest, AlterClientQuotasRequest);
+    each!(DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest);
+    each!(ShareGroupHeartbeatRequest, ShareGroupDescribeRequest);
+    each!(ShareFetchRequest, ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest);
+    each!(AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest);
 }
 
 #[test]

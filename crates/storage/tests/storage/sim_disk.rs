@@ -302,7 +302,13 @@ impl DiskFile for SimFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.0.changing()?.inodes[self.1].cached.resize(size as usize, 0);
+        let sim = &mut *self.0.changing()?;
+        let inode = &mut sim.inodes[self.1];
+        // The kernel may have written back, unasked, what is now cut off.
+        if (size as usize) < inode.cached.len() && sim.rng.bool() {
+            inode.durable.clone_from(&inode.cached);
+        }
+        inode.cached.resize(size as usize, 0);
         Ok(())
     }
 
