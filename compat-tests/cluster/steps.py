@@ -10,7 +10,7 @@ from harness.codec import Message
 from harness.peers import kafka_tool
 from harness.processes import run
 from harness.replicas import stored_batches
-from harness.waiting import wait_for
+from harness.waiting import WaitedInVainError, wait_for
 
 NOT_LEADER_OR_FOLLOWER, REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS = 6, 7, 19
 
@@ -84,7 +84,7 @@ def wait_for_samples(node: Broker, **expected: float) -> None:
 
     try:
         wait_for("metrics", lambda: samples() == expected, timeout=30)
-    except TimeoutError:
+    except WaitedInVainError:
         raise AssertionError(f"node {node.id} has {samples()}, not {expected}") from None
 
 

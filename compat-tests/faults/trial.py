@@ -16,7 +16,7 @@ from harness.broker import Kind
 from harness.cluster import Cluster
 from harness.codec import Message
 from harness.replicas import stored_batches
-from harness.waiting import wait_for
+from harness.waiting import WaitedInVainError, wait_for
 
 from . import checker, history, share_checker, workload
 from .checker import Sign
@@ -154,7 +154,7 @@ class Trial:
 
         try:
             wait_for("work", is_done, PATIENCE_SECONDS)
-        except TimeoutError:
+        except WaitedInVainError:
             raise TimeoutError(f"for {PATIENCE_SECONDS} s there was no {sorted(missing)}") from None
 
     def _expect_no_exits(self) -> None:

@@ -7,6 +7,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class WaitedInVainError(AssertionError):
+    """Not a `TimeoutError`, which is an `OSError` and so would pass for a broker that hung up."""
+
+
 def wait_for(
     what: str, condition: Callable[[], T | None], timeout: float = 60, interval: float = 0.05
 ) -> T:
@@ -14,6 +18,6 @@ def wait_for(
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {timeout} s for {what}")
+            raise WaitedInVainError(f"waited {timeout} s for {what}")
         time.sleep(interval)
     return value

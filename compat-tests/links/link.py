@@ -8,7 +8,7 @@ from harness.admin import Admin
 from harness.broker import Broker
 from harness.commands import Klamm
 from harness.processes import run
-from harness.waiting import wait_for
+from harness.waiting import WaitedInVainError, wait_for
 
 T = TypeVar("T")
 Status = dict[str, Any]
@@ -49,7 +49,7 @@ class Link:
         """A failure shows the link's status."""
         try:
             return wait_for(what, condition, timeout, interval=0.02)
-        except TimeoutError as error:
+        except WaitedInVainError as error:
             raise AssertionError(f"{error}: {self.status()}") from None
 
     def wait_for_status(self, **expected: object) -> Status:

@@ -12,7 +12,7 @@ from harness.batches import Record, build_batch
 from harness.broker import Broker
 from harness.cluster import Cluster
 from harness.codec import Message
-from harness.waiting import wait_for
+from harness.waiting import WaitedInVainError, wait_for
 from harness.wire import Connection
 from links.link import Link
 
@@ -202,7 +202,7 @@ def wait_for_commit(
 ) -> None:
     try:
         wait_for("a commit", lambda: committed(node, group, topic) == offsets, 30, interval=0.02)
-    except TimeoutError:
+    except WaitedInVainError:
         raise AssertionError(
             f"{group} has {committed(node, group, topic)}, not {offsets}"
         ) from None

@@ -1,5 +1,6 @@
 """SASL on the wire."""
 
+import ssl
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +32,8 @@ def test_every_version_logs_in(doors, mechanism, handshake, version):
     with doors.connect(login=None) as wire:
         wire.log_in(doors.login(mechanism), handshake, version)
         assert is_alice(wire)
-    with doors.connect(login=None) as wire, pytest.raises(LoginError if handshake else OSError):
+    refused = LoginError if handshake else ConnectionError
+    with doors.connect(login=None) as wire, pytest.raises(refused):
         wire.log_in(doors.login(mechanism, is_right=False), handshake, version)
 
 
@@ -55,7 +57,7 @@ def test_a_login_cannot_be_interrupted(doors):
     with doors.connect(login=None) as wire:
         wire.call("SaslHandshake", 1, mechanism="SCRAM-SHA-256")
         wire.call("SaslAuthenticate", 2, auth_bytes=b"n,,n=alice,r=nonce")
-        with pytest.raises(OSError):
+        with pytest.raises(ConnectionError):
             wire.call("DeleteTopics", 4, topic_names=["alice-none"])
 
 
@@ -76,7 +78,7 @@ def test_a_session_that_has_ended_can_only_be_renewed_and_only_by_its_user(doors
 
         assert renewed.log_in(alice) == SESSION_MS
         assert is_alice(renewed)
-        with pytest.raises(OSError):
+        with pytest.raises((ConnectionError, ssl.SSLError)):
             is_alice(lapsed)
         with pytest.raises(LoginError):
             changed.log_in(login("admin"))
@@ -150,7 +152,7 @@ def test_a_stranger_has_little_time_and_room(start_broker, authority):
         large.socket.sendall(struct.pack(">i", 2001))
         assert large.is_closed_by_broker()
         with stranger("SECURE") as silent, stranger("CONTROLLER") as idle, stranger(None) as chatty:
-            with pytest.raises(OSError):
+            with pytest.raises(ConnectionError):
                 wait_for("the broker to hang up", lambda: not chatty.advertised(), timeout=20)
             assert silent.is_closed_by_broker() and idle.is_closed_by_broker()
         calls.create_topic(admin, "large")

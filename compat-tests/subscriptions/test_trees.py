@@ -25,7 +25,7 @@ from harness.trees import (
     attempts_in,
     derived,
 )
-from harness.waiting import wait_for
+from harness.waiting import WaitedInVainError, wait_for
 
 pytestmark = [pytest.mark.klamm_only, pytest.mark.also_on_three_nodes]
 
@@ -95,7 +95,7 @@ class Pipeline:
 
         try:
             wait_for("the trees", lambda: pending() == list(expected), 20)
-        except TimeoutError:
+        except WaitedInVainError:
             assert pending() == list(expected)
 
     def lag(self):

@@ -221,7 +221,7 @@ class Writer:
         self.numbers, self.attempted, self.acknowledged = itertools.count(), [], []
 
     def run(self, broker):
-        with suppress(OSError), broker.connect() as wire:
+        with suppress(ConnectionError), broker.connect() as wire:
             producer = Transactor(wire, self.name, self.is_implicit)
             for number in self.numbers:
                 for partition in range(self.PARTITIONS):
