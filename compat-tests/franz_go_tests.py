@@ -69,8 +69,8 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="franz-go-tests-"))
     with (Broker if options.nodes == 1 else Cluster)(options.broker, folder) as broker:
         faults = run(binary, tests, broker, folder)
-    if faults:
-        sys.exit("\n".join([*faults, f"The logs are in {folder}"]))
+        if faults:
+            sys.exit("\n".join([*faults, f"The logs are in {folder}"]))
     shutil.rmtree(folder)
     print(f"{len(tests)} tests passed against {options.broker}")
 

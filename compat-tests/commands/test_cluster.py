@@ -194,4 +194,3 @@ def test_a_controller_gets_a_vote_and_loses_it(broker_kind, tmp_path):
         cluster.wait_for_voters({1, 2})
         assert klamm("cluster", "remove-voter", 2) == "Node 2 is no longer a voter.\n"
         cluster.wait_for_voters({1})
-    assert not cluster.panics()

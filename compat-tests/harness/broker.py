@@ -281,8 +281,9 @@ class Broker:
             self.kill()
             raise
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failed: type[BaseException] | None, *_: object) -> None:
         self.kill()
+        assert failed or not self.panics(), self.panics()
 
 
 class ZooKeeperKafka(Broker):

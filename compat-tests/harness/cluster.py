@@ -143,8 +143,9 @@ class Cluster:
             self.kill()
             raise
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failed: type[BaseException] | None, *_: object) -> None:
         self.kill()
+        assert failed or not self.panics(), self.panics()
 
     def connect(self, via: int | None = None, *, login: Login | None = ADMIN) -> Connection:
         """A connection to that node, or to any broker that runs."""

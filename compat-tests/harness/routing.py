@@ -128,5 +128,5 @@ class ClusterAsBroker:
         self.cluster.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.kill()
+    def __exit__(self, failed: type[BaseException] | None, *_: object) -> None:
+        self.cluster.__exit__(failed)

@@ -10,7 +10,6 @@ def source_and_relay(tmp_path):
     node = Broker("klamm", tmp_path / "source", {"klamm.trim.interval.ms": 30})
     with Relay(node) as relay, node:
         yield node, relay
-        assert not node.panics()
 
 
 @pytest.fixture

@@ -148,7 +148,6 @@ def test_a_source_of_three_nodes_loses_a_leader(destination, tmp_path):
         assert [steps.values(destination, "orders", n) for n in range(3)] == writer.written
         steps.wait_for_commit(destination, "billing", {0: 3})
         link.wait_for_status(lagRecords=0, error=None, warnings=[])
-        assert not source.panics()
 
 
 def test_connections_that_fall_silent_for_good_are_replaced(silenced):

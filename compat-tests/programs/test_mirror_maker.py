@@ -21,7 +21,6 @@ def brokers(broker, broker_kind, tmp_path_factory):
         Broker(broker_kind, tmp_path_factory.mktemp("other")) as other,
     ):
         yield {"kafka": kafka, "klamm": broker, "other": other}
-        assert not other.panics()
 
 
 @pytest.fixture(params=["kafka-klamm", "klamm-kafka", "klamm-other"])

@@ -54,7 +54,6 @@ def broker(level, broker_kind, tmp_path_factory):
                 calls.succeeded(wire.call("UpdateFeatures", 2, feature_updates=[update]))
             wait_for("the lower level", lambda: transaction_version(own) == 0)
         yield own
-        assert "panicked at" not in own.log.read_text(errors="replace"), own.log
 
 
 class Copier(Background):

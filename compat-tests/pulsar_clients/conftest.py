@@ -20,7 +20,6 @@ def broker(is_klamm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pulsar")
     with Broker("klamm", folder, HASTY, has_pulsar=True) if is_klamm else Standalone(folder) as own:
         yield own
-        assert not own.panics()
 
 
 @pytest.fixture

@@ -45,7 +45,6 @@ def broker(tmp_path_factory, authority, issuer):
     folder, security = tmp_path_factory.mktemp("secured"), Security(users=USERS)
     with Broker("klamm", folder, settings, security=security, has_pulsar=True) as own:
         yield own
-        assert not own.panics()
 
 
 @pytest.fixture

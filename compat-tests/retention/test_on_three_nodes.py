@@ -17,7 +17,6 @@ HOUR_MS = 3_600_000
 def shared_cluster(tmp_path_factory):
     with Cluster("klamm", tmp_path_factory.mktemp("three"), BRISK | HASTY) as own:
         yield own
-        assert not own.panics()
 
 
 @pytest.fixture

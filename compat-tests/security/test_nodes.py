@@ -41,7 +41,6 @@ def cluster(authority, tmp_path_factory):
     settings |= {"super.users": "User:admin", "allow.everyone.if.no.acl.found": "true"}
     with Cluster("klamm", tmp_path_factory.mktemp("nodes"), settings, security=security) as running:
         yield running
-        assert not running.panics()
 
 
 def survives_its_leader(cluster, topic):

@@ -25,7 +25,6 @@ def broker(tmp_path_factory):
     security = Security(users=["ann", "bob", "cat"], authorizer=False)
     with Broker("klamm", tmp_path_factory.mktemp("quotas"), security=security) as shared:
         yield shared
-        assert not shared.panics()
 
 
 def set_quota(wire, key, value, **entity):

@@ -79,7 +79,6 @@ def broker(broker_kind, tmp_path_factory):
         cluster[2].stop()
         wait_for("the second broker to leave", lambda: cluster.listed_brokers(1) == {1})
         yield cluster[1]
-        assert not cluster.panics()
 
 
 @pytest.fixture(scope="module")

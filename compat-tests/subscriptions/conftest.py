@@ -15,7 +15,6 @@ SETTINGS = shares.BRISK | {
 def broker(new_broker, broker_kind, tmp_path_factory):
     with new_broker(broker_kind, tmp_path_factory.mktemp("subscriptions"), SETTINGS) as shared:
         yield shared
-        assert not shared.panics()
 
 
 @pytest.fixture

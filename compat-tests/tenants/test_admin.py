@@ -68,7 +68,6 @@ def broker(tmp_path_factory):
     settings = {"klamm.cluster.id": CLUSTER_ID, "connection.failed.authentication.delay.ms": 0}
     with Broker("klamm", folder, settings, security=security) as own:
         yield own
-        assert not own.panics()
 
 
 @pytest.fixture

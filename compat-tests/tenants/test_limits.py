@@ -31,7 +31,6 @@ def broker(tmp_path_factory):
         "klamm", tmp_path_factory.mktemp("limits"), settings, security=Security()
     ) as shared:
         yield shared
-        assert not shared.panics()
 
 
 class Tenant:

@@ -16,4 +16,3 @@ def broker(broker_kind, tmp_path_factory):
     folder = tmp_path_factory.mktemp("versions")
     with Broker(broker_kind, folder, settings, release=KAFKA_3) as shared:
         yield shared
-        assert "panicked at" not in shared.log.read_text(errors="replace"), shared.log
