@@ -137,4 +137,4 @@ def test_retention_by_acknowledgement_on_the_source_waits_for_the_link(source, r
     relay.heal()
     wait_for("the source to let go", lambda: steps.start(source, "orders") == 3)
     assert steps.values(destination, "orders") == [b"a", b"b", b"c"]
-    assert not link.metric("missed_records_total")
+    assert link.metric("missed_records_total") == 0

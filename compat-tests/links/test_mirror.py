@@ -276,21 +276,17 @@ def test_a_malformed_or_colliding_map_of_names_is_refused(source, destination):
     steps.create(destination, "taken")
     link = Link(destination)
 
-    for rename, culprit in {
-        "a": "a",
-        "a,x,y": "a,x,y",
-        "a,": "a,",
-        ",x": ",x",
-        "a,x;a,y": "a",
-        "a,no/slash": "no/slash",
-        "a,__consumer_offsets": "__consumer_offsets",
-        "left-out,x": "left-out",
-        "a,twice;b,twice": "twice",
-        "a,b": "b",
-        "a,taken": "taken",
+    for rename, reason in {
+        **{it: f'"{it}" is not a pair of names' for it in ("a", "a,x,y", "a,", ",x", "a,no/slash")},
+        "a,x;a,y": "a is renamed twice",
+        "a,__consumer_offsets": "__consumer_offsets is an internal topic",
+        "left-out,x": "left-out is renamed, but is not among the link's topics",
+        "a,twice;b,twice": "a and b would collide under the name twice",
+        "a,b": "a would collide, as b, with the source's b",
+        "a,taken": "a would collide, as taken, with a topic that is here",
     }.items():
         options = ["--source", source.address, "--topics", "a,b", "--rename", rename]
-        assert culprit in link.refusal("create", *options), rename
+        assert reason in link.refusal("create", *options), rename
 
     assert link.klamm.json("link", "list") == []
     assert steps.topics(destination) == {"taken": 1}

@@ -163,7 +163,7 @@ def test_alter_changes_the_address_and_the_topics_but_mirrors_stay(source, relay
     link("alter", "--throttle", "10M")
     status = link.status()
     assert (status["source"], status["topics"]) == ([source.address], "ref.*")
-    assert status["throttle"] in (10_000_000, 10 << 20)
+    assert status["throttle"] == 10_000_000
 
 
 def test_a_link_that_cannot_work_is_refused_and_not_stored(source, destination):

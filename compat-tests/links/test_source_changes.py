@@ -29,7 +29,7 @@ def assert_only_orders_stops(link, source, kept):
     assert_mirrored(source, link.node, "refunds")
     assert values(link.node, "orders") == kept
     assert link.metric("topic_stopped", topic="orders") == 1
-    assert not link.metric("topic_stopped", topic="refunds")
+    assert link.metric("topic_stopped", topic="refunds") == 0
     assert link.metric("error", topic="orders") == 1
     return error
 
@@ -152,7 +152,7 @@ def test_compaction_of_the_mirrors_last_batch_is_not_taken_for_a_cut(start_broke
     steps.wait_for_end(destination, "orders", 6)
     assert [record.offset for record in steps.records(destination, "orders")] == [0, 1, 3, 4, 5]
     assert link.status()["warnings"] == []
-    assert not link.metric("missed_records_total")
+    assert link.metric("missed_records_total") == 0
 
 
 def test_a_compacted_mirror_warns_when_its_lag_nears_the_life_of_a_tombstone(

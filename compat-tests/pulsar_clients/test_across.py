@@ -100,8 +100,9 @@ def test_a_topics_rules_hold_for_pulsars_producers(broker, wire, client, name, c
         caplog.clear()
     producer.send(fitting, partition_key="k")
     assert [it.value for it in calls.read_records(wire, name)] == [fitting]
+    # The first subscription makes the internal topic.
+    subscribe(client, name).close()
     with pytest.raises(pulsar.NotAllowedError):
-        subscribe(client, name).close()
         client.create_producer("__consumer_offsets")
 
 

@@ -38,6 +38,11 @@ def test_each_alert_has_an_entry():
     assert re.findall(r"^\| `(Klamm\w+)`", PAGE, re.M) == [rule["alert"] for rule in rules]
 
 
+def test_every_section_with_commands_has_a_test():
+    tested = {"A deleted topic", "A damaged segment", "A full disk", "Lost voters"}
+    assert {heading for heading, _ in BLOCKS} == tested
+
+
 def test_a_deleted_topic(start_broker, follow, tmp_path):
     node = start_broker()
     steps.create(node, "orders")

@@ -93,7 +93,8 @@ def test_a_file_is_one_schema_however_it_was_saved(klamm, name, tmp_path, suffix
     assert len(ids) == 1
     assert read(klamm, name) == [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
     shown = klamm("schema", "show", "--id", *ids)
-    assert shown.strip() == text.strip() if suffix == "proto" else json.loads(shown)
+    content = str.strip if suffix == "proto" else json.loads
+    assert content(shown) == content(text)
 
 
 def test_subjects_are_listed_configured_checked_and_deleted(klamm, name):

@@ -115,8 +115,9 @@ def test_an_ordinary_consumer_is_refused_by_a_shared_type(broker, wire, name, ki
     scene_of(broker, name, kind)
     assert Member(wire, name).join().error_code == INCONSISTENT_PROTOCOL
     refusal = join_as_consumer(wire, name, name)
-    assert refusal.error_code == GROUP_NOT_FOUND and kind in refusal.error_message
-    assert any(name in line and kind in line for line in broker.log_tail().splitlines())
+    assert refusal.error_code == GROUP_NOT_FOUND and f"type is {kind}," in refusal.error_message
+    logged = broker.log_tail().splitlines()
+    assert any(name in line and f"type is {kind}," in line for line in logged)
     shares.join(wire, name, "m", name)
 
 
@@ -125,7 +126,7 @@ def test_a_share_consumer_is_refused_by_the_other_types(broker, wire, sharer, na
     scene_of(broker, name, kind).write_wave()
     calls.configure_group(wire, name, {"share.auto.offset.reset": "earliest"})
     refusal = shares.heartbeat(wire, name, "m", 0, subscribed_topic_names=[name])
-    assert refusal.error_code == GROUP_NOT_FOUND and kind in refusal.error_message
+    assert refusal.error_code == GROUP_NOT_FOUND and f"type is {kind}," in refusal.error_message
     assert shares.move_cursors(wire, name, name, {0: 0}).error_code == GROUP_NOT_FOUND
     assert sharer().poll() == []
 
