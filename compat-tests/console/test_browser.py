@@ -77,7 +77,7 @@ def test_a_topic_is_created_written_and_followed(console, wire, name):
 
 
 def test_records_are_found_by_offset_and_by_time(console, wire, name):
-    calls.create_topic(wire, name)
+    calls.create_topic(wire, name, configs={"retention.ms": -1})
     noon = int(datetime(2026, 5, 1, 12, tzinfo=UTC).timestamp() * 1000)
     calls.produce(wire, name, [Record(b"n%d" % n, timestamp=noon + 1000 * n) for n in range(200)])
 

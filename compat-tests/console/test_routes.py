@@ -39,7 +39,7 @@ def walk(routes, topic, first, step, edge, more):
 @pytest.mark.parametrize("partitions", [1, 3, 70])
 def test_pages_hold_each_record_once_in_either_direction(broker, wire, name, partitions):
     chance, written = random.Random(partitions), []
-    calls.create_topic(wire, name, partitions)
+    calls.create_topic(wire, name, partitions, {"retention.ms": -1})
     for _ in range(40):
         index, codec = chance.randrange(partitions) // 2, chance.choice(["none", "lz4"])
         records = [
