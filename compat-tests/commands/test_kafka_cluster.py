@@ -1,4 +1,4 @@
-"""The commands against what only Apache Kafka offers so far: several brokers."""
+"""The commands against a cluster of Apache Kafka, whatever `--broker` says."""
 
 import pytest
 

@@ -29,8 +29,7 @@ def peak_memory(broker):
 
 
 def metric(broker, series):
-    found = re.search(rf"^{re.escape(series)} (\S+)$", broker.http("/metrics"), re.MULTILINE)
-    return float(found[1]) if found else 0
+    return broker.metrics().get(series, 0)
 
 
 def assert_serves(broker, size=500_000):
