@@ -1,13 +1,12 @@
 """Calls Klamm's `/admin/v2` routes."""
 
-import http.client
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from .broker import Broker
 from .logins import Login
 from .security import ADMIN
+from .web import exchange
 
 
 class Admin:
@@ -17,17 +16,7 @@ class Admin:
             self.headers["Authorization"] = login.http_authorization
 
     def request(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        """The status, and the JSON if any came. Bytes are sent as they are."""
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        connection = http.client.HTTPConnection(self.broker.host, self.broker.http_port, 60)
-        try:
-            connection.request(method, f"/admin/v2/{path}", data, self.headers)
-            response = connection.getresponse()
-            text = response.read()
-        finally:
-            connection.close()
-        is_json = response.getheader("Content-Type") == "application/json"
-        return response.status, json.loads(text) if is_json else text.decode() or None
+        return exchange(self.broker, method, f"/admin/v2/{path}", body, self.headers)
 
     def __call__(self, method: str, path: str, body: object = None) -> Any:
         """A request that must succeed."""

@@ -1,7 +1,5 @@
 """Drives the console in Chromium, and calls its routes without one."""
 
-import http.client
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from playwright.sync_api import Browser, Locator, Page, sync_playwright
 from .broker import Broker
 from .logins import Login
 from .peers import program
+from .web import exchange
 
 # These lead to this machine, as the name of a site would whose owner has pointed it here.
 OTHER_NAMES = "MAP *.example 127.0.0.1"
@@ -81,14 +80,8 @@ class Routes:
         self, method: str, path: str, body: object = None, more: dict[str, str] | None = None
     ) -> tuple[int, Any]:
         headers = {"Content-Type": "application/json", "Klamm-Ticket": self.ticket} | (more or {})
-        data = None if body is None else json.dumps(body)
-        connection = http.client.HTTPConnection(self.broker.host, self.broker.http_port, 60)
-        try:
-            connection.request(method, f"/console/api/{path}", data, headers)
-            response = connection.getresponse()
-            return response.status, json.loads(response.read() or "{}")
-        finally:
-            connection.close()
+        status, reply = exchange(self.broker, method, f"/console/api/{path}", body, headers)
+        return status, {} if reply is None else reply
 
     def ask(self, path: str, namespace: str = "public/default", /, **body: Any) -> tuple[int, Any]:
         """A route inside a namespace: a POST if there is a body."""

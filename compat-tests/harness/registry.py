@@ -1,6 +1,5 @@
 """Calls the schema registry's routes."""
 
-import http.client
 import json
 import struct
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from .broker import Broker
 from .logins import Login
 from .security import ADMIN
+from .web import exchange
 
 CONTENT_TYPE = "application/vnd.schemaregistry.v1+json"
 
@@ -35,15 +35,7 @@ class Registry:
             self.headers["Authorization"] = login.http_authorization
 
     def request(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        """The status and the JSON. Bytes are sent as they are."""
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        connection = http.client.HTTPConnection(self.broker.host, self.broker.http_port, 60)
-        try:
-            connection.request(method, f"{self.root}/{path}", data, self.headers)
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
-        finally:
-            connection.close()
+        return exchange(self.broker, method, f"{self.root}/{path}", body, self.headers)
 
     def __call__(self, method: str, path: str, body: object = None) -> Any:
         """A request that must succeed."""

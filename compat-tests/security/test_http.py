@@ -54,7 +54,7 @@ def test_https_takes_a_password_or_a_certificate(start_broker, authority, tmp_pa
     assert get(broker, "/metrics", login("stored"), authority.context()) == 403
     assert get(broker, "/metrics", None, authority.context(admin)) == 200
     assert get(broker, "/metrics", None, authority.context()) == 401
-    with pytest.raises((OSError, http.client.HTTPException)):
+    with pytest.raises((ConnectionError, http.client.HTTPException)):
         get(broker, "/healthz")
 
     config, url = tmp_path / "client.properties", f"https://{broker.host}:{broker.http_port}"

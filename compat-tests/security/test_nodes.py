@@ -110,7 +110,8 @@ def test_the_quorum_keeps_out_whoever_is_no_node(cluster, tmp_path):
     assert is_kept_out(cluster, scram(Login("node", "mistyped")), "invalid credentials")
     doubting = {"ssl.truststore.location": Authority(tmp_path, "other").certificate}
     assert is_kept_out(cluster, doubting, "nobody in the trust store has signed")
-    with Connection(cluster[1].host, cluster[1].controller_port) as plain, pytest.raises(OSError):
+    plain = Connection(cluster[1].host, cluster[1].controller_port)
+    with plain, pytest.raises(ConnectionError):
         plain.advertised()
 
 

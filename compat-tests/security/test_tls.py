@@ -44,7 +44,7 @@ def test_a_certificate_names_its_user(doors, authority, version):
 def test_a_client_needs_a_trusted_certificate_that_a_rule_maps(doors, authority, tmp_path):
     forged = Authority(tmp_path).issue("alice", "/O=Shop/CN=Alice")
     for own in (None, forged, authority.issue("unmapped", "/O=Other/CN=Alice")):
-        with pytest.raises(OSError):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
             connect(doors, "MUTUAL", authority.context(own))
 
 
