@@ -313,14 +313,7 @@ impl Image {
             }),
             Record::BrokerRemoved(id) => drop(self.brokers.remove(id)),
             Record::TopicRemoved(id) => self.remove_topic(*id),
-            Record::GroupOverrides { group, overrides } => {
-                let before = match overrides.is_empty() {
-                    true => self.group_overrides.remove(group),
-                    false => self.group_overrides.insert(group.clone(), overrides.clone()),
-                };
-                self.override_bytes += size_bytes(overrides);
-                self.override_bytes -= before.as_ref().map_or(0, size_bytes);
-            }
+            Record::GroupOverrides { group, overrides } => self.configure_group(group, overrides),
             Record::Feature { feature, level } => _ = self.features.insert(*feature, *level),
             Record::Tenant(tenant) => {
                 self.tenancy_mut().put_tenant(tenant).iter().for_each(|heir| self.hand_down(heir));
@@ -373,7 +366,7 @@ impl Image {
         self.tenancy_mut().remove_namespace(namespace);
         let groups = self.group_overrides.range(GroupName::new(namespace, "")..).map(|it| it.0);
         let groups: Vec<_> = groups.take_while(|it| it.namespace == *namespace).cloned().collect();
-        groups.iter().for_each(|group| drop(self.group_overrides.remove(group)));
+        groups.iter().for_each(|group| self.configure_group(group, &NO_OVERRIDES));
     }
 
     fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) {
@@ -419,6 +412,15 @@ impl Image {
         {
             self.deleted.remove(&oldest);
         }
+    }
+
+    fn configure_group(&mut self, group: &GroupName, overrides: &Overrides) {
+        let before = match overrides.is_empty() {
+            true => self.group_overrides.remove(group),
+            false => self.group_overrides.insert(group.clone(), overrides.clone()),
+        };
+        self.override_bytes += size_bytes(overrides);
+        self.override_bytes -= before.as_ref().map_or(0, size_bytes);
     }
 
     fn remove_topic(&mut self, id: TopicId) {
