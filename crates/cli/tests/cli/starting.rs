@@ -55,7 +55,7 @@ async fn half_a_data_directory_is_not_taken_for_a_new_one() {
     for half in ["metadata", "logs"] {
         let (place, aside) = (folder.path().join(half), folder.path().join("aside"));
         fs::rename(&place, &aside).unwrap();
-        assert_refused(&mut serve(folder.path(), &[]), &[&format!("{half} is missing"), "backup"]);
+        assert_refused(&mut serve(folder.path(), &[]), &[&format!("{half} is missing"), "restore"]);
         fs::rename(&aside, &place).unwrap();
     }
     Running::start(&mut serve(folder.path(), &[]));
