@@ -62,12 +62,13 @@ fn lookups_by_offset_and_time_agree_with_a_plain_list() {
 }
 
 #[test]
-fn a_lookup_reads_a_few_pages_and_a_clean_start_no_segment() {
+fn a_lookup_reads_a_few_pages_and_a_clean_start_no_batch() {
     let (mut rig, _) = filled(2);
     rig.store.close(0).unwrap();
     rig.disk.sim().bytes_read = 0;
     rig.reopen();
-    assert!(rig.disk.sim().bytes_read < 4_096);
+    assert!(rig.disk.sim().bytes_read < 4_096 + rig.options.stride_bytes, "more than the padding");
+    rig.disk.sim().bytes_read = 0;
     rig.log().read(offset(400), 100_000, true, Isolation::Uncommitted).unwrap();
     assert!(rig.disk.sim().bytes_read < 40_000, "{}", rig.disk.sim().bytes_read);
 }

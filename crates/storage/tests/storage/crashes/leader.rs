@@ -21,6 +21,8 @@ struct Model {
     /// Everything appended; a record's index is its offset.
     rows: Vec<Row>,
     batches: Vec<(CheckedBatch, Appended)>,
+    /// So many of the last rows were refused, but could not be taken back.
+    in_doubt: usize,
     /// The end of the last append, if that was made under `sync`.
     awaited: Option<usize>,
     /// Records below this were promised to survive a power cut.
@@ -48,6 +50,7 @@ impl World {
                 durability: if self.rng.u32(..4) == 0 { Durability::Os } else { Durability::Sync },
                 rows: vec![],
                 batches: vec![],
+                in_doubt: 0,
                 awaited: None,
                 safe: 0,
                 start: (0, 0),
@@ -78,14 +81,24 @@ impl World {
             lifespan: Lifespan { ttl_ms: model.ttl_ms, ..Lifespan::UNLIMITED },
             ..APPEND
         };
-        match alone(store, model.id).append(&batch, &options, self.now_ms) {
+        let log = alone(store, model.id);
+        let before = log.bounds();
+        match log.append(&batch, &options, self.now_ms) {
             Ok(appended) => {
                 assert_eq!(appended.base_offset.get() as usize, model.rows.len());
                 model.rows.extend(rows);
                 model.batches.push((batch, appended));
                 model.awaited = (model.durability == Durability::Sync).then_some(model.rows.len());
             }
-            Err(AppendError::Storage(_)) => {}
+            Err(AppendError::Storage(_)) => {
+                if let (Ok(Bounds { end, .. }), Err(_offline)) = (before, log.bounds()) {
+                    let (next_offset, max_timestamp) = (end + rows.len() as u32, self.now_ms);
+                    let appended = Appended { base_offset: end, next_offset, max_timestamp };
+                    model.batches.push((batch, appended));
+                    model.in_doubt = rows.len();
+                    model.rows.extend(rows);
+                }
+            }
             Err(refusal) => panic!("{refusal}"),
         }
     }
@@ -179,7 +192,8 @@ fn step(world: &Mutex<World>, store: &Store) {
 fn check(model: &mut Model, log: &Log, may_lose_unsynced: bool, now_ms: i64) {
     let bounds = log.bounds().unwrap_or_else(|error| panic!("{} is offline: {error}", model.id));
     let (start, end) = (bounds.start.get() as usize, bounds.end.get() as usize);
-    let promised = if may_lose_unsynced { model.safe } else { model.rows.len() };
+    let accepted = model.rows.len() - std::mem::take(&mut model.in_doubt);
+    let promised = if may_lose_unsynced { model.safe } else { accepted };
     assert!((promised..=model.rows.len()).contains(&end), "{end} is not in {promised}..");
     assert!((model.start.0..=model.start.1).contains(&start), "{start}: {:?}", model.start);
     assert_eq!(bounds.committed, bounds.end);
