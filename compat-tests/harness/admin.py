@@ -1,5 +1,6 @@
 """Calls Klamm's `/admin/v2` routes."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,10 @@ class Admin:
             self.headers["Authorization"] = login.http_authorization
 
     def request(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        return exchange(self.broker, method, f"/admin/v2/{path}", body, self.headers)
+        """The status, and the JSON if any came."""
+        response, text = exchange(self.broker, method, f"/admin/v2/{path}", body, self.headers)
+        is_json = response.getheader("Content-Type") == "application/json"
+        return response.status, json.loads(text) if is_json else text.decode() or None
 
     def __call__(self, method: str, path: str, body: object = None) -> Any:
         """A request that must succeed."""

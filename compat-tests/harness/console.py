@@ -1,5 +1,6 @@
 """Drives the console in Chromium, and calls its routes without one."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -80,8 +81,8 @@ class Routes:
         self, method: str, path: str, body: object = None, more: dict[str, str] | None = None
     ) -> tuple[int, Any]:
         headers = {"Content-Type": "application/json", "Klamm-Ticket": self.ticket} | (more or {})
-        status, reply = exchange(self.broker, method, f"/console/api/{path}", body, headers)
-        return status, {} if reply is None else reply
+        response, text = exchange(self.broker, method, f"/console/api/{path}", body, headers)
+        return response.status, json.loads(text or "{}")
 
     def ask(self, path: str, namespace: str = "public/default", /, **body: Any) -> tuple[int, Any]:
         """A route inside a namespace: a POST if there is a body."""

@@ -35,7 +35,8 @@ class Registry:
             self.headers["Authorization"] = login.http_authorization
 
     def request(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        return exchange(self.broker, method, f"{self.root}/{path}", body, self.headers)
+        response, text = exchange(self.broker, method, f"{self.root}/{path}", body, self.headers)
+        return response.status, json.loads(text)
 
     def __call__(self, method: str, path: str, body: object = None) -> Any:
         """A request that must succeed."""
